@@ -1,0 +1,109 @@
+import { homedir } from 'node:os';
+import { join } from 'node:path';
+import { raise, UsageError } from '../common/errors.ts';
+import { pickName } from '../common/names.ts';
+import type { ClusterConfig, Config, GuestConfig, HostConfig } from './schema.ts';
+
+/** How to log in to one machine, with every default filled in. */
+export interface MachineSettings {
+  name: string;
+  address: string;
+  port: number;
+  user: string;
+  identityFile?: string;
+  knownHosts: string;
+  sudo: string[];
+  paths: HostConfig['paths'];
+}
+
+export interface Guest extends GuestConfig {
+  name: string;
+  cluster: string;
+  node: string;
+  attribute: string;
+}
+
+/** A machine that the config says is a Node. */
+export interface NodeMachine {
+  machine: string;
+  node: string;
+  role: 'server' | 'agent';
+  /** The physical host: the machine itself, unless it is a guest. */
+  host: string;
+  isGuest: boolean;
+  etcdAddress: string;
+  apiAddress: string;
+}
+
+type Login = Omit<HostConfig, 'microvmOwner'>;
+
+function entry<T>(noun: string, typed: string, table: Record<string, T>): [string, T] {
+  const name = pickName(noun, typed, Object.keys(table));
+  return [name, table[name] as T];
+}
+
+/** The named cluster, or the only one. */
+export function findCluster(config: Config, typed?: string): [string, ClusterConfig] {
+  const names = Object.keys(config.clusters);
+  const name = typed ?? (names.length === 1 ? names[0] : undefined);
+  return entry(
+    'cluster',
+    name ?? raise(new UsageError(`Name a cluster: ${names.join(', ')}.`)),
+    config.clusters,
+  );
+}
+
+export function findHost(config: Config, typed: string): [string, HostConfig] {
+  return entry('host', typed, config.hosts);
+}
+
+export function allGuests(config: Config): Guest[] {
+  return Object.entries(config.clusters).flatMap(([cluster, { guests }]) =>
+    Object.entries(guests).map(([name, guest]) => ({
+      ...guest,
+      name,
+      cluster,
+      node: guest.node ?? name,
+      attribute: guest.attribute ?? `nixosConfigurations."${name}"`,
+    })),
+  );
+}
+
+export function findGuest(config: Config, typed: string): Guest {
+  return entry('guest', typed, Object.fromEntries(allGuests(config).map((guest) => [guest.name, guest])))[1];
+}
+
+export function nodeMachines(cluster: ClusterConfig): NodeMachine[] {
+  const guests = Object.entries(cluster.guests).flatMap(
+    ([machine, { role, host, node, etcdAddress, apiAddress }]) =>
+      role === 'none'
+        ? []
+        : [{ machine, node: node ?? machine, role, host, isGuest: true, etcdAddress, apiAddress }],
+  );
+  const others = Object.entries(cluster.nodes).map(([machine, { role, etcdAddress, apiAddress }]) => {
+    return { machine, node: machine, role, host: machine, isGuest: false, etcdAddress, apiAddress };
+  });
+  return [...guests, ...others];
+}
+
+export function machineSettings(config: Config, typed: string): MachineSettings {
+  const inClusters = Object.values(config.clusters).flatMap(({ guests, nodes }): [string, Login][] => [
+    ...Object.entries(guests),
+    ...Object.entries(nodes),
+  ]);
+  const [name, machine] = entry<Login>('machine', typed, {
+    ...Object.fromEntries(inClusters),
+    ...config.hosts,
+  });
+  const user = machine.user ?? config.ssh.user ?? 'root';
+  return {
+    name,
+    user,
+    address: machine.address ?? name,
+    port: machine.port ?? config.ssh.port ?? 22,
+    identityFile: machine.identityFile ?? config.ssh.identityFile,
+    knownHosts: machine.knownHosts ?? config.ssh.knownHosts ?? join(homedir(), '.ssh/known_hosts'),
+    sudo: machine.sudo ?? config.ssh.sudo ?? (user === 'root' ? [] : ['sudo', '-n']),
+    paths: machine.paths,
+  };
+}

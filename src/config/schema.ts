@@ -1,0 +1,198 @@
+import { z } from 'zod';
+import {
+  discordId,
+  duration,
+  hostAndPort,
+  localPath,
+  name,
+  remotePath,
+  type Surroundings,
+  secret,
+  size,
+} from './values.ts';
+
+const grant = z
+  .strictObject({ users: z.array(discordId).default([]), roles: z.array(discordId).default([]) })
+  .prefault({});
+
+const gateBasics = {
+  name: z.string().min(1).max(60),
+  guests: z.array(name).optional(),
+  timeout: duration.optional(),
+};
+
+const gate = z
+  .strictObject({
+    ...gateBasics,
+    workload: z
+      .strictObject({
+        kind: z.enum(['Deployment', 'StatefulSet', 'DaemonSet']).default('Deployment'),
+        namespace: name,
+        name,
+      })
+      .optional(),
+    http: z
+      .strictObject({
+        url: z.url({ protocol: /^https?$/ }),
+        status: z.int().min(100).max(599).default(200),
+        contains: z.string().optional(),
+      })
+      .optional(),
+    command: z.strictObject({ on: name, run: z.array(z.string()).min(1) }).optional(),
+  })
+  .refine(
+    ({ workload, http, command }) => [workload, http, command].filter(Boolean).length === 1,
+    'needs exactly one of workload, http and command',
+  );
+
+const timeouts = z
+  .strictObject({
+    build: duration.prefault('2h'),
+    copy: duration.prefault('30m'),
+    drain: duration.prefault('5m'),
+    boot: duration.prefault('3m'),
+    gate: duration.prefault('5m'),
+  })
+  .prefault({});
+
+const remotePaths = z
+  .strictObject({
+    microvms: remotePath.default('/var/lib/microvms'),
+    gcRoots: remotePath.default('/nix/var/nix/gcroots'),
+    slipway: remotePath.default('/var/lib/slipway-changes'),
+    rancher: remotePath.default('/var/lib/rancher'),
+    bootId: remotePath.default('/proc/sys/kernel/random/boot_id'),
+  })
+  .prefault({});
+
+/** Builds the schema around one file, since paths and secrets are resolved as they are checked. */
+export function configSchema(around: Surroundings) {
+  const path = localPath(around);
+
+  const login = {
+    user: name.optional(),
+    port: z.int().min(1).max(65535).optional(),
+    identityFile: path.optional(),
+    knownHosts: path.optional(),
+    sudo: z.array(z.string().regex(/^[\w./=-]+$/, 'must be a plain word')).optional(),
+  };
+  const address = z.string().regex(/^[\w:][\w.:-]*$/, 'must be a host name or an IP address');
+  const machine = { ...login, address: address.optional(), paths: remotePaths };
+  const node = {
+    ...machine,
+    etcdAddress: hostAndPort.default('127.0.0.1:2379'),
+    apiAddress: hostAndPort.default('127.0.0.1:6443'),
+  };
+
+  const guest = z.strictObject({
+    ...node,
+    host: name,
+    role: z.enum(['server', 'agent', 'none']),
+    node: name.optional(),
+    attribute: z
+      .string()
+      .regex(/^([\w-]+|"[\w.-]+")(\.([\w-]+|"[\w.-]+"))*$/, 'must be an attribute path')
+      .optional(),
+    drain: z.boolean().optional(),
+    buildOn: z.enum(['auto', 'host']).optional(),
+  });
+
+  const flake = z.strictObject({
+    url: z
+      .string()
+      .regex(
+        /^((github|gitlab|sourcehut):[^/?#]+\/[^/?#]+|git\+(https?|ssh|file):\/\/[^?#]+)(\?(?!(.*&)?(ref|rev)=)[^#]*)?$/,
+        'must be a git flake with no branch or commit in it, such as github:owner/repo or git+file:///srv/flake',
+      ),
+    ref: z.string().min(1).default('main'),
+    allowedRefs: z.array(z.string().min(1)).default([]),
+    accessTokens: z.record(z.string(), secret(around)).default({}),
+    buildOn: z.enum(['auto', 'host']).default('auto'),
+    builders: z.record(z.string(), name).default({}),
+  });
+
+  const etcd = z.strictObject({
+    direct: z
+      .strictObject({
+        endpoints: z.array(z.url({ protocol: /^https$/ })).min(1),
+        ca: path,
+        cert: path,
+        key: path,
+      })
+      .optional(),
+    serverName: z.string().default('localhost'),
+    quota: size.prefault('2GiB'),
+  });
+
+  const cluster = z.strictObject({
+    distribution: z.enum(['k3s', 'rke2', 'harvester']).default('k3s'),
+    allowChanges: z.boolean().default(false),
+    kubeconfig: path,
+    context: z.string().optional(),
+    etcd: etcd.prefault({}),
+    flake: flake.optional(),
+    drain: z.boolean().default(true),
+    guests: z.record(name, guest).default({}),
+    nodes: z.record(name, z.strictObject({ ...node, role: z.enum(['server', 'agent']) })).default({}),
+    gates: z.array(gate).default([]),
+    timeouts,
+  });
+
+  return z.strictObject({
+    stateDir: path.prefault('~/.local/state/slipway'),
+    logLevel: z.enum(['debug', 'info', 'warn', 'error']).default('info'),
+    programs: z
+      .strictObject({
+        path: z.array(path).default([]),
+        env: z.record(z.string().regex(/^\w+$/), z.string()).default({}),
+      })
+      .prefault({}),
+    resumesAfterReboot: z.boolean().default(false),
+    discord: z
+      .strictObject({
+        token: secret(around),
+        guild: discordId,
+        channel: discordId.optional(),
+        api: z.url().optional(),
+      })
+      .optional(),
+    redis: z
+      .strictObject({
+        url: secret(around)
+          .pipe(z.url({ protocol: /^rediss?$/ }))
+          .optional(),
+      })
+      .prefault({}),
+    access: z.strictObject({ viewer: grant, operator: grant, admin: grant }).prefault({}),
+    runs: z
+      .strictObject({
+        confirmWithin: duration.prefault('15m'),
+        retryFor: duration.prefault('2m'),
+        keepFor: duration.prefault('21d'),
+      })
+      .prefault({}),
+    ssh: z.strictObject(login).prefault({}),
+    hosts: z
+      .record(
+        name,
+        z.strictObject({
+          ...machine,
+          microvmOwner: z
+            .string()
+            .regex(/^\w[\w-]*:\w[\w-]*$/, 'must be user:group')
+            .default('microvm:kvm'),
+        }),
+      )
+      .default({}),
+    clusters: z
+      .record(name, cluster)
+      .refine((all) => Object.keys(all).length > 0, 'needs at least one cluster'),
+  });
+}
+
+export type Config = z.output<ReturnType<typeof configSchema>>;
+export type ClusterConfig = Config['clusters'][string];
+export type GuestConfig = ClusterConfig['guests'][string];
+export type HostConfig = Config['hosts'][string];
+export type FlakeConfig = NonNullable<ClusterConfig['flake']>;
+export type GateConfig = ClusterConfig['gates'][number];
