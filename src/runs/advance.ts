@@ -1,0 +1,103 @@
+import { join } from 'node:path';
+import { Failure, Unreachable, UsageError } from '../common/errors.ts';
+import type { Log } from '../common/log.ts';
+import type { Redact } from '../common/redact.ts';
+import { Approvals } from './approvals.ts';
+import type { Claim } from './claim.ts';
+import { Cancelled, Stop } from './interruptions.ts';
+import { PhaseRunner, Recovered } from './phase-runner.ts';
+import { hasChangedAnything, type Run } from './record.ts';
+import { badEnd, needsAttention, troubleOf } from './reports.ts';
+import type { Runbook } from './runbook.ts';
+import type { Execution } from './step-runner.ts';
+import { closePrompt, stop } from './transitions.ts';
+
+export interface Engine<W> {
+  world: W;
+  runbooks: readonly Runbook<W>[];
+  /** Throws a `Refusal` if this run may not change its cluster. */
+  allowChange(run: Run): void;
+  stateDir: string;
+  confirmWithinMs: number;
+  retryForMs: number;
+  redact: Redact;
+  log: Log;
+}
+
+export function runFolder(stateDir: string, runId: string): string {
+  return join(stateDir, 'runs', runId);
+}
+
+/** Takes a run as far as it can go now. Returns once it has stopped, and throws `Park` if it must wait. */
+export async function advance<W>(engine: Engine<W>, claim: Claim): Promise<void> {
+  let badTarget: true | undefined;
+  const end = await replay(engine, claim).catch((error: unknown) => {
+    if (error instanceof Stop) return error;
+    claim.rethrowInterruption(error);
+    if (error instanceof UsageError) badTarget = true;
+    return endAfter(error, engine, claim);
+  });
+  await claim.write((run, effects) => {
+    if (end.state === 'expired') closePrompt(run, effects, 'Expired');
+    Object.assign(run, { result: end.result, badTarget });
+    stop(run, effects, end.state, end.report);
+  });
+  engine.log.info({ run: claim.run.id, command: claim.run.command, state: end.state }, 'Run stopped');
+}
+
+function runbookFor<W>(engine: Engine<W>, run: Run): Runbook<W> | undefined {
+  return engine.runbooks.find(({ name, version }) => name === run.runbook && version === run.runbookVersion);
+}
+
+async function replay<W>(engine: Engine<W>, claim: Claim): Promise<Stop> {
+  const approvals = new Approvals(claim, engine.confirmWithinMs);
+  await approvals.waitForOpenPrompt();
+
+  const runbook = runbookFor(engine, claim.run);
+  if (!runbook) {
+    const error = new Failure(
+      `This run began with version ${claim.run.runbookVersion} of the ${claim.run.runbook} runbook, which this release doesn't have.`,
+    );
+    throw hasChangedAnything(claim.run) ? needsAttention(claim.run, troubleOf(error, claim.run)) : error;
+  }
+  if (runbook.kind === 'change' && !runbook.harmless && !claim.run.dryRun && !hasChangedAnything(claim.run)) {
+    engine.allowChange(claim.run);
+  }
+  await claim.write((run) => {
+    if (!run.queuedBehind) run.state = 'running';
+  });
+
+  const execution: Execution<W> = {
+    claim,
+    approvals,
+    retryForMs: engine.retryForMs,
+    context: (mode) => ({
+      world: engine.world,
+      runId: claim.run.id,
+      requester: claim.run.requester,
+      signal: claim.signal(mode),
+      folder: runFolder(engine.stateDir, claim.run.id),
+      redact: engine.redact,
+      progress: (text) => claim.progress(text),
+    }),
+  };
+  const { result, ...report } = await runbook.run(
+    { ...execution.context('forward'), phase: (phase) => new PhaseRunner(execution, phase).run() },
+    runbook.input.parse(claim.run.input),
+  );
+  return new Stop('succeeded', report, result);
+}
+
+async function endAfter<W>(error: unknown, engine: Engine<W>, claim: Claim): Promise<Stop> {
+  const run = (await claim.store.get(claim.run.id)) ?? claim.run;
+  const isExpected = [Failure, UsageError, Unreachable, Cancelled, Recovered].some(
+    (type) => error instanceof type,
+  );
+  if (!isExpected) engine.log.error({ err: error, run: run.id }, 'Unexpected error in a run');
+  const trouble = error instanceof Recovered ? error.trouble : troubleOf(error, run);
+  // Thrown past a phase that is halfway, by a config that lost its target, say: no recovery has run.
+  const isHalfway = run.phases.some(({ status }) => status === 'running' || status === 'recovering');
+  if (isHalfway && hasChangedAnything(run) && !(error instanceof Recovered))
+    return needsAttention(run, trouble);
+  return badEnd(run, trouble, runbookFor(engine, run)?.next?.(run.input) ?? run.command);
+}

@@ -1,0 +1,103 @@
+import { randomUUID } from 'node:crypto';
+import { truncate } from '../common/format.ts';
+import type { Changes } from './changes.ts';
+import { Cancelled, Park, Stop } from './interruptions.ts';
+import { hasStopped, type PhaseRecord, type Run } from './record.ts';
+import { Disowned, type Edit, type RunStore } from './store.ts';
+
+const PROGRESS_EVERY_MS = 700;
+
+/** One worker's hold on one run. A later claim by any worker ends it, and the store then refuses its writes. */
+export class Claim {
+  /** Aborts when this worker must let go: at shutdown, or once disowned. */
+  readonly #halt = new AbortController();
+  /** Aborts with `#halt`, and on a cancel. */
+  readonly #haltOrCancel = new AbortController();
+  #progress?: { text: string; timer: NodeJS.Timeout };
+
+  private constructor(
+    readonly store: RunStore,
+    private readonly owner: string,
+    public run: Run,
+  ) {}
+
+  /** Nothing if the run has stopped. */
+  static async take(store: RunStore, id: string): Promise<Claim | undefined> {
+    const owner = randomUUID();
+    const run = await store.update(id, (draft) => {
+      if (!hasStopped(draft)) draft.owner = owner;
+    });
+    return run.owner === owner ? new Claim(store, owner, run) : undefined;
+  }
+
+  /** Recovery ignores a cancel, since it is how a cancel is carried out. */
+  signal(mode: 'forward' | 'recovery'): AbortSignal {
+    return mode === 'forward' ? this.#haltOrCancel.signal : this.#halt.signal;
+  }
+
+  /** Turns what others write to the run into aborts, until this claim halts. */
+  async watch(changes: Changes): Promise<void> {
+    for await (const _ of changes.of(this.run.id, this.#halt.signal)) {
+      const run = await this.store.get(this.run.id).catch(() => this.run);
+      if (run?.owner !== this.owner) this.halt(new Disowned());
+      else if (run.cancelledBy) this.#haltOrCancel.abort(new Cancelled());
+    }
+  }
+
+  halt(reason: Error): void {
+    this.#dropProgress();
+    this.#halt.abort(reason);
+    this.#haltOrCancel.abort(reason);
+  }
+
+  /** Lets through what is not a failure of the work itself. */
+  rethrowInterruption(error: unknown): void {
+    if (error instanceof Park || error instanceof Stop || error instanceof Disowned) throw error;
+    this.#halt.signal.throwIfAborted();
+  }
+
+  async write(edit: Edit): Promise<void> {
+    this.#dropProgress();
+    this.run = await this.store.update(this.run.id, (run, effects) => {
+      if (run.owner !== this.owner) throw new Disowned();
+      edit(run, effects);
+    });
+  }
+
+  /** Shown on the card. Written at most every so often, and never waited for. */
+  progress(text: string): void {
+    if (this.#halt.signal.aborted) return;
+    const flush = (): void => {
+      const activity = this.#progress?.text;
+      this.#progress = undefined;
+      this.store
+        .update(this.run.id, (run) => {
+          if (run.owner === this.owner && run.state === 'running') run.activity = activity;
+        })
+        .catch(() => undefined);
+    };
+    this.#progress = {
+      text: truncate(text, 200),
+      timer: this.#progress?.timer ?? setTimeout(flush, PROGRESS_EVERY_MS),
+    };
+  }
+
+  #dropProgress(): void {
+    clearTimeout(this.#progress?.timer);
+    this.#progress = undefined;
+  }
+
+  takeLocks(names: string[]): Promise<string | undefined> {
+    return this.store.takeLocks(this.run.id, this.owner, names);
+  }
+
+  nextFence(): Promise<number> {
+    return this.store.nextFence(this.run.id, this.owner);
+  }
+}
+
+export function phaseIn(run: Run, id: string): PhaseRecord {
+  const phase = run.phases.find((candidate) => candidate.id === id);
+  if (!phase) throw new Error(`Run ${run.id} has no phase ${id}`);
+  return phase;
+}

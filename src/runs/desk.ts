@@ -1,0 +1,112 @@
+import { randomInt } from 'node:crypto';
+import type { Actor } from '../access/roles.ts';
+import { raise, Unreachable, UsageError } from '../common/errors.ts';
+import { normalise, unknownName } from '../common/names.ts';
+import type { Changes } from './changes.ts';
+import type { RunQueues } from './queues.ts';
+import { type Choice, hasStopped, RUN_FORMAT, type Run } from './record.ts';
+import type { Edit, RunStore } from './store.ts';
+import { answer, type Click, pressable, requestCancel, resume } from './transitions.ts';
+
+export type NewRun = Pick<
+  Run,
+  | 'runbook'
+  | 'runbookVersion'
+  | 'kind'
+  | 'command'
+  | 'title'
+  | 'cluster'
+  | 'input'
+  | 'dryRun'
+  | 'role'
+  | 'requester'
+  | 'channel'
+>;
+
+/** Letters and digits that are hard to mistake for each other on a phone. */
+const ID_ALPHABET = 'abcdefghjkmnpqrstuvwxyz23456789';
+
+function newRunId(): string {
+  return Array.from({ length: 7 }, () => ID_ALPHABET[randomInt(ID_ALPHABET.length)]).join('');
+}
+
+/** What people do to runs, from any front end. Nothing here waits long for Redis. */
+export class RunDesk {
+  constructor(
+    readonly store: RunStore,
+    private readonly queues: RunQueues,
+    readonly changes: Changes,
+  ) {}
+
+  /** Starts one run however often the same `requestId` arrives. */
+  async submit(request: NewRun, requestId: string): Promise<{ id: string; isRepeat: boolean }> {
+    const notAfter = await this.store.writeDeadline().catch(() => {
+      throw new Unreachable("Redis is not answering, so nothing was started. It won't start later either.");
+    });
+    const run: Run = {
+      ...request,
+      format: RUN_FORMAT,
+      id: newRunId(),
+      state: 'queued',
+      createdAt: Date.now(),
+      attempt: 1,
+      phases: [],
+      promptCount: 0,
+      answers: {},
+      committed: false,
+    };
+    const id = await this.store.create(run, requestId, notAfter).catch(() => {
+      throw new Unreachable(
+        "Redis stopped answering. Unless /runs list shows this run, it won't ever start.",
+      );
+    });
+    // The record is what counts: a worker's sweep adds the job if this fails.
+    if (id === run.id) void this.queues.enqueue(run).catch(() => undefined);
+    return { id, isRepeat: id !== run.id };
+  }
+
+  /** A run by an id that a person typed. */
+  async find(typed: string): Promise<Run> {
+    const run = await this.store.get(normalise(typed));
+    if (run) return run;
+    const recent = await this.store.recentChanges(100);
+    throw unknownName(
+      'run',
+      typed,
+      recent.map(({ id }) => id),
+    );
+  }
+
+  /** Checks a click without using the button up, for one that opens a modal. */
+  async choiceFor(id: string, click: Click): Promise<Choice> {
+    const run = (await this.store.get(id)) ?? raise(new UsageError(`Run ${id} is no longer stored.`));
+    return pressable(run, click, Date.now()).choice;
+  }
+
+  answer(id: string, click: Click): Promise<Run> {
+    return this.#updateAndWake(id, (run, effects) => answer(run, effects, click, Date.now()));
+  }
+
+  cancel(id: string, actor: Actor): Promise<Run> {
+    return this.#updateAndWake(id, (run, effects) => requestCancel(run, effects, actor));
+  }
+
+  resume(id: string, actor: Actor): Promise<Run> {
+    return this.#updateAndWake(id, (run, effects) => resume(run, effects, actor));
+  }
+
+  /** The run once it has stopped, or nothing if the signal aborts first. */
+  async untilStopped(id: string, signal: AbortSignal): Promise<Run | undefined> {
+    for await (const _ of this.changes.of(id, signal)) {
+      const run = await this.store.get(id).catch(() => undefined);
+      if (run && hasStopped(run)) return run;
+    }
+    return undefined;
+  }
+
+  async #updateAndWake(id: string, edit: Edit): Promise<Run> {
+    const run = await this.store.update(id, edit);
+    void this.queues.wake(id);
+    return run;
+  }
+}

@@ -1,0 +1,106 @@
+import { once } from 'node:events';
+import type { Redis } from 'ioredis';
+import { Unreachable } from '../common/errors.ts';
+import type { Log } from '../common/log.ts';
+import type { Redact } from '../common/redact.ts';
+import { SECOND, withDeadline } from '../common/time.ts';
+import type { Engine } from './advance.ts';
+import { Changes } from './changes.ts';
+import { RunDesk } from './desk.ts';
+import { EmbeddedRedis } from './embedded-redis.ts';
+import { RunQueues } from './queues.ts';
+import { connectRedis, PREFIX, type Temper } from './redis.ts';
+import { RunStore } from './store.ts';
+import { ViewStore } from './views.ts';
+import { type WorkerParts, Workers } from './workers.ts';
+
+interface Settings {
+  redisUrl?: string;
+  stateDir: string;
+  keepMs: number;
+  redact: Redact;
+  log: Log;
+}
+
+const CONNECT_TIMEOUT_MS = 10 * SECOND;
+const CLOSE_TIMEOUT_MS = 20 * SECOND;
+
+/** Nothing is published on these: a subscription shows that its holder is alive, and ends when it dies. */
+const PRESENCE = { process: `${PREFIX}present:process`, worker: `${PREFIX}present:worker` };
+
+/** Everything that one process holds open in Redis. */
+export class RunSystem {
+  readonly desk: RunDesk;
+  readonly views: ViewStore;
+  readonly #parts: WorkerParts;
+  #stopWorkers?: () => Promise<void>;
+
+  private constructor(
+    private readonly clients: Record<Temper | 'subscriber', Redis>,
+    changes: Changes,
+    private readonly settings: Settings,
+    private readonly embedded?: EmbeddedRedis,
+  ) {
+    const storeFor = (temper: Temper): RunStore => new RunStore(clients[temper], { ...settings, temper });
+    const queues = new RunQueues(clients.patient, settings.log);
+    this.#parts = { connection: clients.patient, store: storeFor('patient'), queues, changes };
+    this.desk = new RunDesk(storeFor('hasty'), queues, changes);
+    this.views = new ViewStore(clients.patient);
+  }
+
+  static async open(settings: Settings): Promise<RunSystem> {
+    const embedded = settings.redisUrl ? undefined : new EmbeddedRedis(settings.stateDir, settings.log);
+    await embedded?.start();
+    const connect = (temper: Temper): Redis =>
+      connectRedis(settings.redisUrl ?? embedded?.socket ?? '', temper, settings.log);
+    const clients = { patient: connect('patient'), hasty: connect('hasty'), subscriber: connect('patient') };
+    try {
+      const ready = Promise.all(Object.values(clients).map((client) => once(client, 'ready')));
+      await withDeadline(ready, CONNECT_TIMEOUT_MS, 'it');
+    } catch (error) {
+      for (const client of Object.values(clients)) client.disconnect();
+      await embedded?.release(false);
+      throw new Unreachable(`Can't connect to Redis, so nothing was started: ${(error as Error).message}`);
+    }
+    await clients.subscriber.subscribe(PRESENCE.process);
+    return new RunSystem(clients, await Changes.listen(clients.subscriber), settings, embedded);
+  }
+
+  /** The store as workers and the projector use it: it waits for Redis. */
+  get store(): RunStore {
+    return this.#parts.store;
+  }
+
+  get isWorking(): boolean {
+    return this.#stopWorkers !== undefined;
+  }
+
+  async startWorking<W>(engine: Engine<W>): Promise<void> {
+    const workers = new Workers(engine, this.#parts);
+    this.#stopWorkers = () => workers.stop();
+    await this.clients.subscriber.subscribe(PRESENCE.worker);
+  }
+
+  async hasWorker(): Promise<boolean> {
+    return (await this.#present(PRESENCE.worker)) > 0;
+  }
+
+  hasWorkNow(): Promise<boolean> {
+    return this.#parts.queues.hasWorkNow();
+  }
+
+  /** The last process to leave stops the embedded Redis. */
+  async close(): Promise<void> {
+    const drained = Promise.resolve(this.#stopWorkers?.()).then(() => this.#parts.queues.close());
+    await withDeadline(drained, CLOSE_TIMEOUT_MS, 'A step').catch((error) =>
+      this.settings.log.warn({ err: error }, 'Stopping anyway; the next worker resumes the run'),
+    );
+    const others = (await this.#present(PRESENCE.process).catch(() => 1)) - 1;
+    for (const client of Object.values(this.clients)) client.disconnect();
+    await this.embedded?.release(others <= 0);
+  }
+
+  async #present(channel: string): Promise<number> {
+    return Number((await this.clients.hasty.pubsub('NUMSUB', channel))[1]);
+  }
+}

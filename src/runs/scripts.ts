@@ -1,0 +1,97 @@
+// Lua, so that each of these is atomic in Redis.
+
+const NOW = `
+local time = redis.call('TIME')
+local now = time[1] * 1000 + math.floor(time[2] / 1000)
+`;
+
+/**
+ * Compare-and-set of one run, with its events, indexes and locks.
+ * ARGV: prefix, id, expected revision, record, events, options.
+ */
+export const COMMIT = `${NOW}
+local prefix, id, options = ARGV[1], ARGV[2], cjson.decode(ARGV[6])
+local run, events = prefix .. 'run:' .. id, prefix .. 'events:' .. id
+
+-- A write whose reply was lost is sent again after the reconnect.
+local receipt = prefix .. 'receipt:' .. options.receipt
+local earlier = redis.call('GET', receipt)
+if earlier then return {'ok', earlier} end
+
+-- A write that its sender has given up on must not land when Redis wakes up.
+if options.notAfter and now > options.notAfter then return {'late'} end
+if (redis.call('HGET', run, 'revision') or '0') ~= ARGV[3] then return {'conflict'} end
+
+redis.call('SET', receipt, id, 'EX', 900)
+redis.call('HSET', run, 'record', ARGV[4], 'revision', ARGV[3] + 1, 'owner', options.owner or '')
+for _, event in ipairs(cjson.decode(ARGV[5])) do
+  local sequence = redis.call('HINCRBY', run, 'events', 1)
+  redis.call('XADD', events, '0-' .. sequence, 'event', event, 'at', now)
+end
+if options.listed then redis.call('ZADD', prefix .. 'changes', 'NX', now, id) end
+if options.drawn then redis.call('HSET', prefix .. 'undrawn', id, ARGV[3] + 1) end
+if options.releaseLocks then
+  redis.call('ZREM', prefix .. 'lock-queue', id)
+  redis.call('HDEL', prefix .. 'lock-wishes', id)
+  local locks = redis.call('HGETALL', prefix .. 'locks')
+  for i = 1, #locks, 2 do
+    if locks[i + 1] == id then redis.call('HDEL', prefix .. 'locks', locks[i]) end
+  end
+end
+if options.keepMs then
+  redis.call('SREM', prefix .. 'active', id)
+  for _, key in ipairs({run, events, prefix .. 'view:' .. id}) do redis.call('PEXPIRE', key, options.keepMs) end
+else
+  redis.call('SADD', prefix .. 'active', id)
+end
+redis.call('PUBLISH', prefix .. 'changed', id)
+return {'ok', id}
+`;
+
+/**
+ * Takes all the locks or none, first come first served. Returns the run in the way, if any.
+ * ARGV: prefix, id, owner, names.
+ */
+export const TAKE_LOCKS = `${NOW}
+local prefix, id, names = ARGV[1], ARGV[2], cjson.decode(ARGV[4])
+if redis.call('HGET', prefix .. 'run:' .. id, 'owner') ~= ARGV[3] then return {'disowned'} end
+redis.call('ZADD', prefix .. 'lock-queue', 'NX', now, id)
+redis.call('HSET', prefix .. 'lock-wishes', id, ARGV[4])
+
+local missing = {}
+for _, name in ipairs(names) do
+  local holder = redis.call('HGET', prefix .. 'locks', name)
+  if holder and holder ~= id then return {'behind', holder} end
+  missing[name] = not holder
+end
+for _, other in ipairs(redis.call('ZRANGE', prefix .. 'lock-queue', 0, -1)) do
+  if other == id then break end
+  for _, name in ipairs(cjson.decode(redis.call('HGET', prefix .. 'lock-wishes', other))) do
+    if missing[name] then return {'behind', other} end
+  end
+end
+
+for _, name in ipairs(names) do redis.call('HSET', prefix .. 'locks', name, id) end
+redis.call('ZREM', prefix .. 'lock-queue', id)
+redis.call('HDEL', prefix .. 'lock-wishes', id)
+return {'ok'}
+`;
+
+/**
+ * The next fencing number, for the run's owner only. It follows the clock, so it still rises after
+ * Redis has lost its data. ARGV: prefix, id, owner.
+ */
+export const NEXT_FENCE = `${NOW}
+if redis.call('HGET', ARGV[1] .. 'run:' .. ARGV[2], 'owner') ~= ARGV[3] then return {'disowned'} end
+local fence = string.format('%.0f', math.max(now, (redis.call('GET', ARGV[1] .. 'fence') or 0) + 1))
+redis.call('SET', ARGV[1] .. 'fence', fence)
+return {'ok', fence}
+`;
+
+/** Clears a run's "undrawn" mark unless it has changed since. ARGV: prefix, id, revision. */
+export const MARK_DRAWN = `
+if redis.call('HGET', ARGV[1] .. 'undrawn', ARGV[2]) == ARGV[3] then
+  redis.call('HDEL', ARGV[1] .. 'undrawn', ARGV[2])
+end
+return {'ok'}
+`;

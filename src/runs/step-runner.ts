@@ -1,0 +1,161 @@
+import { Failure, messageOf, Unreachable } from '../common/errors.ts';
+import { formatDuration } from '../common/format.ts';
+import { sleep } from '../common/time.ts';
+import type { Approvals } from './approvals.ts';
+import { type Claim, phaseIn } from './claim.ts';
+import { Cancelled, Park } from './interruptions.ts';
+import { isSettled, type Run, type StepRecord } from './record.ts';
+import { isWorthShowing, stepLine } from './reports.ts';
+import {
+  type Context,
+  done,
+  type Memo,
+  notYet,
+  type Outcome,
+  type Step,
+  type StepContext,
+  skipped,
+} from './runbook.ts';
+
+const FIRST_RETRY_MS = 250;
+const LONGEST_RETRY_MS = 2000;
+
+export interface Execution<W> {
+  claim: Claim;
+  approvals: Approvals;
+  retryForMs: number;
+  context(mode: 'forward' | 'recovery'): Context<W>;
+}
+
+export function recallFrom<T>(run: Run, phaseId: string, memo: Memo<T>): T | undefined {
+  return phaseIn(run, phaseId).memos[memo.key] as T | undefined;
+}
+
+/** Takes one step from wherever an earlier worker left it to its outcome. */
+export class StepRunner<W> {
+  readonly #claim: Claim;
+  readonly #context: StepContext<W>;
+
+  constructor(
+    private readonly execution: Execution<W>,
+    private readonly phaseId: string,
+    private readonly mode: 'forward' | 'recovery',
+    private readonly step: Step<W>,
+  ) {
+    const { claim, approvals } = execution;
+    const scoped = (key: string): string => `${phaseId}/${key}`;
+    const changeId = [claim.run.id, claim.run.attempt, phaseId, mode, step.id]
+      .join('.')
+      .replace(/[^\w.-]/g, '_');
+    this.#claim = claim;
+    this.#context = {
+      ...execution.context(mode),
+      changeId,
+      ticket: async () => {
+        await this.#recordIntent();
+        return { id: changeId, fence: await claim.nextFence() };
+      },
+      remember: (memo, value) =>
+        claim.write((run) => {
+          phaseIn(run, phaseId).memos[memo.key] = value;
+        }),
+      recall: (memo) => recallFrom(claim.run, phaseId, memo),
+      say: (text) => claim.write((_, effects) => effects.emit({ type: 'line', text })),
+      confirm: (key, confirmation) => approvals.confirm(scoped(key), confirmation, 'question'),
+      ask: (question) => approvals.ask({ ...question, key: scoped(question.key) }),
+      answerTo: (key) => claim.run.answers[scoped(key)]?.choice,
+    };
+  }
+
+  async run(): Promise<void> {
+    if (isSettled(this.#record(this.#claim.run))) return;
+    try {
+      const { status, note } = await this.#pursue();
+      await this.#settle(status, note);
+    } catch (error) {
+      this.#claim.rethrowInterruption(error);
+      const { signal } = this.#context;
+      const cause = signal.aborted ? signal.reason : error;
+      if (!(cause instanceof Cancelled)) await this.#settle('failed', messageOf(cause));
+      else if (this.#record(this.#claim.run).status === 'started') await this.#settle('failed', 'cancelled');
+      throw cause;
+    }
+  }
+
+  /** Patience is counted from now, so time that the bot spent dead is never held against the cluster. */
+  async #pursue(): Promise<Exclude<Outcome, { status: 'not-yet' }>> {
+    const patienceMs = this.step.patienceMs ?? this.execution.retryForMs;
+    const startedAt = Date.now();
+    for (;;) {
+      let outcome = await this.#tryOnce();
+      const waitedMs = Date.now() - startedAt;
+      if (outcome.status === 'not-yet' && outcome.parkMs === undefined && waitedMs >= patienceMs) {
+        const reason = `${outcome.reason} (waited ${formatDuration(patienceMs)})`;
+        if (!this.step.onTimeout) throw new Failure(reason);
+        outcome = await this.step.onTimeout(this.#context, reason);
+      }
+      if (outcome.status !== 'not-yet') return outcome;
+      if (outcome.parkMs !== undefined) return await this.#park(outcome.reason, outcome.parkMs);
+      this.#claim.progress(outcome.reason);
+      await sleep(Math.min(LONGEST_RETRY_MS, FIRST_RETRY_MS + waitedMs / 20), this.#context.signal);
+    }
+  }
+
+  async #tryOnce(): Promise<Outcome> {
+    const { step } = this;
+    this.#context.signal.throwIfAborted();
+    try {
+      if (await step.isDone?.(this.#context)) {
+        return this.#record(this.#claim.run).begunAt === undefined ? skipped('already so') : done();
+      }
+      // Past the point of no return, stopping to ask would leave the cluster halfway.
+      if (step.consent && !this.#claim.run.committed) {
+        const confirmation = await step.consent.describe(this.#context);
+        await this.#context.confirm(step.consent.key, { role: 'admin', ...confirmation });
+      }
+      const objection = await step.guard?.(this.#context);
+      if (objection) return objection;
+      if (step.effect !== 'read' || this.#record(this.#claim.run).status !== 'started')
+        await this.#recordIntent();
+      return await step.act(this.#context);
+    } catch (error) {
+      if (error instanceof Unreachable) return notYet(error.message);
+      throw error;
+    }
+  }
+
+  #recordIntent(): Promise<void> {
+    return this.#claim.write((run) => {
+      if (this.mode === 'forward' && run.cancelledBy) throw new Cancelled();
+      const record = this.#record(run);
+      record.status = 'started';
+      record.begunAt ??= Date.now();
+      delete record.note;
+      if (this.step.effect === 'irreversible' || this.step.commits) run.committed = true;
+    });
+  }
+
+  async #park(reason: string, forMs: number): Promise<never> {
+    await this.#claim.write((run) => {
+      run.activity = reason;
+    });
+    throw new Park(forMs);
+  }
+
+  #settle(status: StepRecord['status'], note: string | undefined): Promise<void> {
+    return this.#claim.write((run, effects) => {
+      const record = Object.assign(this.#record(run), { status, note: note && this.#context.redact(note) });
+      delete run.activity;
+      if (isWorthShowing(record)) effects.emit({ type: 'line', text: stepLine(record) });
+    });
+  }
+
+  #record(run: Run): StepRecord {
+    const phase = phaseIn(run, this.phaseId);
+    const record = (this.mode === 'forward' ? phase.steps : phase.recovery).find(
+      ({ id }) => id === this.step.id,
+    );
+    if (!record) throw new Error(`Run ${run.id} has no step ${this.step.id}`);
+    return record;
+  }
+}

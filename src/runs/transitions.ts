@@ -1,0 +1,132 @@
+import { type Actor, requireRole } from '../access/roles.ts';
+import { UsageError } from '../common/errors.ts';
+import { truncate } from '../common/format.ts';
+import { normalise } from '../common/names.ts';
+import {
+  type Choice,
+  hasEnded,
+  isRecovering,
+  type Prompt,
+  type Report,
+  type Run,
+  type RunState,
+} from './record.ts';
+import type { Effects } from './store.ts';
+
+// The rules by which a run's record changes. Each is pure, and runs inside one atomic store update.
+
+export function openPrompt(run: Run, effects: Effects, prompt: Omit<Prompt, 'number'>): void {
+  closePrompt(run, effects, 'No longer needed');
+  run.promptCount += 1;
+  run.prompt = { ...prompt, number: run.promptCount };
+  run.state = prompt.kind === 'take-over' ? 'queued' : 'waiting';
+  delete run.answers[prompt.key];
+  delete run.activity;
+  effects.emit({ type: 'prompt', prompt: run.prompt });
+}
+
+export function closePrompt(run: Run, effects: Effects, text: string): void {
+  if (!run.prompt) return;
+  effects.emit({ type: 'prompt-closed', number: run.prompt.number, text });
+  delete run.prompt;
+}
+
+export function stop(run: Run, effects: Effects, state: RunState, report: Report): void {
+  closePrompt(run, effects, 'No longer needed');
+  run.state = state;
+  run.report = report;
+  if (hasEnded(run)) run.endedAt = Date.now();
+  delete run.owner;
+  delete run.activity;
+  delete run.queuedBehind;
+  effects.emit({ type: 'stop', state, report });
+}
+
+export interface Click {
+  prompt: number;
+  choice: string;
+  actor: Actor;
+  typed?: string;
+}
+
+/** The choice behind a button, if the button is still live and this person may press it. */
+export function pressable(run: Run, click: Click, now: number): { prompt: Prompt; choice: Choice } {
+  requireRole(click.actor, 'viewer', 'This button');
+  const { prompt } = run;
+  const choice = prompt?.choices.find(({ id }) => id === click.choice);
+  if (!prompt || !choice || prompt.number !== click.prompt) {
+    throw new UsageError('That button has been used or has expired, so it did nothing.');
+  }
+  requireRole(click.actor, choice.role, `"${choice.label}"`);
+  if (prompt.expiresAt !== undefined && now >= prompt.expiresAt) {
+    throw new UsageError('That button has expired, so it did nothing.');
+  }
+  return { prompt, choice };
+}
+
+export function answer(run: Run, effects: Effects, click: Click, now: number): void {
+  const { prompt, choice } = pressable(run, click, now);
+  if (choice.typed !== undefined && normalise(click.typed ?? '') !== normalise(choice.typed)) {
+    throw new UsageError(
+      `You typed "${truncate(click.typed ?? '', 60)}", not "${choice.typed}". Nothing was confirmed.`,
+    );
+  }
+  if (choice.id === 'cancel') {
+    requestCancel(run, effects, click.actor);
+    return;
+  }
+  if (prompt.kind !== 'lapsed') {
+    run.answers[prompt.key] = { choice: choice.id, digest: prompt.digest, by: click.actor, at: now };
+  }
+  closePrompt(run, effects, `${click.actor.name} chose "${choice.label}"`);
+  run.state = 'queued';
+}
+
+/** Why the run can't be cancelled right now, if it can't. */
+export function cancelBlocker(run: Run): string | undefined {
+  if (hasEnded(run)) return `Run ${run.id} has already ended as ${run.state}.`;
+  if (run.state === 'needs-attention') return undefined;
+  if (isRecovering(run)) return `Run ${run.id} is rolling back, and that always finishes.`;
+  if (run.committed) return `Run ${run.id} is past the point of no return, so it can't be cancelled.`;
+  return undefined;
+}
+
+export function requestCancel(run: Run, effects: Effects, actor: Actor): void {
+  requireRole(actor, run.role, `Cancelling run ${run.id}`);
+  const blocker = cancelBlocker(run);
+  if (blocker) throw new UsageError(blocker);
+  if (run.state === 'needs-attention') {
+    abandon(run, effects, `Cancelled by ${actor.name}.`);
+    return;
+  }
+  run.cancelledBy ??= actor;
+  closePrompt(run, effects, `Cancelled by ${actor.name}`);
+  if (run.state === 'waiting') run.state = 'queued';
+}
+
+/** Ends a run that needs attention, and frees its locks, without touching the cluster. */
+export function abandon(run: Run, effects: Effects, why: string): void {
+  if (run.state !== 'needs-attention') return;
+  stop(run, effects, 'cancelled', {
+    blocks: [
+      `${why} Everything was left as it is, and the run's locks are free.`,
+      { code: `/runs show ${run.id}` },
+    ],
+  });
+}
+
+export function resume(run: Run, effects: Effects, actor: Actor): void {
+  requireRole(actor, run.role, `Resuming run ${run.id}`);
+  if (run.prompt?.kind === 'lapsed') {
+    answer(run, effects, { prompt: run.prompt.number, choice: 'again', actor }, Date.now());
+    return;
+  }
+  if (run.state !== 'needs-attention') {
+    throw new UsageError(`Run ${run.id} is ${run.state}. Only a run that needs attention can be resumed.`);
+  }
+  run.state = 'queued';
+  run.attempt += 1;
+  delete run.report;
+  delete run.result;
+  effects.emit({ type: 'line', text: `▶️ Resumed by ${actor.name}` });
+}
