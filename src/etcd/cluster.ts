@@ -1,0 +1,156 @@
+import { type Address, ConnectionRefused, type Dial, parseAddress } from '../common/dial.ts';
+import { messageOf, raise, Unreachable } from '../common/errors.ts';
+import { pause, SECOND, withDeadline } from '../common/time.ts';
+import { type Credentials, type ListedMember, MemberClient } from './member-client.ts';
+import {
+  assembleView,
+  type EtcdView,
+  labelOf,
+  type Member,
+  nodeNameOf,
+  type Placement,
+  type Probe,
+} from './view.ts';
+
+/** One way to reach one etcd address. */
+export interface Route {
+  /** Names the way there: a machine that is dialled through, or `direct`. */
+  via: string;
+  node?: string;
+  address: Address;
+  dial: Dial;
+}
+
+export interface EtcdAccess {
+  /** Where to start. The members that these list are found from there. */
+  seeds: Route[];
+  credentials(): Promise<Credentials>;
+  serverName: string;
+  placement(): Promise<Placement>;
+}
+
+/** Leaves a third of Discord's three seconds for the reply. */
+const PROBE_TIMEOUT_MS = 2 * SECOND;
+/** A member's own machine gets this long before a neighbour is asked to reach it as well. */
+const HEAD_START_MS = 500;
+
+const keyOf = ({ via, address }: Route): string => `${via}>${address.host}:${address.port}`;
+
+/** The members of one etcd cluster, with a warm connection to each. */
+export class EtcdCluster {
+  readonly #clients = new Map<string, Promise<MemberClient>>();
+  readonly #routes = new Map<string, Route>();
+  #credentials?: Promise<Credentials>;
+
+  constructor(private readonly access: EtcdAccess) {}
+
+  get isConfigured(): boolean {
+    return this.access.seeds.length > 0;
+  }
+
+  /** Asks every member, all at once and under one deadline. Never throws for a member that is away. */
+  async observe(): Promise<EtcdView> {
+    const deadline = Date.now() + PROBE_TIMEOUT_MS;
+    const placement = this.access.placement();
+    const further = new Map<string, Promise<Probe | undefined>>();
+    const seeds: { route: Route; probe: Promise<Probe> }[] = this.access.seeds.map((route) => ({
+      route,
+      probe: this.#probe(route, deadline, (members) => {
+        for (const member of members) {
+          if (!further.has(member.id)) further.set(member.id, reach(member, route));
+        }
+      }),
+    }));
+
+    const reach = async (member: ListedMember, neighbour: Route): Promise<Probe | undefined> => {
+      const [url] = member.clientUrls;
+      if (!url) return undefined;
+      const route = { via: neighbour.via, dial: neighbour.dial, address: parseAddress(url) };
+      const own = seeds.find(
+        (seed) => seed.route.node === nodeNameOf(member.name) || keyOf(seed.route) === keyOf(route),
+      );
+      const direct = own && (await Promise.race([own.probe, pause(HEAD_START_MS)]));
+      if (direct?.status?.id === member.id) return undefined;
+      const isSameWay = own && keyOf(own.route) === keyOf(route);
+      return { ...(await (isSameWay ? own.probe : this.#probe(route, deadline))), expectedId: member.id };
+    };
+
+    const probes = [
+      ...(await Promise.all(seeds.map(({ probe }) => probe))),
+      ...(await Promise.all(further.values())),
+    ];
+    const view = assembleView(
+      probes.filter((probe) => probe !== undefined),
+      await placement,
+    );
+    // They may have been rotated.
+    if (view.members.length === 0) this.#credentials = undefined;
+    return view;
+  }
+
+  /** The client for a member, by the route on which it last answered. */
+  clientFor(member: Member): Promise<MemberClient> {
+    const route = this.#routes.get(member.route ?? '');
+    return this.#client(route ?? raise(new Unreachable(`${labelOf(member)} does not answer`)));
+  }
+
+  close(): void {
+    for (const key of this.#clients.keys()) this.#drop(key);
+  }
+
+  async #probe(
+    route: Route,
+    deadline: number,
+    onMembers?: (members: ListedMember[]) => void,
+  ): Promise<Probe> {
+    const key = keyOf(route);
+    const probe: Probe = { route: key, node: route.node, readSucceeded: false, refused: false };
+    this.#routes.set(key, route);
+    const opening = this.#client(route);
+    try {
+      const client = await withDeadline(opening, deadline - Date.now(), 'SSH');
+      probe.status = await client.status(deadline);
+      // A learner refuses both of these.
+      if (probe.status.learner) return probe;
+      await Promise.allSettled([
+        client.members(deadline).then((members) => {
+          probe.members = members;
+          onMembers?.(members);
+        }),
+        client.linearizableRead(deadline).then(() => {
+          probe.readSucceeded = true;
+        }),
+      ]);
+    } catch (error) {
+      probe.problem = messageOf(error);
+      probe.refused = error instanceof ConnectionRefused;
+      // A fresh client next time, instead of one that is backing off.
+      if (this.#clients.get(key) === opening) this.#drop(key);
+    }
+    return probe;
+  }
+
+  #client(route: Route): Promise<MemberClient> {
+    const key = keyOf(route);
+    const client =
+      this.#clients.get(key) ??
+      this.#readCredentials().then((credentials) =>
+        MemberClient.open(route.dial, route.address, credentials, this.access.serverName),
+      );
+    this.#clients.set(key, client);
+    return client;
+  }
+
+  #readCredentials(): Promise<Credentials> {
+    this.#credentials ??= this.access.credentials();
+    return this.#credentials;
+  }
+
+  #drop(key: string): void {
+    this.#clients
+      .get(key)
+      ?.then((client) => client.close())
+      .catch(() => undefined);
+    this.#clients.delete(key);
+  }
+}

@@ -1,0 +1,143 @@
+import { noop } from 'cockatiel';
+import { Etcd3 } from 'etcd3';
+import type { Address, Dial } from '../common/dial.ts';
+import { Failure, messageOf, Unreachable } from '../common/errors.ts';
+import { SECOND } from '../common/time.ts';
+import { Tunnel } from './tunnel.ts';
+
+export interface Credentials {
+  ca: Buffer;
+  cert: Buffer;
+  key: Buffer;
+}
+
+export interface ListedMember {
+  id: string;
+  /** Empty until its first start. */
+  name: string;
+  learner: boolean;
+  peerUrls: string[];
+  clientUrls: string[];
+}
+
+export type Alarm = 'NOSPACE' | 'CORRUPT';
+
+export interface MemberStatus {
+  id: string;
+  clusterId: string;
+  /** Absent while it knows of no leader. */
+  leaderId?: string;
+  version: string;
+  dbSize: number;
+  dbSizeInUse: number;
+  raftIndex: number;
+  appliedIndex: number;
+  revision: string;
+  learner: boolean;
+  alarms: { memberId: string; alarm: Alarm }[];
+}
+
+/** IDs are 64 bits, beyond JavaScript's numbers. etcd3 gives them in decimal, and etcdctl prints hex. */
+export const hexId = (decimal: string): string => BigInt(decimal).toString(16);
+const decimalId = (hex: string): string => BigInt(`0x${hex}`).toString();
+
+const CHANGE_TIMEOUT_MS = 15 * SECOND;
+const NO_ANSWER =
+  /DEADLINE_EXCEEDED|UNAVAILABLE|CANCELLED|timed out|deadline exceeded|no leader|leader changed|dropped|ECONNRESET|client was already closed/i;
+
+/** Talks to exactly one member. Every call has a deadline, and none is ever retried. */
+export class MemberClient {
+  private constructor(
+    private readonly etcd: Etcd3,
+    private readonly tunnel: Tunnel,
+  ) {}
+
+  static async open(
+    dial: Dial,
+    address: Address,
+    credentials: Credentials,
+    serverName: string,
+  ): Promise<MemberClient> {
+    const tunnel = await Tunnel.open(dial, address);
+    const etcd = new Etcd3({
+      hosts: `https://127.0.0.1:${tunnel.port}`,
+      credentials: {
+        rootCertificate: credentials.ca,
+        certChain: credentials.cert,
+        privateKey: credentials.key,
+      },
+      grpcOptions: { 'grpc.ssl_target_name_override': serverName, 'grpc.enable_http_proxy': 0 },
+      // Left to itself, etcd3 sends a mutation up to three times.
+      faultHandling: { host: () => noop, global: noop },
+    });
+    return new MemberClient(etcd, tunnel);
+  }
+
+  async status(deadline: number): Promise<MemberStatus> {
+    const status = await this.#call(this.etcd.maintenance.status({ deadline }));
+    return {
+      id: hexId(status.header.member_id),
+      clusterId: hexId(status.header.cluster_id),
+      leaderId: status.leader === '0' ? undefined : hexId(status.leader),
+      version: status.version,
+      dbSize: Number(status.dbSize),
+      dbSizeInUse: Number(status.dbSizeInUse),
+      raftIndex: Number(status.raftIndex),
+      appliedIndex: Number(status.raftAppliedIndex),
+      revision: status.header.revision,
+      learner: status.isLearner,
+      // Status carries the alarms as text, and unlike the alarm list it needs no quorum.
+      alarms: status.errors.flatMap((error) => {
+        const alarm = /alarm:\s*(NOSPACE|CORRUPT)/.exec(error)?.[1] as Alarm | undefined;
+        return alarm ? [{ memberId: hexId(/memberID:\s*(\d+)/.exec(error)?.[1] ?? '0'), alarm }] : [];
+      }),
+    };
+  }
+
+  async members(deadline: number): Promise<ListedMember[]> {
+    const { members } = await this.#call(this.etcd.cluster.memberList({ linearizable: false }, { deadline }));
+    return members.map((member) => ({
+      id: hexId(member.ID),
+      name: member.name,
+      learner: member.isLearner,
+      peerUrls: member.peerURLs,
+      clientUrls: member.clientURLs,
+    }));
+  }
+
+  /** Succeeds only if a majority confirms the leader just now. */
+  async linearizableRead(deadline: number): Promise<void> {
+    await this.#call(this.etcd.kv.range({ key: Buffer.from('health'), count_only: true }, { deadline }));
+  }
+
+  /** Only the leader accepts this. */
+  async moveLeader(toId: string): Promise<void> {
+    await this.#call(
+      this.etcd.maintenance.moveLeader({ targetID: decimalId(toId) }, within(CHANGE_TIMEOUT_MS)),
+    );
+  }
+
+  close(): void {
+    this.etcd.close();
+    this.tunnel.close();
+  }
+
+  async #call<T>(call: Promise<T>): Promise<T> {
+    try {
+      return await call;
+    } catch (error) {
+      throw this.tunnel.lastError ?? translate(error);
+    }
+  }
+}
+
+function within(ms: number): { deadline: number } {
+  return { deadline: Date.now() + ms };
+}
+
+function translate(error: unknown): Error {
+  const message = messageOf(error);
+  if (/DEADLINE_EXCEEDED/.test(message)) return new Unreachable('no answer in time');
+  const reason = message.replace(/^\d+ [A-Z_]+: /, '').replace(/\.? Resolution note:.*/s, '');
+  return NO_ANSWER.test(message) ? new Unreachable(reason) : new Failure(reason);
+}

@@ -1,0 +1,100 @@
+import type { Duplex } from 'node:stream';
+import pLimit from 'p-limit';
+import type { Client, ClientChannel } from 'ssh2';
+import { type Address, ConnectionRefused } from '../common/dial.ts';
+import { messageOf, Unreachable } from '../common/errors.ts';
+import { Capture, outputOf, type ProgramOptions, type ProgramResult } from '../common/program.ts';
+import { SECOND, withDeadline, withTimeLimit } from '../common/time.ts';
+import type { MachineSettings } from '../config/inventory.ts';
+import { openConnection } from './connection.ts';
+import type { Script } from './shell.ts';
+
+/** OpenSSH allows ten sessions on a connection. */
+const MOST_SESSIONS = 8;
+const CHANNEL_TIMEOUT_MS = 10 * SECOND;
+const DEFAULT_TIMEOUT_MS = 30 * SECOND;
+
+export type RemoteOptions = Partial<ProgramOptions> & { /** Without sudo. */ asLoginUser?: boolean };
+
+/** One machine, over one SSH connection that is opened on demand and again after it drops. */
+export class Machine {
+  #connection?: Promise<Client>;
+  readonly #sessions = pLimit(MOST_SESSIONS);
+
+  constructor(readonly settings: MachineSettings) {}
+
+  get name(): string {
+    return this.settings.name;
+  }
+
+  get paths(): MachineSettings['paths'] {
+    return this.settings.paths;
+  }
+
+  /** Throws `Unreachable` if no exit code came back: the script may or may not have finished. */
+  run(script: Script, options: RemoteOptions = {}): Promise<ProgramResult> {
+    const { timeoutMs = DEFAULT_TIMEOUT_MS } = options;
+    // The script goes in on standard input, so the login shell, be it fish or nushell, never parses it.
+    const command = [...(options.asLoginUser ? [] : this.settings.sudo), 'sh', '-s'].join(' ');
+    return this.#sessions(() =>
+      withTimeLimit(timeoutMs, options.signal, async (signal) => {
+        const channel = await this.#open<ClientChannel>((client, opened) => client.exec(command, opened));
+        return await new Promise<ProgramResult>((resolve, reject) => {
+          const { stdout, stderr } = Capture.pair({ ...options, timeoutMs });
+          const abort = (): void => {
+            reject(options.signal?.reason ?? new Unreachable(`${this.name}: ${messageOf(signal.reason)}`));
+            channel.close();
+          };
+          channel.on('data', stdout.add).on('error', reject).stderr.on('data', stderr.add);
+          channel.on('close', (code: number | null | undefined) => {
+            signal.removeEventListener('abort', abort);
+            if (typeof code === 'number') resolve({ code, stdout: stdout.text, stderr: stderr.text });
+            else reject(new Unreachable(`SSH to ${this.name} dropped in the middle of a command`));
+          });
+          if (signal.aborted) return abort();
+          signal.addEventListener('abort', abort);
+          // The braces keep a script that was cut short in transit from running at all.
+          channel.end(`{\n${script.text}\n} </dev/null\n`);
+        });
+      }),
+    );
+  }
+
+  /** The output of a script that must succeed. */
+  async output(what: string, script: Script, options?: RemoteOptions): Promise<string> {
+    return outputOf(await this.run(script, options), `${what} on ${this.name}`);
+  }
+
+  /** Connects to an address as this machine sees it. */
+  readonly dial = ({ host, port }: Address): Promise<Duplex> =>
+    this.#open<ClientChannel>((client, opened) => client.forwardOut('127.0.0.1', 0, host, port, opened));
+
+  close(): void {
+    this.#connection?.then((client) => client.destroy()).catch(() => undefined);
+    this.#connection = undefined;
+  }
+
+  async #open<T>(
+    request: (client: Client, opened: (error: Error | undefined, channel: T) => void) => void,
+  ): Promise<T> {
+    const client = await this.#connect();
+    const opening = new Promise<T>((resolve, reject) =>
+      request(client, (error, channel) => (error ? reject(error) : resolve(channel))),
+    );
+    return await withDeadline(opening, CHANNEL_TIMEOUT_MS, 'it').catch((error) => {
+      if (/connection refused/i.test(messageOf(error))) throw new ConnectionRefused('connection refused');
+      throw new Unreachable(`SSH to ${this.name}: ${messageOf(error)}`);
+    });
+  }
+
+  #connect(): Promise<Client> {
+    if (this.#connection) return this.#connection;
+    const connection = openConnection(this.settings);
+    const forget = (): void => {
+      if (this.#connection === connection) this.#connection = undefined;
+    };
+    connection.then((client) => client.on('close', forget).on('error', forget), forget);
+    this.#connection = connection;
+    return connection;
+  }
+}

@@ -1,0 +1,161 @@
+import { randomUUID } from 'node:crypto';
+import { mkdir, rename, writeFile } from 'node:fs/promises';
+import { join } from 'node:path';
+import { z } from 'zod';
+import { Failure, Unreachable } from '../common/errors.ts';
+import { outputOf, type ProgramOptions, type ProgramResult, runProgram } from '../common/program.ts';
+import { MINUTE } from '../common/time.ts';
+import type { MachineSettings } from '../config/inventory.ts';
+import { type Closure, listClosure, parseClosure } from './closure.ts';
+import type { Machine } from './machine.ts';
+import { sh } from './shell.ts';
+
+const NIX = ['nix', '--extra-experimental-features', 'nix-command flakes'];
+const JSON_LOG = ['--log-format', 'internal-json'];
+
+const storePath = z.string().regex(/^\/.*\/\w{32}-[\w+.?=-]+$/);
+
+const evaluatedGuest = z.object({
+  derivation: storePath,
+  runner: storePath,
+  system: z.string(),
+  volumes: z.array(z.object({ image: z.string(), mountPoint: z.string().nullable() })),
+  /** Its k3s or RKE2 is told which server to join. */
+  joinsCluster: z.boolean(),
+});
+export type EvaluatedGuest = z.output<typeof evaluatedGuest>;
+
+const DESCRIBE_GUEST = `config: let
+  runner = config.microvm.declaredRunner;
+  hasServerFlag = flags: builtins.match "(.*[[:space:]])?(--server|-s)[[:space:]=].*" (toString flags) != null;
+  joins = service: (service.enable or false)
+    && ((service.serverAddr or "") != "" || hasServerFlag (service.extraFlags or ""));
+in {
+  derivation = runner.drvPath;
+  runner = runner.outPath;
+  inherit (runner) system;
+  volumes = map (volume: { inherit (volume) image mountPoint; }) (config.microvm.volumes or [ ]);
+  joinsCluster = joins (config.services.k3s or { }) || joins (config.services.rke2 or { });
+}`;
+
+/** The same login and the same host keys as Slipway's own connections, and nothing from `~/.ssh/config`. */
+function sshConfig({ address, port, user, identityFile, knownHosts }: MachineSettings): string {
+  const quoted = (path: string): string => JSON.stringify(path.replaceAll('%', '%%'));
+  return [
+    `HostName ${address}`,
+    `Port ${port}`,
+    `User ${user}`,
+    ...(identityFile ? [`IdentityFile ${quoted(identityFile)}`, 'IdentitiesOnly yes'] : []),
+    `UserKnownHostsFile ${quoted(knownHosts)}`,
+    'GlobalKnownHostsFile /dev/null',
+    'StrictHostKeyChecking yes',
+    'UpdateHostKeys no',
+    'BatchMode yes',
+    'ConnectTimeout 10',
+    'ServerAliveInterval 5',
+    '',
+  ].join('\n');
+}
+
+/** Nix on the bot's own machine. Flakes are evaluated only here, so no other machine needs their credentials. */
+export class Nix {
+  constructor(private readonly stateDir: string) {}
+
+  async evaluateGuest(
+    flakeUrl: string,
+    attribute: string,
+    options: ProgramOptions & { env: NodeJS.ProcessEnv },
+  ): Promise<EvaluatedGuest> {
+    const target = `${flakeUrl}#${attribute}.config`;
+    const flags = ['--json', '--no-update-lock-file', ...JSON_LOG, '--apply', DESCRIBE_GUEST];
+    const result = await runProgram([...NIX, 'eval', ...flags, target], options);
+    if (result.code !== 0) throw new Failure(`The flake's ${attribute} does not evaluate.`);
+    return evaluatedGuest.parse(JSON.parse(result.stdout));
+  }
+
+  /** Builds here, or on `builder`. Either way the result gets a GC root, one for each guest. */
+  async build(
+    guest: string,
+    derivation: string,
+    builder: Machine | undefined,
+    options: ProgramOptions,
+  ): Promise<void> {
+    const realise = ['nix-store', '--realise', derivation, ...JSON_LOG];
+    let result: ProgramResult;
+    if (builder) {
+      await this.#copy(['--derivation', derivation, '--to'], builder, options);
+      const roots = `${builder.paths.gcRoots}/slipway-builds`;
+      result = await builder.run(
+        sh`mkdir -p ${roots} && out=$(${realise}) && ln -sfT "$out" ${roots}/${guest}`,
+        options,
+      );
+    } else {
+      result = await runProgram(
+        [...realise, '--add-root', join(await this.#folder('builds'), guest)],
+        options,
+      );
+    }
+    if (result.code !== 0)
+      throw new Failure(`The build of ${guest} failed${builder ? ` on ${builder.name}` : ''}.`);
+  }
+
+  copyTo(machine: Machine, path: string, options: ProgramOptions): Promise<void> {
+    return this.#copy([path, '--to'], machine, options);
+  }
+
+  copyFrom(machine: Machine, path: string, options: ProgramOptions): Promise<void> {
+    return this.#copy([path, '--from'], machine, options);
+  }
+
+  /** The closure in a machine's store, or in the local one. */
+  async closure(path: string, machine?: Machine): Promise<Closure> {
+    const [script, options] = [listClosure(path), { timeoutMs: MINUTE }];
+    const result = await (machine
+      ? machine.run(script, options)
+      : runProgram(['sh', '-c', script.text], options));
+    return parseClosure(outputOf(result, `Listing a closure${machine ? ` on ${machine.name}` : ''}`));
+  }
+
+  async #copy(args: string[], machine: Machine, options: ProgramOptions): Promise<void> {
+    const cwd = await this.#folder('ssh');
+    const draft = join(cwd, randomUUID());
+    await writeFile(draft, sshConfig(machine.settings));
+    await rename(draft, join(cwd, `${machine.name}.conf`));
+    // Relative, because Nix splits NIX_SSHOPTS at spaces.
+    const env = { NIX_SSHOPTS: `-F ./${machine.name}.conf` };
+    const argv = [...NIX, 'copy', '--no-check-sigs', ...args, `ssh-ng://${machine.name}`];
+    const result = await runProgram(argv, { ...options, cwd, env });
+    if (result.code !== 0 && /lacks a (valid )?signature/.test(result.stderr)) {
+      const user = args.includes('--to')
+        ? `${machine.settings.user} on ${machine.name}`
+        : "the bot's own user";
+      throw new Failure(`Nix refused unsigned paths. Add ${user} to nix.settings.trusted-users.`);
+    }
+    if (
+      result.code !== 0 &&
+      /Connection (closed|reset|refused|timed out)|Broken pipe|unexpected end-of-file/.test(result.stderr)
+    ) {
+      throw new Unreachable(`nix copy lost its connection to ${machine.name}`);
+    }
+    outputOf(result, `nix copy with ${machine.name}`);
+  }
+
+  async #folder(name: string): Promise<string> {
+    const folder = join(this.stateDir, name);
+    await mkdir(folder, { recursive: true });
+    return folder;
+  }
+}
+
+export async function hasStorePath(machine: Machine, path: string): Promise<boolean> {
+  return (await machine.run(sh`nix-store --check-validity ${path}`)).code === 0;
+}
+
+/** A valid path has a whole closure. On top of that, the runner's own files are hashed and its program looked up. */
+export async function verifyRunner(machine: Machine, runner: string): Promise<void> {
+  await machine.output(
+    'Verifying the runner',
+    sh`nix-store --verify-path ${runner} && ${NIX} store ls ${runner}/bin/microvm-run`,
+    { timeoutMs: 5 * MINUTE },
+  );
+}

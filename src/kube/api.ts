@@ -1,0 +1,220 @@
+import type { IncomingMessage } from 'node:http';
+import { Agent, type RequestOptions, request } from 'node:https';
+import { createInterface } from 'node:readline';
+import { text } from 'node:stream/consumers';
+import { type ConnectionOptions, connect as connectTls } from 'node:tls';
+import { KubeConfig } from '@kubernetes/client-node';
+import { z } from 'zod';
+import { type Address, type Dial, parseAddress } from '../common/dial.ts';
+import { codeOf, Failure, messageOf, raise, Unreachable, UsageError } from '../common/errors.ts';
+import { truncate } from '../common/format.ts';
+import { SECOND, withDeadline, withTimeLimit } from '../common/time.ts';
+
+/** The API answered, and said no. */
+export class KubeError extends Failure {
+  constructor(
+    readonly status: number,
+    message: string,
+    readonly causes: { reason?: string; message?: string }[] = [],
+  ) {
+    super(message);
+  }
+}
+
+export function hasStatus(error: unknown, ...statuses: number[]): error is KubeError {
+  return error instanceof KubeError && statuses.includes(error.status);
+}
+
+export interface Call {
+  query?: Record<string, string>;
+  body?: unknown;
+  contentType?: string;
+  timeoutMs?: number;
+  signal?: AbortSignal;
+}
+
+type Method = 'GET' | 'POST' | 'PUT' | 'PATCH' | 'DELETE';
+
+const DEFAULT_TIMEOUT_MS = 10 * SECOND;
+const PAGE_SIZE = '250';
+const MOST_CONNECTIONS = 32;
+
+const statusBody = z.object({
+  message: z.string(),
+  details: z
+    .object({
+      causes: z.array(z.object({ reason: z.string().optional(), message: z.string().optional() })).optional(),
+    })
+    .optional(),
+});
+
+const page = z.object({
+  metadata: z.object({ continue: z.string().optional(), resourceVersion: z.string() }),
+  items: z.array(z.unknown()).nullable(),
+});
+
+function errorFor(status: number, body: string, method: Method): Error {
+  let parsed: z.output<typeof statusBody> = { message: body.trim() };
+  try {
+    parsed = statusBody.parse(JSON.parse(body));
+  } catch {
+    // A missing CRD and a failing /readyz answer in plain text.
+  }
+  const isPassing =
+    status > 500 ||
+    (status === 429 && method !== 'POST') ||
+    (status === 500 && /etcdserver|rpc error|timed? ?out|deadline|connection/i.test(parsed.message));
+  if (isPassing) return new Unreachable(`Kubernetes API: ${truncate(parsed.message, 200)}`);
+  return new KubeError(status, parsed.message, parsed.details?.causes);
+}
+
+export function loadKubeconfig(file: string, context?: string): KubeConfig {
+  const config = new KubeConfig();
+  try {
+    config.loadFromFile(file);
+  } catch (error) {
+    throw new UsageError(
+      `Can't read the kubeconfig ${file}: ${codeOf(error) ?? messageOf(error).split('\n')[0]}`,
+    );
+  }
+  if (context) config.setCurrentContext(context);
+  if (!config.getCurrentCluster()?.server.startsWith('https://')) {
+    throw new UsageError(
+      `The kubeconfig ${file} has no context "${config.getCurrentContext()}" with an https server.`,
+    );
+  }
+  return config;
+}
+
+/**
+ * The Kubernetes API, with the client library's kubeconfig and authentication. The requests are made here,
+ * because the library's own have no deadline and open a new connection each.
+ */
+export class KubeApi {
+  readonly #agent = new Agent({ keepAlive: true, maxSockets: MOST_CONNECTIONS });
+  readonly #server: URL;
+
+  constructor(
+    private readonly config: KubeConfig,
+    private readonly detour?: { dial: Dial; address: Address },
+  ) {
+    this.#server = new URL((config.getCurrentCluster() ?? raise(new Error('No current cluster'))).server);
+  }
+
+  get address(): Address {
+    return parseAddress(this.#server.href);
+  }
+
+  /** The same credentials, to one server's own API instead of the kubeconfig's address. */
+  through(dial: Dial, address: Address): KubeApi {
+    return new KubeApi(this.config, { dial, address });
+  }
+
+  /** Sent once. If it throws `Unreachable`, a change may or may not have been applied. */
+  send(method: Method, path: string, call: Call = {}): Promise<string> {
+    return withTimeLimit(call.timeoutMs ?? DEFAULT_TIMEOUT_MS, call.signal, async (signal) => {
+      try {
+        return await text(await this.#open(method, path, call, signal));
+      } catch (error) {
+        call.signal?.throwIfAborted();
+        if (error instanceof Failure || error instanceof Unreachable) throw error;
+        throw new Unreachable(`Kubernetes API: ${messageOf(signal.aborted ? signal.reason : error)}`);
+      }
+    });
+  }
+
+  /** Nothing if it doesn't exist. */
+  async get<T>(path: string, schema: z.ZodType<T>, call?: Call): Promise<T | undefined> {
+    try {
+      return schema.parse(JSON.parse(await this.send('GET', path, call)));
+    } catch (error) {
+      if (hasStatus(error, 404)) return undefined;
+      throw error;
+    }
+  }
+
+  async list<T>(path: string, schema: z.ZodType<T>, call?: Call): Promise<T[]> {
+    return (await this.snapshot(path, schema, call)).items;
+  }
+
+  /** Page by page, keeping only what the schema names. */
+  async snapshot<T>(
+    path: string,
+    schema: z.ZodType<T>,
+    call: Call = {},
+  ): Promise<{ items: T[]; version: string }> {
+    const items: T[] = [];
+    for (let next = ''; ; ) {
+      const query = { ...call.query, limit: PAGE_SIZE, ...(next && { continue: next }) };
+      const { metadata, items: raw } = page.parse(
+        JSON.parse(await this.send('GET', path, { ...call, query })),
+      );
+      items.push(...(raw ?? []).map((item) => schema.parse(item)));
+      if (!metadata.continue) return { items, version: metadata.resourceVersion };
+      next = metadata.continue;
+    }
+  }
+
+  async merge(path: string, body: unknown): Promise<void> {
+    await this.send('PATCH', path, { body, contentType: 'application/merge-patch+json' });
+  }
+
+  /** The lines of a watch, until the server or the signal ends it. */
+  async *stream(path: string, query: Record<string, string>, signal: AbortSignal): AsyncGenerator<string> {
+    const response = await this.#open('GET', path, { query }, signal);
+    const lines = createInterface({ input: response });
+    response.on('close', () => lines.close());
+    try {
+      yield* lines;
+    } finally {
+      response.destroy();
+    }
+  }
+
+  close(): void {
+    this.#agent.destroy();
+  }
+
+  async #open(method: Method, path: string, call: Call, signal: AbortSignal): Promise<IncomingMessage> {
+    const options: RequestOptions = { method, signal, headers: {} };
+    await withDeadline(
+      this.config.applyToHTTPSOptions(options),
+      DEFAULT_TIMEOUT_MS,
+      "The kubeconfig's login",
+    );
+    if (this.detour) await this.#divert(options, this.detour.dial, this.detour.address);
+    else if (!this.config.getCurrentCluster()?.proxyUrl) options.agent = this.#agent;
+    const body = call.body === undefined ? undefined : JSON.stringify(call.body);
+    options.headers = {
+      ...options.headers,
+      'user-agent': 'slipway',
+      ...(body && {
+        'content-type': call.contentType ?? 'application/json',
+        'content-length': Buffer.byteLength(body),
+      }),
+    };
+    const url = `${this.#server.href.replace(/\/$/, '')}${path}?${new URLSearchParams(call.query)}`;
+    const response = await new Promise<IncomingMessage>((resolve, reject) => {
+      const outgoing = request(url, options, resolve).on('error', (error) => {
+        // An idle connection that the server has closed says nothing about the server.
+        const isStale = method === 'GET' && outgoing.reusedSocket && codeOf(error) === 'ECONNRESET';
+        if (isStale) this.#open(method, path, call, signal).then(resolve, reject);
+        else reject(error);
+      });
+      outgoing.end(body);
+    });
+    const status = response.statusCode ?? 0;
+    if (status >= 300) throw errorFor(status, await text(response), method);
+    return response;
+  }
+
+  /** Every server's certificate names `localhost`; not every one names the VIP. */
+  async #divert(options: RequestOptions, dial: Dial, address: Address): Promise<void> {
+    const socket = await dial(address);
+    options.agent = undefined;
+    options.createConnection = () =>
+      connectTls({ ...(options as ConnectionOptions), socket, servername: 'localhost' }).on('close', () =>
+        socket.destroy(),
+      );
+  }
+}

@@ -1,0 +1,92 @@
+import { Refusal } from '../common/errors.ts';
+import { type Call, hasStatus, type KubeApi } from './api.ts';
+import {
+  conditionOf,
+  type DaemonSet,
+  daemonSetSchema,
+  type Node,
+  nodeSchema,
+  type Pod,
+  podSchema,
+} from './objects.ts';
+
+/** Written together with a cordon, so that a run, however often it is resumed, lifts only its own. */
+const CORDONED_BY = 'slipway/cordoned-by';
+
+export const nodePath = (name: string): string => `/api/v1/nodes/${encodeURIComponent(name)}`;
+
+export function getNode(api: KubeApi, name: string, call?: Call): Promise<Node | undefined> {
+  return api.get(nodePath(name), nodeSchema, call);
+}
+
+export function listNodes(api: KubeApi, call?: Call): Promise<Node[]> {
+  return api.list('/api/v1/nodes', nodeSchema, call);
+}
+
+export function podsOn(api: KubeApi, node: string): Promise<Pod[]> {
+  return api.list('/api/v1/pods', podSchema, { query: { fieldSelector: `spec.nodeName=${node}` } });
+}
+
+export function listDaemonSets(api: KubeApi): Promise<DaemonSet[]> {
+  return api.list('/apis/apps/v1/daemonsets', daemonSetSchema);
+}
+
+export function isEtcdNode(node: Node): boolean {
+  return node.metadata.labels['node-role.kubernetes.io/etcd'] === 'true';
+}
+
+export function isWitness(node: Node): boolean {
+  return 'node-role.harvesterhci.io/witness' in node.metadata.labels;
+}
+
+export function memberNameOf({ metadata: { annotations } }: Node): string | undefined {
+  return annotations['etcd.k3s.cattle.io/node-name'] ?? annotations['etcd.rke2.cattle.io/node-name'];
+}
+
+export function isCordonedBy(node: Node, runId: string): boolean {
+  return node.spec.unschedulable && node.metadata.annotations[CORDONED_BY] === runId;
+}
+
+export interface NodeIdentity {
+  name: string;
+  uid: string;
+}
+
+export function replaced({ name }: NodeIdentity): Refusal {
+  return new Refusal(`The Node ${name} has been deleted or replaced since the plan was made.`);
+}
+
+/** The UID can't change, so the patch fails on a namesake. */
+export async function patchNode(
+  api: KubeApi,
+  node: NodeIdentity,
+  patch: { metadata?: object; spec?: object },
+): Promise<void> {
+  try {
+    await api.merge(nodePath(node.name), { ...patch, metadata: { ...patch.metadata, uid: node.uid } });
+  } catch (error) {
+    throw hasStatus(error, 404) || (hasStatus(error, 409, 422) && /uid/i.test(error.message))
+      ? replaced(node)
+      : error;
+  }
+}
+
+export function cordon(api: KubeApi, node: NodeIdentity, runId: string): Promise<void> {
+  return patchNode(api, node, {
+    metadata: { annotations: { [CORDONED_BY]: runId } },
+    spec: { unschedulable: true },
+  });
+}
+
+export function uncordon(api: KubeApi, node: NodeIdentity): Promise<void> {
+  return patchNode(api, node, {
+    metadata: { annotations: { [CORDONED_BY]: null } },
+    spec: { unschedulable: null },
+  });
+}
+
+/** Whether the scheduler blames a cordon for any pod that it can't place. */
+export async function arePodsWaitingOnCordon(api: KubeApi): Promise<boolean> {
+  const unplaced = await api.list('/api/v1/pods', podSchema, { query: { fieldSelector: 'spec.nodeName=' } });
+  return unplaced.some((pod) => conditionOf(pod, 'PodScheduled')?.message?.includes('were unschedulable'));
+}
