@@ -1,0 +1,47 @@
+import { runsCancel, runsList, runsResume, runsShow } from '../jobs/runs.ts';
+import { starting } from '../src/requests/command.ts';
+import { hasEnded, type Run } from '../src/runs/record.ts';
+import type { Command, Option } from './options.ts';
+
+function runOption(fits: (run: Run) => boolean): Option {
+  return {
+    name: 'id',
+    description: "The run's id, as on its card",
+    required: true,
+    suggest: async ({ desk }) =>
+      (await desk.store.recentChanges(50))
+        .filter(fits)
+        .map(({ id, title, state }) => ({ value: id, label: `${id} · ${title} · ${state}` })),
+  };
+}
+
+export const runsCommands: Command[] = [
+  {
+    name: 'runs list',
+    description: 'List the latest changing runs',
+    role: 'viewer',
+    options: [],
+    start: () => starting(runsList, {}),
+  },
+  {
+    name: 'runs show',
+    description: "Show a run's steps and how it ended",
+    role: 'viewer',
+    options: [runOption(() => true)],
+    start: (given) => starting(runsShow, { id: given.text('id') }),
+  },
+  {
+    name: 'runs cancel',
+    description: 'Stop a run, and put back what it has changed',
+    role: 'operator',
+    options: [runOption((run) => !hasEnded(run))],
+    start: (given) => starting(runsCancel, { id: given.text('id') }),
+  },
+  {
+    name: 'runs resume',
+    description: 'Carry on with a run that needs attention',
+    role: 'operator',
+    options: [runOption(({ state, prompt }) => state === 'needs-attention' || prompt?.kind === 'lapsed')],
+    start: (given) => starting(runsResume, { id: given.text('id') }),
+  },
+];

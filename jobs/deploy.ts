@@ -1,0 +1,83 @@
+import { z } from 'zod';
+import { listed } from '../src/common/blocks.ts';
+import { Failure } from '../src/common/errors.ts';
+import { findGuest } from '../src/config/inventory.ts';
+import { shortPath } from '../src/hosts/closure.ts';
+import { buildRunner, pinCommit } from './steps/build-runner.ts';
+import { stillFailing, unitLog } from './steps/gates.ts';
+import {
+  observeReplacement,
+  putRunnerBack,
+  type Replacement,
+  replaceRunner,
+} from './steps/replace-runner.ts';
+import { hostActivationWarning, planReplacement } from './steps/replacement-plan.ts';
+import type { Runbook } from './world.ts';
+
+const input = z.object({ guest: z.string(), ref: z.string().optional() });
+
+function describeCurrent({ subject, build, vm }: Replacement): string[] {
+  const drift =
+    vm.current && vm.current !== build.runner
+      ? [`⚠️ Its next restart would boot ${shortPath(vm.current)}, where "current" points.`]
+      : [];
+  return [
+    `${subject.guest} already runs ${build.flake.commit.slice(0, 7)} (${shortPath(build.runner)}). Nothing to do.`,
+    ...drift,
+  ];
+}
+
+export const deploy: Runbook<z.output<typeof input>> = {
+  name: 'deploy',
+  version: 1,
+  kind: 'change',
+  input,
+  title: ({ guest }) => `Deploy ${guest}`,
+
+  async run(run, { guest, ref }) {
+    const pinned = await pinCommit(run, findGuest(run.world.config, guest).cluster, ref);
+    const build = await buildRunner(run, guest, pinned);
+    const { facts, steps } = await run.phase<Replacement>({
+      id: `replace-${guest}`,
+      observe: ({ world }) => observeReplacement(world, guest, build),
+      plan: planReplacement,
+      steps: replaceRunner,
+      recovery: putRunnerBack,
+    });
+
+    const failing = stillFailing(facts.gates, steps);
+    const ailment = failing.find(({ gate }) => gate.isOwn && !gate.isBeyondRepair);
+    if (ailment) {
+      throw new Failure(
+        `${guest} is on the new runner, and still unhealthy: ${ailment.reason}, so it was not rolled back.`,
+        {
+          details: await unitLog(run.world, facts.subject),
+        },
+      );
+    }
+    return {
+      blocks: [
+        ...(facts.isCurrent
+          ? describeCurrent(facts)
+          : [`${guest} now runs ${pinned.commit.slice(0, 7)} (${shortPath(build.runner)}).`]),
+        ...listed(
+          '⚠️ Still failing:',
+          failing.map(({ reason }) => reason),
+        ),
+        ...listed('Skipped:', facts.isCurrent ? [] : facts.skipped),
+        ...(facts.node?.wasCordoned
+          ? [`${facts.node.name} was cordoned before this run, and still is.`]
+          : []),
+        ...hostActivationWarning(facts),
+      ],
+      result: {
+        guest,
+        host: facts.subject.host,
+        commit: pinned.commit,
+        runner: build.runner,
+        previous: facts.previous ?? null,
+        changed: !facts.isCurrent,
+      },
+    };
+  },
+};

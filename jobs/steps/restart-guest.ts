@@ -1,0 +1,175 @@
+import { Failure, OutcomeUnknown, Refusal } from '../../src/common/errors.ts';
+import { outputOf } from '../../src/common/program.ts';
+import { MINUTE, SECOND } from '../../src/common/time.ts';
+import { findHost } from '../../src/config/inventory.ts';
+import { applyChange, hasChangeBegun } from '../../src/hosts/change.ts';
+import { shortPath } from '../../src/hosts/closure.ts';
+import { pointCurrentAt, readMicrovm, stopAndUninstall, swapAndRestart } from '../../src/hosts/microvm.ts';
+import { type Script, sh } from '../../src/hosts/shell.ts';
+import { containerIdsOf } from '../../src/kube/node-agents.ts';
+import { replaced } from '../../src/kube/nodes.ts';
+import { done, type Memo, notYet, type Outcome, skipped } from '../../src/runs/runbook.ts';
+import type { Step, StepContext } from '../world.ts';
+import type { BeforeRestart, Subject } from './gate-checks.ts';
+import { type GuestFacts, lookAtGuest, type Sighting } from './observe-guest.ts';
+import { describeInterruption, handOverIfLeading, quorumRefusal, requireAllowed } from './quorum.ts';
+import { restartVerdict } from './restart-verdict.ts';
+
+export const beforeRestart: Memo<BeforeRestart> = { key: 'before-restart' };
+export const beforeRollback: Memo<BeforeRestart> = { key: 'before-rollback' };
+
+/** systemd gives the unit 150 s to stop, and as long to start. */
+const RESTART_TIMEOUT_MS = 6 * MINUTE;
+/** Long enough for an election, or for a member that has just restarted to catch up. */
+const QUORUM_PATIENCE_MS = 10 * SECOND;
+
+/** A change on a machine, exactly once for this step and `part`. */
+export async function changeOn(
+  step: StepContext,
+  machine: string,
+  what: string,
+  script: Script,
+  part = '',
+): Promise<void> {
+  const { id, fence } = await step.ticket();
+  const change = { id: id + part, fence, script, timeoutMs: RESTART_TIMEOUT_MS, signal: step.signal };
+  outputOf(await applyChange(step.world.machine(machine), change), `${what} on ${machine}`);
+}
+
+async function recordBefore(step: StepContext, memo: Memo<BeforeRestart>, seen: Sighting): Promise<void> {
+  const seconds = await step.world.machine(seen.guest.host).output('Reading the clock', sh`date +%s`);
+  await step.remember(memo, {
+    at: Number(seconds) * SECOND,
+    invocationId: seen.vm.invocationId,
+    bootId: seen.node?.status.nodeInfo.bootID ?? seen.bootId,
+    containerIds: seen.node && containerIdsOf(seen.pods),
+  });
+}
+
+async function hasRestartedOn(
+  step: StepContext,
+  { guest, host }: Subject,
+  runner: string,
+  memo: Memo<BeforeRestart>,
+): Promise<boolean> {
+  const before = step.recall(memo);
+  if (!before) return false;
+  const vm = await readMicrovm(step.world.machine(host), guest);
+  return !vm.hasJob && vm.booted === runner && vm.invocationId !== before.invocationId;
+}
+
+async function restart(step: StepContext, { guest, host }: Subject, runner: string): Promise<void> {
+  const owner = findHost(step.world.config, host)[1].microvmOwner;
+  await changeOn(
+    step,
+    host,
+    `Restarting ${guest}`,
+    swapAndRestart(step.world.machine(host), guest, runner, owner),
+  );
+}
+
+export function checkQuorum(facts: GuestFacts): Step {
+  let refusal: Refusal | undefined;
+  return {
+    id: 'check-quorum',
+    title: "Check etcd's quorum",
+    effect: 'read',
+    patienceMs: QUORUM_PATIENCE_MS,
+    async act({ world }) {
+      const verdict = restartVerdict(await lookAtGuest(world, facts.subject.guest));
+      if (verdict?.decision !== 'refused') return done("Checked etcd's quorum");
+      refusal = quorumRefusal(verdict);
+      return notYet(verdict.reason);
+    },
+    onTimeout: (_, reason) => Promise.reject(refusal ?? new Failure(reason)),
+  };
+}
+
+/** A drain can take an hour, so everything that the restart rests on is looked at once more. */
+async function lastLook(step: StepContext, facts: GuestFacts): Promise<Outcome | undefined> {
+  const { guest, node, cluster } = facts.subject;
+  const seen = await lookAtGuest(step.world, guest);
+  if (facts.node && seen.isApiUp && seen.node?.metadata.uid !== facts.node.uid) throw replaced(facts.node);
+  if (seen.vm.booted && facts.vm.booted && seen.vm.booted !== facts.vm.booted) {
+    throw new Refusal(
+      `Something else has restarted ${guest} on ${shortPath(seen.vm.booted)} since the plan was made.`,
+    );
+  }
+  const verdict = restartVerdict(seen);
+  if (verdict) requireAllowed(verdict);
+  if (verdict?.decision === 'downtime' && facts.verdict?.decision !== 'downtime') {
+    await step.confirm('downtime', {
+      blocks: [
+        { heading: `Restart ${guest}?` },
+        'etcd has changed since the plan.',
+        ...describeInterruption(verdict),
+      ],
+      label: 'Confirm restart',
+      boundTo: verdict.reason,
+      typed: guest,
+    });
+  }
+  if (await handOverIfLeading(step, step.world.cluster(cluster), seen.etcd, node))
+    return notYet(`${node} was leading etcd again`);
+  await recordBefore(step, beforeRestart, seen);
+  return undefined;
+}
+
+export function restartOn(facts: GuestFacts, runner: string): Step {
+  const { subject } = facts;
+  const hasBegun = (step: StepContext): Promise<boolean> =>
+    hasChangeBegun(step.world.machine(subject.host), step.changeId);
+  return {
+    id: 'restart',
+    title: `Restart ${subject.guest} on ${shortPath(runner)}`,
+    effect: 'reversible',
+    isDone: (step) => hasRestartedOn(step, subject, runner, beforeRestart),
+    guard: async (step) => ((await hasBegun(step)) ? undefined : await lastLook(step, facts)),
+    async act(step) {
+      await restart(step, subject, runner);
+      return done(`Restarted ${subject.guest} on ${shortPath(runner)}`);
+    },
+  };
+}
+
+/** No quorum rule is asked here: putting back what this run broke is always allowed. */
+export function restoreRunner({ subject, vm: original }: GuestFacts, previous: string | undefined): Step {
+  const { guest, host, cluster, node } = subject;
+  return {
+    id: 'restore',
+    title: previous ? `Restore ${guest} to ${shortPath(previous)}` : `Stop ${guest} again`,
+    effect: 'reversible',
+    isDone: async (step) =>
+      previous !== undefined && (await hasRestartedOn(step, subject, previous, beforeRollback)),
+    async act(step) {
+      const machine = step.world.machine(host);
+      // Waits for a restart that is still under way, and shuts out one that has yet to arrive.
+      await changeOn(step, host, 'Fencing', sh`true`, '.fence');
+      if (!previous) {
+        await changeOn(step, host, `Stopping ${guest}`, stopAndUninstall(machine, guest));
+        if (!(await readMicrovm(machine, guest)).isStopped)
+          throw new OutcomeUnknown(`${guest} is still running.`);
+        return done(`Stopped ${guest}, which was not installed before`);
+      }
+      if (!(await hasChangeBegun(machine, step.changeId))) {
+        const vm = await readMicrovm(machine, guest);
+        if (vm.isRunning && vm.invocationId === step.recall(beforeRestart)?.invocationId) {
+          if (vm.current === original.current) return skipped(`${guest} was never restarted`);
+          await changeOn(
+            step,
+            host,
+            'Undoing the swap',
+            pointCurrentAt(machine, guest, original.current ?? previous),
+            '.swap',
+          );
+          return done(`Undid the swap; ${guest} was never restarted`);
+        }
+        const seen = await lookAtGuest(step.world, guest);
+        await handOverIfLeading(step, step.world.cluster(cluster), seen.etcd, node).catch(() => undefined);
+        await recordBefore(step, beforeRollback, seen);
+      }
+      await restart(step, subject, previous);
+      return done(`Restored ${guest} to ${shortPath(previous)}. That restores the system, not the data`);
+    },
+  };
+}

@@ -1,0 +1,46 @@
+import { rootRunners } from '../../src/hosts/microvm.ts';
+import { hasStorePath, verifyRunner } from '../../src/hosts/nix.ts';
+import { done } from '../../src/runs/runbook.ts';
+import type { Step } from '../world.ts';
+import type { Subject } from './gate-checks.ts';
+import { changeOn } from './restart-guest.ts';
+
+export function copyRunner({ cluster, host }: Subject, runner: string): Step {
+  return {
+    id: 'copy',
+    title: `Copy the closure to ${host}`,
+    effect: 'reversible',
+    isDone: ({ world }) => hasStorePath(world.machine(host), runner),
+    async act({ world, signal }) {
+      await world.nix.copyTo(world.machine(host), runner, {
+        timeoutMs: world.cluster(cluster).config.timeouts.copy,
+        signal,
+      });
+      return done(`Copied the closure to ${host}`);
+    },
+  };
+}
+
+/** A guest runs from its host's store, so the garbage collector must keep the way back as well as the way forward. */
+export function keepRunners({ guest, host }: Subject, runner: string, previous: string | undefined): Step {
+  return {
+    id: 'keep-runners',
+    title: 'Verify the runner and give it a GC root',
+    effect: 'reversible',
+    async act(step) {
+      const machine = step.world.machine(host);
+      await changeOn(
+        step,
+        host,
+        'Adding GC roots',
+        rootRunners(machine, guest, previous ? [previous, runner] : [runner]),
+      );
+      await verifyRunner(machine, runner);
+      return done(
+        previous
+          ? 'Verified the runner, and gave old and new GC roots'
+          : 'Verified the runner, and gave it a GC root',
+      );
+    },
+  };
+}

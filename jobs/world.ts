@@ -1,0 +1,37 @@
+import type { NodeMachine } from '../src/config/inventory.ts';
+import type { ClusterConfig, Config } from '../src/config/schema.ts';
+import type { EtcdCluster } from '../src/etcd/cluster.ts';
+import type { Program } from '../src/hosts/distribution.ts';
+import type { Machine } from '../src/hosts/machine.ts';
+import type { Nix } from '../src/hosts/nix.ts';
+import type { KubeApi } from '../src/kube/api.ts';
+import type { RunDesk } from '../src/runs/desk.ts';
+import type * as engine from '../src/runs/runbook.ts';
+
+export interface Cluster {
+  name: string;
+  config: ClusterConfig;
+  program: Program;
+  machines: NodeMachine[];
+  kube: KubeApi;
+  etcd: EtcdCluster;
+}
+
+/** Everything that a runbook can look at or act on. */
+export interface World {
+  config: Config;
+  cluster(name: string): Cluster;
+  machine(name: string): Machine;
+  nix: Nix;
+  desk: RunDesk;
+}
+
+export type Context = engine.Context<World>;
+export type StepContext = engine.StepContext<World>;
+export type Step = engine.Step<World>;
+export type Consent = engine.Consent<World>;
+export type Phase<Facts> = engine.Phase<World, Facts>;
+export type Runbook<Input = unknown> = engine.Runbook<World, Input>;
+
+export const clusterLock = (cluster: string): string => `cluster:${cluster}`;
+export const hostLock = (host: string): string => `host:${host}`;

@@ -1,0 +1,63 @@
+#!/usr/bin/env node
+import { readFileSync } from 'node:fs';
+import { Command, CommanderError } from 'commander';
+import { plainText } from '../common/blocks.ts';
+import { Failure, messageOf, Unreachable, UsageError } from '../common/errors.ts';
+import type { RunOptions } from './run.ts';
+
+// Each subcommand is imported when it is used, so that `run` never loads discord.js and the bot never loads the lab.
+
+const { version } = JSON.parse(readFileSync(new URL('../../../package.json', import.meta.url), 'utf8'));
+const program = new Command('slipway')
+  .description("Carry out a self-hosted cluster's runbooks from Discord")
+  .version(version)
+  .exitOverride();
+
+program
+  .command('start')
+  .description('run the bot')
+  .requiredOption('--config <file>', 'the config file')
+  .action(async ({ config }: { config: string }) => (await import('./start.ts')).start(config));
+
+program
+  .command('run')
+  .description('run a slash command from this terminal')
+  .argument('<command...>', 'such as "/etcd status"')
+  .requiredOption('--config <file>', 'the config file')
+  .option('--yes', 'answer every confirmation; no guard is bypassed')
+  .option('--json', 'print one JSON document')
+  .action(async (words: string[], options: RunOptions) => {
+    process.exitCode = await (await import('./run.ts')).run(words.join(' '), options);
+  });
+
+program
+  .command('lab')
+  .description('a small real cluster on loopback')
+  .command('up')
+  .description('start the lab and the bot, and stay in the foreground')
+  .requiredOption('--dir <folder>', 'where the lab keeps everything, and writes lab.json')
+  .option('--profile <name>', 'the kind of cluster', 'k3s')
+  .action(async ({ dir, profile }: { dir: string; profile: string }) =>
+    (await import('./lab.ts')).labUp(dir, profile),
+  );
+
+program
+  .command('demo')
+  .description('try Slipway on a throwaway lab, from a chat page')
+  .option('--profile <name>', 'the kind of cluster', 'k3s')
+  .action(async ({ profile }: { profile: string }) => (await import('./lab.ts')).demo(profile));
+
+try {
+  await program.parseAsync();
+} catch (error) {
+  if (error instanceof CommanderError) {
+    process.exitCode = error.exitCode === 0 ? 0 : 2;
+  } else {
+    const isExpected = [UsageError, Failure, Unreachable].some((type) => error instanceof type);
+    const details = error instanceof Failure ? (error.explanation.details ?? []) : [];
+    console.error(isExpected ? plainText([messageOf(error), ...details]) : error);
+    process.exitCode = error instanceof UsageError ? 2 : 1;
+  }
+}
+// A connection to a frozen machine must not keep a finished command alive.
+process.stdout.write('', () => process.exit());

@@ -1,0 +1,110 @@
+import {
+  Client,
+  DiscordAPIError,
+  DiscordjsErrorCodes,
+  Events,
+  GatewayCloseCodes,
+  GatewayIntentBits,
+  Options,
+  REST,
+  Routes,
+} from 'discord.js';
+import { z } from 'zod';
+import { codeOf, messageOf, UsageError } from '../common/errors.ts';
+import type { Log } from '../common/log.ts';
+import { MINUTE, pause, SECOND } from '../common/time.ts';
+import type { Config } from '../config/schema.ts';
+import type { Reception } from '../requests/reception.ts';
+import type { RunSystem } from '../runs/run-system.ts';
+import { Interactions } from './interactions.ts';
+import { Projector } from './projector.ts';
+import { registerCommands } from './registration.ts';
+
+interface BotParts<W> {
+  config: Config;
+  reception: Reception<W>;
+  runs: RunSystem;
+  log: Log;
+}
+
+type Settings = NonNullable<Config['discord']>;
+
+/** Discord resets a token after 1,000 logins in a day. */
+const LONGEST_BACK_OFF_MS = 2 * MINUTE;
+const FINAL_CLOSE_CODES = [
+  GatewayCloseCodes.AuthenticationFailed,
+  GatewayCloseCodes.InvalidIntents,
+  GatewayCloseCodes.DisallowedIntents,
+];
+
+function asSettingsError(error: unknown, { guild }: Settings): UsageError | undefined {
+  const status = error instanceof DiscordAPIError ? error.status : undefined;
+  if (status === 401 || codeOf(error) === DiscordjsErrorCodes.TokenInvalid)
+    return new UsageError('Discord rejected discord.token.');
+  return status === 403
+    ? new UsageError(
+        `The bot may not add commands to the guild ${guild}. Invite it with the applications.commands scope.`,
+      )
+    : undefined;
+}
+
+async function logIn<W>(settings: Settings, rest: REST, parts: BotParts<W>): Promise<Client> {
+  const { config, reception, runs, log } = parts;
+  const { id } = z.object({ id: z.string() }).parse(await rest.get(Routes.currentApplication()));
+  await registerCommands(rest, id, settings.guild, reception.commands);
+
+  const interactions = new Interactions({
+    guild: settings.guild,
+    grants: config.access,
+    stateDir: config.stateDir,
+    reception,
+    desk: runs.desk,
+    log,
+  });
+  const client = new Client({
+    intents: [GatewayIntentBits.Guilds],
+    allowedMentions: { parse: [] },
+    makeCache: Options.cacheWithLimits({ MessageManager: 0 }),
+    rest: settings.api ? { api: settings.api } : {},
+  });
+  client.on(Events.InteractionCreate, (interaction) => void interactions.handle(interaction));
+  client.on(Events.Error, (error) => log.warn({ reason: error.message }, 'Discord error'));
+  client.once(Events.ClientReady, () => log.info('Connected to Discord'));
+  try {
+    await client.login(settings.token);
+    return client;
+  } catch (error) {
+    await client.destroy();
+    throw error;
+  }
+}
+
+/** Serves Discord until the signal aborts. An outage is waited out; only wrong settings make it throw. */
+export async function serveDiscord<W>(
+  settings: Settings,
+  parts: BotParts<W>,
+  signal: AbortSignal,
+): Promise<void> {
+  // The projector decides what to send again, having looked at what arrived.
+  const rest = new REST({ retries: 0, ...(settings.api && { api: settings.api }) }).setToken(settings.token);
+  void new Projector(rest, parts.runs, parts.config.stateDir, parts.log).runUntil(signal);
+
+  for (let failures = 0; !signal.aborted; failures += 1) {
+    try {
+      const client = await logIn(settings, rest, parts);
+      await new Promise<void>((resolve, reject) => {
+        if (signal.aborted) resolve();
+        signal.addEventListener('abort', () => resolve());
+        client.on(Events.ShardDisconnect, ({ code }) => {
+          if (FINAL_CLOSE_CODES.includes(code))
+            reject(new UsageError(`Discord closed the connection for good (${code}). Check discord.token.`));
+        });
+      }).finally(() => client.destroy());
+    } catch (error) {
+      const fatal = error instanceof UsageError ? error : asSettingsError(error, settings);
+      if (fatal) throw fatal;
+      parts.log.warn({ reason: messageOf(error) }, "Can't reach Discord. Runs carry on meanwhile");
+      await pause(Math.min(LONGEST_BACK_OFF_MS, SECOND * 2 ** failures), signal);
+    }
+  }
+}

@@ -1,0 +1,36 @@
+import { type APIActionRowComponent, type APIButtonComponent, ButtonStyle, ComponentType } from 'discord.js';
+import type { Prompt } from '../runs/record.ts';
+
+export interface ButtonTarget {
+  run: string;
+  prompt: number;
+  choice: string;
+}
+
+const STYLES = {
+  primary: ButtonStyle.Primary,
+  plain: ButtonStyle.Secondary,
+  danger: ButtonStyle.Danger,
+} as const;
+
+/** It only points at a prompt. What the button means, and who may press it, is read from the run. */
+export function customIdOf({ run, prompt, choice }: ButtonTarget): string {
+  return `${run}:${prompt}:${choice}`;
+}
+
+export function parseCustomId(customId: string): ButtonTarget | undefined {
+  const [, run, prompt, choice] = /^([a-z0-9]+):(\d+):([\w-]+)$/.exec(customId) ?? [];
+  return run && choice ? { run, prompt: Number(prompt), choice } : undefined;
+}
+
+export function buttonsFor(run: string, prompt: Prompt): APIActionRowComponent<APIButtonComponent>[] {
+  const components = prompt.choices.map(
+    ({ id, label, style }): APIButtonComponent => ({
+      type: ComponentType.Button,
+      style: STYLES[style],
+      label,
+      custom_id: customIdOf({ run, prompt: prompt.number, choice: id }),
+    }),
+  );
+  return [{ type: ComponentType.ActionRow, components }];
+}

@@ -1,0 +1,77 @@
+import { DiscordAPIError, type REST } from 'discord.js';
+import type { Log } from '../common/log.ts';
+import { MINUTE, pause, SECOND } from '../common/time.ts';
+import { hasEnded } from '../runs/record.ts';
+import type { RunSystem } from '../runs/run-system.ts';
+import { Drawing, viewSchema } from './drawing.ts';
+
+/** Discord allows five messages in five seconds in a channel. What happens meanwhile goes into one message. */
+const REST_BETWEEN_DRAWINGS_MS = 1.1 * SECOND;
+const LONGEST_BACK_OFF_MS = 15 * SECOND;
+const FORBIDDEN_BACK_OFF_MS = MINUTE;
+
+/** Draws runs in Discord from what they have stored. No run ever waits for it. */
+export class Projector {
+  readonly #busy = new Set<string>();
+
+  constructor(
+    private readonly rest: REST,
+    private readonly runs: RunSystem,
+    private readonly stateDir: string,
+    private readonly log: Log,
+  ) {}
+
+  async runUntil(signal: AbortSignal): Promise<void> {
+    for await (const _ of this.runs.desk.changes.of(undefined, signal)) {
+      const undrawn = await this.runs.views.undrawn().catch(() => new Map());
+      for (const id of undrawn.keys()) {
+        if (!this.#busy.has(id)) void this.#keepUp(id, signal);
+      }
+    }
+  }
+
+  async #keepUp(id: string, signal: AbortSignal): Promise<void> {
+    this.#busy.add(id);
+    for (let failures = 0; !signal.aborted; ) {
+      try {
+        const revision = (await this.runs.views.undrawn()).get(id);
+        if (revision === undefined) break;
+        await this.#draw(id);
+        await this.runs.views.markDrawn(id, revision);
+        failures = 0;
+        await pause(REST_BETWEEN_DRAWINGS_MS, signal);
+      } catch (error) {
+        if (signal.aborted) break;
+        failures += 1;
+        this.log.warn({ run: id, reason: String(error) }, 'Could not draw a run in Discord');
+        // Discord bans an address that keeps making requests that it refuses.
+        const isRefused = error instanceof DiscordAPIError;
+        await pause(
+          isRefused ? FORBIDDEN_BACK_OFF_MS : Math.min(LONGEST_BACK_OFF_MS, failures * SECOND),
+          signal,
+        );
+      }
+    }
+    this.#busy.delete(id);
+  }
+
+  async #draw(id: string): Promise<void> {
+    const { store, views } = this.runs;
+    const view = viewSchema.parse(await views.load(id));
+    // Events first: the record must be at least as new, or an open prompt would be drawn as settled.
+    const events = await store.events(id, view.cursor);
+    const run = await store.get(id);
+    if (!run?.channel) return;
+    try {
+      await new Drawing(this.rest, this.stateDir, run, run.channel, view, () => views.save(id, view)).draw(
+        events,
+      );
+    } catch (error) {
+      if (!(error instanceof DiscordAPIError && hasEnded(run))) throw error;
+      this.log.error(
+        { run: id, reason: error.message },
+        'Discord refuses the end of a run, so it stays undrawn',
+      );
+    }
+  }
+}

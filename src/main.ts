@@ -1,0 +1,165 @@
+import { mkdirSync } from 'node:fs';
+import { readFile } from 'node:fs/promises';
+import { delimiter } from 'node:path';
+import { commands } from '../commands/index.ts';
+import { runbooks } from '../jobs/index.ts';
+import type { Cluster, World } from '../jobs/world.ts';
+import { dialDirectly, parseAddress } from './common/dial.ts';
+import { Refusal, raise } from './common/errors.ts';
+import { createLog, type Log } from './common/log.ts';
+import { unknownName } from './common/names.ts';
+import { redactor } from './common/redact.ts';
+import { SECOND } from './common/time.ts';
+import { findCluster, machineSettings, nodeMachines } from './config/inventory.ts';
+import { loadConfig } from './config/load.ts';
+import type { ClusterConfig, Config } from './config/schema.ts';
+import { type EtcdAccess, EtcdCluster } from './etcd/cluster.ts';
+import { programOf, readEtcdCertificates } from './hosts/distribution.ts';
+import { Machine } from './hosts/machine.ts';
+import { Nix } from './hosts/nix.ts';
+import { KubeApi, loadKubeconfig } from './kube/api.ts';
+import { isWitness, listNodes, memberNameOf } from './kube/nodes.ts';
+import { Reception } from './requests/reception.ts';
+import type { Engine } from './runs/advance.ts';
+import { RunSystem } from './runs/run-system.ts';
+
+/** Slipway, wired together, for a front end to drive. */
+export interface App {
+  config: Config;
+  log: Log;
+  runs: RunSystem;
+  reception: Reception<World>;
+  startWorking(): Promise<void>;
+  close(): Promise<void>;
+}
+
+/** Node names only label etcd's members, so a slow API must not hold up a look at them. */
+const NODE_LIST_TIMEOUT_MS = 1.5 * SECOND;
+
+function wayToEtcd(
+  config: ClusterConfig,
+  machine: World['machine'],
+): Pick<EtcdAccess, 'seeds' | 'credentials'> {
+  const { direct } = config.etcd;
+  if (direct) {
+    return {
+      seeds: direct.endpoints.map((url) => ({
+        via: 'direct',
+        address: parseAddress(url),
+        dial: dialDirectly,
+      })),
+      credentials: async () => ({
+        ca: await readFile(direct.ca),
+        cert: await readFile(direct.cert),
+        key: await readFile(direct.key),
+      }),
+    };
+  }
+  const servers = nodeMachines(config).filter(({ role }) => role === 'server');
+  return {
+    seeds: servers.map(({ machine: name, node, etcdAddress }) => ({
+      via: name,
+      node,
+      address: parseAddress(etcdAddress),
+      dial: machine(name).dial,
+    })),
+    credentials: () =>
+      Promise.any(
+        servers.map((server) =>
+          readEtcdCertificates(machine(server.machine), programOf(config.distribution)),
+        ),
+      ),
+  };
+}
+
+function connectCluster(name: string, config: ClusterConfig, machine: World['machine']): Cluster {
+  const kube = new KubeApi(loadKubeconfig(config.kubeconfig, config.context));
+  const machines = nodeMachines(config);
+  const etcd = new EtcdCluster({
+    ...wayToEtcd(config, machine),
+    serverName: config.etcd.serverName,
+    placement: async () => ({
+      hostOf: (node) => machines.find((candidate) => candidate.node === node)?.host,
+      nodes: await listNodes(kube, { timeoutMs: NODE_LIST_TIMEOUT_MS }).then(
+        (nodes) =>
+          nodes.map((node) => ({
+            name: node.metadata.name,
+            memberName: memberNameOf(node),
+            witness: isWitness(node),
+          })),
+        () => undefined,
+      ),
+    }),
+  });
+  return { name, config, program: programOf(config.distribution), machines, kube, etcd };
+}
+
+export async function openApp(configFile: string, logLevel?: string): Promise<App> {
+  const { config, secrets } = loadConfig(configFile);
+  const redact = redactor(secrets);
+  const log = createLog(logLevel ?? config.logLevel, redact);
+  const { stateDir, programs } = config;
+  Object.assign(process.env, programs.env);
+  process.env.PATH = [...programs.path, process.env.PATH].join(delimiter);
+
+  const machines = new Map<string, Machine>();
+  const machine = (name: string): Machine => {
+    const found = machines.get(name) ?? new Machine(machineSettings(config, name));
+    machines.set(name, found);
+    return found;
+  };
+  const clusters = new Map(
+    Object.entries(config.clusters).map(([name, settings]) => [
+      name,
+      connectCluster(name, settings, machine),
+    ]),
+  );
+
+  mkdirSync(stateDir, { recursive: true, mode: 0o700 });
+  const runs = await RunSystem.open({
+    redisUrl: config.redis.url,
+    stateDir,
+    keepMs: config.runs.keepFor,
+    redact,
+    log,
+  });
+  const world: World = {
+    config,
+    machine,
+    cluster: (name) => clusters.get(name) ?? raise(unknownName('cluster', name, [...clusters.keys()])),
+    nix: new Nix(stateDir),
+    desk: runs.desk,
+  };
+  const engine: Engine<World> = {
+    world,
+    runbooks,
+    stateDir,
+    redact,
+    log,
+    confirmWithinMs: config.runs.confirmWithin,
+    retryForMs: config.runs.retryFor,
+    allowChange({ cluster }) {
+      const [name, { allowChanges }] = findCluster(config, cluster);
+      if (allowChanges) return;
+      throw new Refusal(
+        `The cluster ${name} is read-only. To allow changes, set clusters.${name}.allowChanges to true in the config.`,
+      );
+    },
+  };
+
+  return {
+    config,
+    log,
+    runs,
+    reception: new Reception(commands, world),
+    startWorking: () => runs.startWorking(engine),
+    async close() {
+      await runs.close();
+      for (const { etcd, kube } of clusters.values()) {
+        etcd.close();
+        kube.close();
+      }
+      for (const open of machines.values()) open.close();
+    },
+  };
+}
