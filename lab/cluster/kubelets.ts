@@ -1,0 +1,195 @@
+import { z } from 'zod';
+import { pause, SECOND } from '../../src/common/time.ts';
+import { hasStatus, type KubeApi } from '../../src/kube/api.ts';
+import { follow } from '../../src/kube/follow.ts';
+import { conditionOf, isTrue, nodeSchema, type Pod, podSchema } from '../../src/kube/objects.ts';
+
+/** One boot of one node's kubelet. */
+export interface KubeletBoot {
+  node: string;
+  address: string;
+  bootId: string;
+  machineId: string;
+  version: string;
+  /** Applied when the Node is first created, and never again. */
+  registration: { labels: Record<string, string>; taints: object[] };
+  annotations: Record<string, string>;
+  /** Why it never turns Ready. */
+  fault?: string;
+  /** It turns Ready, but starts no container, so pods keep their status from before. */
+  startsNoPods?: boolean;
+}
+
+const LEASE_EVERY_MS = 3 * SECOND;
+const TERMINATION_MS = 200;
+const CAPACITY = { cpu: '4', memory: '8Gi', pods: '250' };
+export const CSI_DRIVER = 'driver.longhorn.io';
+
+const now = (): string => new Date().toISOString().replace(/\.\d+/, '');
+
+/**
+ * Simulated kubelets: they report nodes and pods, and run nothing.
+ * A pod's `lab/exit` annotation ends it in that phase, and `lab/terminate-ms` slows its termination.
+ */
+export class Kubelets {
+  readonly #boots = new Map<string, KubeletBoot>();
+  readonly #busy = new Set<string>();
+  #pods: ReadonlyMap<string, Pod> = new Map();
+
+  constructor(
+    private readonly api: KubeApi,
+    private readonly signal: AbortSignal,
+  ) {
+    void follow(api, {
+      path: '/api/v1/pods',
+      schema: podSchema,
+      signal,
+      onChange: (pods) => {
+        this.#pods = pods;
+        this.#syncPods();
+      },
+    });
+  }
+
+  start(boot: KubeletBoot): void {
+    this.#boots.set(boot.node, boot);
+    void this.#report(boot);
+  }
+
+  /** It says nothing as it goes: the Node stays Ready until the controller notices. */
+  stop(node: string): void {
+    this.#boots.delete(node);
+  }
+
+  async #report(boot: KubeletBoot): Promise<void> {
+    let isRegistered = false;
+    while (this.#boots.get(boot.node) === boot && !this.signal.aborted) {
+      try {
+        // A Node that is deleted under a running kubelet stays deleted until the kubelet restarts.
+        if (!isRegistered) await this.#register(boot);
+        isRegistered = true;
+        await this.#heartbeat(boot);
+        this.#syncPods();
+        await pause(LEASE_EVERY_MS, this.signal);
+      } catch {
+        await pause(SECOND / 4, this.signal);
+      }
+    }
+  }
+
+  async #create(path: string, body: object): Promise<void> {
+    await this.api.send('POST', path, { body }).catch((error) => {
+      if (!hasStatus(error, 409)) throw error;
+    });
+  }
+
+  async #register({ node, registration, annotations }: KubeletBoot): Promise<void> {
+    const labels = { 'kubernetes.io/hostname': node, 'kubernetes.io/os': 'linux', ...registration.labels };
+    await this.#create('/api/v1/nodes', {
+      metadata: { name: node, labels },
+      spec: { taints: registration.taints },
+    });
+    await this.api.merge(`/api/v1/nodes/${node}`, { metadata: { annotations } });
+    await this.#create('/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases', {
+      metadata: { name: node },
+      spec: { holderIdentity: node, leaseDurationSeconds: 40, renewTime: microTime() },
+    });
+    await this.#create('/apis/storage.k8s.io/v1/csinodes', {
+      metadata: { name: node },
+      spec: { drivers: [{ name: CSI_DRIVER, nodeID: node }] },
+    });
+  }
+
+  async #heartbeat(boot: KubeletBoot): Promise<void> {
+    await this.api.merge(`/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/${boot.node}`, {
+      spec: { renewTime: microTime() },
+    });
+    const node = await this.api.get(`/api/v1/nodes/${boot.node}`, nodeSchema);
+    const status = boot.fault ? 'False' : 'True';
+    if (
+      !node ||
+      (node.status.nodeInfo.bootID === boot.bootId && conditionOf(node, 'Ready')?.status === status)
+    )
+      return;
+    if (this.#boots.get(boot.node) !== boot) return;
+    const times = { lastHeartbeatTime: now(), lastTransitionTime: now() };
+    await this.api.merge(`/api/v1/nodes/${boot.node}/status`, {
+      status: {
+        capacity: CAPACITY,
+        allocatable: CAPACITY,
+        addresses: [{ type: 'InternalIP', address: boot.address }],
+        nodeInfo: { bootID: boot.bootId, machineID: boot.machineId, kubeletVersion: boot.version },
+        conditions: [
+          {
+            type: 'Ready',
+            status,
+            reason: boot.fault ? 'KubeletNotReady' : 'KubeletReady',
+            message: boot.fault ?? 'kubelet is posting ready status',
+            ...times,
+          },
+          // Cilium writes this once, and never takes it back.
+          { type: 'NetworkUnavailable', status: 'False', reason: 'CiliumIsUp', ...times },
+        ],
+      },
+    });
+  }
+
+  #syncPods(): void {
+    for (const pod of this.#pods.values()) {
+      const boot = this.#boots.get(pod.spec.nodeName ?? '');
+      const { uid } = pod.metadata;
+      const work = boot && !this.#busy.has(uid) ? this.#workFor(pod, boot) : undefined;
+      if (!work) continue;
+      this.#busy.add(uid);
+      void work
+        .catch(() => undefined)
+        .finally(() => {
+          this.#busy.delete(uid);
+          if (this.#pods.get(uid) !== pod) this.#syncPods();
+        });
+    }
+  }
+
+  #workFor(pod: Pod, boot: KubeletBoot): Promise<unknown> | undefined {
+    const { name, namespace, uid, deletionTimestamp, annotations } = pod.metadata;
+    const path = `/api/v1/namespaces/${namespace}/pods/${name}`;
+    if (deletionTimestamp) {
+      return pause(Number(annotations['lab/terminate-ms'] ?? TERMINATION_MS), this.signal).then(() =>
+        this.api.send('DELETE', path, { body: { gracePeriodSeconds: 0, preconditions: { uid } } }),
+      );
+    }
+    const isFresh =
+      isTrue(pod, 'Ready') &&
+      pod.status.containerStatuses.every(({ containerID }) => containerID?.includes(boot.bootId));
+    if (boot.fault || boot.startsNoPods || isFresh || ['Succeeded', 'Failed'].includes(pod.status.phase))
+      return undefined;
+    const exit = z.enum(['Succeeded', 'Failed']).safeParse(annotations['lab/exit']).data;
+    const status = exit ? 'False' : 'True';
+    return this.api.merge(`${path}/status`, {
+      metadata: { uid },
+      status: {
+        phase: exit ?? 'Running',
+        conditions: ['PodScheduled', 'Initialized', 'ContainersReady', 'Ready'].map((type) => ({
+          type,
+          status,
+          lastTransitionTime: now(),
+        })),
+        containerStatuses: pod.spec.containers.map((container) => ({
+          name: container.name,
+          image: container.image,
+          imageID: '',
+          containerID: `containerd://${boot.bootId}-${uid}-${container.name}`,
+          ready: !exit,
+          restartCount: 0,
+          state: exit
+            ? { terminated: { exitCode: exit === 'Failed' ? 1 : 0 } }
+            : { running: { startedAt: now() } },
+        })),
+      },
+    });
+  }
+}
+
+function microTime(): string {
+  return new Date().toISOString().replace('Z', '000Z');
+}

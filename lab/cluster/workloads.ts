@@ -1,0 +1,59 @@
+import { z } from 'zod';
+import { hasStatus, type KubeApi } from '../../src/kube/api.ts';
+import { isTrue, podSchema } from '../../src/kube/objects.ts';
+
+const template = (labels: Record<string, string>, containers: string[], rest: object = {}): object => ({
+  selector: { matchLabels: labels },
+  template: {
+    metadata: { labels },
+    spec: { containers: containers.map((name) => ({ name, image: `lab/${name}` })), ...rest },
+  },
+});
+
+const everywhere = { tolerations: [{ operator: 'Exists' }] };
+
+/** A CNI, a CSI node plugin, and an application behind a disruption budget. */
+export async function installWorkloads(api: KubeApi, network: 'cilium' | 'canal'): Promise<void> {
+  const objects: [string, string, object?][] = [
+    ['/api/v1/namespaces', 'longhorn-system'],
+    ['/api/v1/namespaces', 'shop'],
+    [
+      '/apis/apps/v1/namespaces/kube-system/daemonsets',
+      network,
+      template({ 'k8s-app': network }, [`${network}-agent`], everywhere),
+    ],
+    [
+      '/apis/apps/v1/namespaces/longhorn-system/daemonsets',
+      'longhorn-csi-plugin',
+      template({ app: 'longhorn-csi-plugin' }, ['node-driver-registrar', 'longhorn-csi-plugin'], everywhere),
+    ],
+    [
+      '/apis/apps/v1/namespaces/shop/deployments',
+      'web',
+      { replicas: 6, ...template({ app: 'web' }, ['web']) },
+    ],
+    [
+      '/apis/policy/v1/namespaces/shop/poddisruptionbudgets',
+      'web',
+      { maxUnavailable: 2, selector: { matchLabels: { app: 'web' } } },
+    ],
+  ];
+  for (const [path, name, spec] of objects) {
+    await api.send('POST', path, { body: { metadata: { name }, spec } }).catch((error) => {
+      if (!hasStatus(error, 409)) throw error;
+    });
+  }
+}
+
+export async function areWorkloadsReady(api: KubeApi, nodes: number): Promise<boolean> {
+  const pods = await api.list('/api/v1/pods', podSchema);
+  const web = await api.get(
+    '/apis/apps/v1/namespaces/shop/deployments/web',
+    z.object({ status: z.object({ availableReplicas: z.number().optional() }) }),
+  );
+  return (
+    web?.status.availableReplicas === 6 &&
+    pods.length >= 6 + 2 * nodes &&
+    pods.every((pod) => isTrue(pod, 'Ready'))
+  );
+}

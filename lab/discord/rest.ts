@@ -1,0 +1,170 @@
+import type { IncomingMessage } from 'node:http';
+import { buffer } from 'node:stream/consumers';
+import { z } from 'zod';
+import { SECOND } from '../../src/common/time.ts';
+import { findRoute, HttpError, type HttpReply, type Routes, urlOf } from '../http.ts';
+import type { Gateway } from './gateway.ts';
+import { APPLICATION_ID, BOT_TOKEN, GUILD_ID, snowflake } from './guild.ts';
+import type { Interactions } from './interactions.ts';
+import { type Definition, definition, messageBody, RateLimits, threadBody, validate } from './limits.ts';
+import type { Messages, Upload } from './messages.ts';
+
+export interface LoggedRequest {
+  method: string;
+  path: string;
+  body: unknown;
+  status?: number;
+}
+
+interface Call {
+  body: unknown;
+  uploads: Upload[];
+  query: URLSearchParams;
+}
+
+/** `lost-reply` carries the request out, and then answers 502. */
+export type Fault = 429 | 500 | 502 | 503 | 'lost-reply';
+export type Permission = 'create-threads' | 'send-in-threads' | 'attach-files';
+
+async function readBody(request: IncomingMessage): Promise<Pick<Call, 'body' | 'uploads'>> {
+  const raw = await buffer(request);
+  const contentType = request.headers['content-type'] ?? '';
+  if (!contentType.startsWith('multipart/'))
+    return { body: raw.length > 0 ? JSON.parse(String(raw)) : null, uploads: [] };
+  const form = await new Response(raw, { headers: { 'content-type': contentType } }).formData();
+  const uploads: Upload[] = [];
+  for (const [, value] of form) {
+    if (typeof value !== 'string')
+      uploads.push({ name: value.name, data: Buffer.from(await value.arrayBuffer()) });
+  }
+  return { body: JSON.parse(String(form.get('payload_json') ?? '{}')), uploads };
+}
+
+function tooMany(seconds: number, headers: Record<string, string>): HttpReply {
+  return {
+    status: 429,
+    body: {
+      message: 'You are being rate limited.',
+      retry_after: seconds,
+      global: 'x-ratelimit-global' in headers,
+    },
+    headers: { ...headers, 'retry-after': String(Math.ceil(seconds)) },
+  };
+}
+
+/** The part of Discord's REST API that a bot like this one uses. Any other call is a 404. */
+export class Rest {
+  readonly requests: LoggedRequest[] = [];
+  readonly denied = new Set<Permission>();
+  commands: (Definition & { id: string })[] = [];
+  /** Lets a test make Discord misbehave. */
+  fault?: (request: LoggedRequest) => Fault | undefined;
+  readonly #limits = new RateLimits();
+  readonly #routes: Routes<Call>;
+
+  constructor(gateway: Gateway, messages: Messages, interactions: Interactions) {
+    const commandsPath = `/applications/${APPLICATION_ID}/guilds/${GUILD_ID}/commands`;
+    this.#routes = {
+      'GET /gateway/bot': () => ({
+        url: gateway.url,
+        shards: 1,
+        session_start_limit: { total: 1000, remaining: 999, reset_after: 1000, max_concurrency: 1 },
+      }),
+      'GET /applications/@me': () => ({ id: APPLICATION_ID, name: 'Slipway' }),
+      [`GET ${commandsPath}`]: () => this.commands,
+      [`PUT ${commandsPath}`]: ({ body }) => {
+        this.commands = validate(z.array(definition).max(100), body).map((command) => ({
+          ...command,
+          id: snowflake(),
+        }));
+        return this.commands;
+      },
+      'POST /interactions/:/:/callback': ({ body, uploads }, _, token = '') =>
+        interactions.callback(token, body, uploads),
+      'PATCH /webhooks/:/:/messages/%40original': ({ body, uploads }, _, token = '') =>
+        interactions.editOriginal(token, body, uploads),
+      'GET /channels/:/messages': ({ query }, channel = '') => {
+        messages.requireChannel(channel);
+        const [after, limit] = [query.get('after'), Number(query.get('limit') ?? 50)];
+        const all = messages.visibleIn(channel);
+        return (
+          after ? all.filter(({ id }) => BigInt(id) > BigInt(after)).slice(0, limit) : all.slice(-limit)
+        ).reverse();
+      },
+      'POST /channels/:/messages': ({ body, uploads }, channel = '') => {
+        if (messages.requireChannel(channel)) this.#need('send-in-threads');
+        if (uploads.length > 0) this.#need('attach-files');
+        return messages.create(channel, validate(messageBody, body), uploads);
+      },
+      'PATCH /channels/:/messages/:': ({ body, uploads }, channel = '', id = '') =>
+        messages.edit(messages.find(channel, id), validate(messageBody, body), uploads),
+      'POST /channels/:/messages/:/threads': ({ body }, channel = '', id = '') => {
+        this.#need('create-threads');
+        const thread = messages.startThread(messages.find(channel, id), validate(threadBody, body).name);
+        gateway.dispatch('THREAD_CREATE', thread);
+        return thread;
+      },
+      'PUT /channels/:/thread-members/:': (_, channel = '', user = '') => {
+        messages.requireChannel(channel)?.member_ids.push(user);
+      },
+    };
+  }
+
+  async handle(request: IncomingMessage): Promise<HttpReply> {
+    const { pathname, searchParams: query } = urlOf(request);
+    const { body, uploads } = await readBody(request);
+    const logged: LoggedRequest = {
+      method: request.method ?? '',
+      path: pathname.replace(/^\/api\/v10/, ''),
+      body,
+    };
+    this.requests.push(logged);
+    const fault = this.fault?.(logged);
+    let reply: HttpReply;
+    if (fault === 429) reply = tooMany(1, { 'x-ratelimit-scope': 'shared' });
+    else if (typeof fault === 'number') reply = { status: fault };
+    else reply = this.#answer(logged, { body, uploads, query }, request.headers.authorization);
+    if (fault === 'lost-reply') reply = { status: 502 };
+    logged.status = reply.status;
+    return reply;
+  }
+
+  #answer({ method, path }: LoggedRequest, call: Call, authorization: string | undefined): HttpReply {
+    const route = findRoute(this.#routes, method, path);
+    let headers: Record<string, string> = {};
+    try {
+      if (!route) throw new HttpError(404, '404: Not Found');
+      // An interaction's token is its own authority, and outside the bot's rate limits.
+      if (!/^\/(interactions|webhooks)\//.test(path)) {
+        if (authorization !== `Bot ${BOT_TOKEN}`) throw new HttpError(401, '401: Unauthorized');
+        const overall = this.#limits.take('global', 50, SECOND);
+        if (overall.isOver)
+          return tooMany(overall.resetSeconds, {
+            'x-ratelimit-global': 'true',
+            'x-ratelimit-scope': 'global',
+          });
+        const { remaining, resetSeconds, isOver } = this.#limits.take(
+          `${route.key} ${path.split('/')[2]}`,
+          5,
+          5 * SECOND,
+        );
+        headers = {
+          'x-ratelimit-limit': '5',
+          'x-ratelimit-remaining': String(remaining),
+          'x-ratelimit-reset-after': String(resetSeconds),
+          'x-ratelimit-bucket': Buffer.from(route.key).toString('hex'),
+        };
+        if (isOver) return tooMany(resetSeconds, headers);
+      }
+      const body = route.handle(call);
+      return { status: body === undefined ? 204 : 200, body, headers };
+    } catch (error) {
+      if (!(error instanceof HttpError)) throw error;
+      return { status: error.status, body: { message: error.message, code: error.code }, headers };
+    }
+  }
+
+  #need(permission: Permission): void {
+    if (this.denied.has(permission)) throw new HttpError(403, 'Missing Permissions', 50013);
+  }
+}

@@ -1,0 +1,168 @@
+import { mkdir, writeFile } from 'node:fs/promises';
+import { dirname } from 'node:path';
+import pLimit from 'p-limit';
+import { z } from 'zod';
+import { pickName } from '../src/common/names.ts';
+import type { Site } from './site.ts';
+import { findOnPath } from './tools/find.ts';
+
+/**
+ * `broken` boots and is never Ready, `crashing` never boots, `no-pods` is Ready but starts no container,
+ * `learner` joins etcd and is not promoted, and `unbuildable` fails to build.
+ */
+export const releaseKind = z.enum(['good', 'broken', 'crashing', 'no-pods', 'learner', 'unbuildable']);
+
+/** What a guest's system says about how it behaves once booted. */
+export interface GuestSystem {
+  role: string;
+  version: number;
+  kind: z.output<typeof releaseKind>;
+  joins: boolean;
+}
+
+const NIX_SYSTEM = `${process.arch === 'arm64' ? 'aarch64' : 'x86_64'}-linux`;
+
+/** No inputs, so it builds in a moment, with the same attributes and the same runner layout as microvm.nix. */
+const flakeText = (toolPath: string): string => `{
+  outputs = { self }: let
+    make = name: script: derivation {
+      inherit name;
+      system = "${NIX_SYSTEM}";
+      builder = "/bin/sh";
+      args = [ "-ec" script ];
+      PATH = "${toolPath}";
+    };
+    package = name: version: make "\${name}-\${version}" "echo \${name} \${version} > $out";
+    guest = name: release: let
+      k3s = if release.kind == "unbuildable"
+        then make "k3s-1.34.\${toString release.version}" "for n in 1 2 3; do echo compiling part $n; done; echo 'server.go:41: undefined: flannel'; exit 2"
+        else package "k3s" "1.34.\${toString release.version}";
+      system = make "nixos-system-\${name}-26.05" ''
+        mkdir $out
+        echo '\${builtins.toJSON release}' > $out/lab.json
+        echo \${k3s} \${package "linux" "6.12.60"} > $out/packages
+      '';
+    in {
+      config.services.k3s = {
+        enable = release.role != "none";
+        serverAddr = if release.joins then "https://lab:6443" else "";
+      };
+      config.microvm.volumes = map (folder: { image = "\${folder}.img"; mountPoint = "/\${folder}"; }) [ "etc" "var" "home" ];
+      config.microvm.declaredRunner = make "microvm-qemu-\${name}" ''
+        mkdir -p $out/bin $out/share/microvm
+        echo '#!/bin/sh' > $out/bin/microvm-run
+        chmod +x $out/bin/microvm-run
+        ln -s \${system} $out/share/microvm/system
+      '';
+    };
+  in {
+    nixosConfigurations = builtins.mapAttrs guest (builtins.fromJSON (builtins.readFile ./guests.json));
+  };
+}
+`;
+
+/** The lab's flake in git, and real Nix with no /nix: one store path for all, and a store folder for each machine. */
+export class LabFlake {
+  readonly dir: string;
+  readonly system = NIX_SYSTEM;
+  readonly #guests: Record<string, GuestSystem>;
+  readonly #oneAtATime = pLimit(1);
+
+  constructor(private readonly site: Site) {
+    this.dir = site.path('flake');
+    const guests = site.topology.nodes.filter(({ host }) => host);
+    const founder = guests.find(({ role }) => role === 'server');
+    this.#guests = Object.fromEntries(
+      guests.map((guest) => [
+        guest.name,
+        { role: guest.role, version: 1, kind: 'good', joins: guest !== founder },
+      ]),
+    );
+  }
+
+  get guestNames(): string[] {
+    return Object.keys(this.#guests);
+  }
+
+  /** For Nix on the bot's machine, or with `machineDir`, on a lab machine. */
+  environment(machineDir?: string): Record<string, string> {
+    const root = machineDir ?? this.site.dir;
+    return {
+      NIX_CONF_DIR: this.site.path('nix/etc'),
+      NIX_USER_CONF_FILES: '',
+      NIX_STORE_DIR: this.site.path('nix/store'),
+      NIX_STATE_DIR: `${root}/nix/var/nix`,
+      NIX_LOG_DIR: `${root}/nix/var/log`,
+      NIX_REMOTE: machineDir ? this.storeOf(machineDir) : 'local',
+      XDG_CACHE_HOME: `${root}/nix/cache`,
+    };
+  }
+
+  storeOf(machineDir: string): string {
+    return `local?real=${machineDir}/nix/store&state=${machineDir}/nix/var/nix&log=${machineDir}/nix/var/log`;
+  }
+
+  async create(): Promise<void> {
+    const { site } = this;
+    for (const folder of [this.dir, site.path('nix/etc')]) await mkdir(folder, { recursive: true });
+    await writeFile(site.path('nix/etc/registry.json'), '{"version":2,"flakes":[]}');
+    const settings = [
+      'substituters =',
+      'build-users-group =',
+      'sandbox = false',
+      // A machine's store is not at its store path, so Nix builds there in a chroot whatever `sandbox` says.
+      'sandbox-paths = /bin /usr /lib? /lib64? /nix/store?',
+      `flake-registry = ${site.path('nix/etc/registry.json')}`,
+    ];
+    await writeFile(site.path('nix/etc/nix.conf'), `${settings.join('\n')}\n`);
+    await writeFile(`${this.dir}/flake.nix`, flakeText(dirname(findOnPath('mkdir') ?? '/usr/bin/mkdir')));
+    await this.git('init', '--quiet', '--initial-branch=main');
+    await this.#commit('Define the guests');
+  }
+
+  /** Commits a new version of a guest, and returns the commit. */
+  release(guest: string, kind: GuestSystem['kind'], changes: Partial<GuestSystem> = {}): Promise<string> {
+    const name = pickName('guest', guest, this.guestNames);
+    return this.#oneAtATime(() => {
+      const system = this.#guests[name] as GuestSystem;
+      Object.assign(system, { kind, version: system.version + 1 }, changes);
+      return this.#commit(`Update k3s on ${name} to 1.34.${system.version}`);
+    });
+  }
+
+  /** Builds the guests' runners in the bot's store, in the order given. */
+  async build(guests: string[]): Promise<string[]> {
+    if (guests.length === 0) return [];
+    const targets = guests.map(
+      (guest) => `git+file://${this.dir}#nixosConfigurations.${guest}.config.microvm.declaredRunner`,
+    );
+    const built = z
+      .array(z.object({ outputs: z.object({ out: z.string() }) }))
+      .parse(JSON.parse(await this.nix('build', '--json', '--no-link', ...targets)));
+    return guests.map(
+      (guest) => built.find(({ outputs }) => outputs.out.endsWith(`-qemu-${guest}`))?.outputs.out ?? '',
+    );
+  }
+
+  nix(...args: string[]): Promise<string> {
+    return this.site.run(
+      [this.site.tool('nix'), '--extra-experimental-features', 'nix-command flakes', ...args],
+      { env: this.environment() },
+    );
+  }
+
+  git(...args: string[]): Promise<string> {
+    const env = { GIT_CONFIG_GLOBAL: '/dev/null', GIT_CONFIG_NOSYSTEM: '1' };
+    return this.site.run(['git', '-c', 'user.name=lab', '-c', 'user.email=lab@localhost', ...args], {
+      cwd: this.dir,
+      env,
+    });
+  }
+
+  async #commit(message: string): Promise<string> {
+    await writeFile(`${this.dir}/guests.json`, JSON.stringify(this.#guests, null, 2));
+    await this.git('add', '--all');
+    await this.git('commit', '--quiet', '--message', message);
+    return (await this.git('rev-parse', 'HEAD')).trim();
+  }
+}

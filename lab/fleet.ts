@@ -1,0 +1,156 @@
+import { raise } from '../src/common/errors.ts';
+import { unknownName } from '../src/common/names.ts';
+import { listNodes } from '../src/kube/nodes.ts';
+import { isTrue } from '../src/kube/objects.ts';
+import { ControlPlane } from './cluster/control-plane.ts';
+import type { EtcdMember } from './cluster/etcd-member.ts';
+import { Kubelets } from './cluster/kubelets.ts';
+import { type ClusterParts, NodeService } from './cluster/node-service.ts';
+import type { Pki } from './cluster/pki.ts';
+import { areWorkloadsReady, installWorkloads } from './cluster/workloads.ts';
+import type { LabFlake } from './flake.ts';
+import { LabMachine } from './machine/machine.ts';
+import { MicrovmUnit } from './machine/microvm-unit.ts';
+import type { SshAccess } from './machine/ssh-access.ts';
+import type { Site } from './site.ts';
+import { NIX_PROGRAMS } from './tools/index.ts';
+import { hostsOf, type NodeSpec } from './topology.ts';
+import { until } from './wait.ts';
+
+function lookUp<T>(noun: string, name: string, table: Map<string, T>): T {
+  return table.get(name) ?? raise(unknownName(noun, name, [...table.keys()]));
+}
+
+/** The lab's machines, and the cluster that runs on them. */
+export class Fleet {
+  readonly controlPlane: ControlPlane;
+  readonly #parts: ClusterParts;
+  readonly #machines = new Map<string, LabMachine>();
+  readonly #microvms = new Map<string, MicrovmUnit>();
+
+  constructor(
+    private readonly site: Site,
+    private readonly flake: LabFlake,
+    pki: Pki,
+    ssh: SshAccess,
+    labUrl: string,
+  ) {
+    this.controlPlane = new ControlPlane(site, pki);
+    const kubelets = new Kubelets(this.controlPlane.api, site.stopping.signal);
+    this.#parts = { site, pki, controlPlane: this.controlPlane, kubelets, services: new Map() };
+    for (const name of [...hostsOf(site.topology), ...site.topology.nodes.map((node) => node.name)]) {
+      this.#machines.set(name, new LabMachine(site, ssh, labUrl, name));
+    }
+    for (const spec of site.topology.nodes) this.#addNode(spec);
+  }
+
+  machine(name: string): LabMachine {
+    return lookUp('machine', name, this.#machines);
+  }
+
+  microvm(name: string): MicrovmUnit {
+    return lookUp('guest', name, this.#microvms);
+  }
+
+  service(name: string): NodeService {
+    return lookUp('node', name, this.#parts.services);
+  }
+
+  get members(): EtcdMember[] {
+    return [...this.#parts.services.values()].flatMap(({ member }) => member ?? []);
+  }
+
+  async assemble(): Promise<void> {
+    const hosts = hostsOf(this.site.topology);
+    await Promise.all(
+      [...this.#machines.values()].map(async (machine) => {
+        if (!hosts.includes(machine.name)) return await machine.assemble();
+        await machine.assemble(this.flake.environment(machine.dir));
+        for (const program of NIX_PROGRAMS) await machine.addTool(program, this.site.tool(program));
+        machine.powerOn();
+      }),
+    );
+  }
+
+  /** Installs the guests and starts every node. */
+  async boot(): Promise<void> {
+    const present = this.site.topology.nodes.filter(({ isAbsent }) => !isAbsent);
+    const servers = present.filter(({ role }) => role === 'server').map(({ name }) => this.service(name));
+    for (const server of servers) server.founders = servers.flatMap(({ member }) => member ?? []);
+
+    const guests = present.filter(({ host }) => host);
+    const runners = await this.flake.build(guests.map(({ name }) => name));
+    for (const host of hostsOf(this.site.topology)) {
+      const own = runners.filter((_, index) => guests[index]?.host === host);
+      if (own.length > 0)
+        await this.flake.nix(
+          'copy',
+          '--no-check-sigs',
+          '--to',
+          this.flake.storeOf(this.machine(host).dir),
+          ...own,
+        );
+    }
+    for (const [index, { name }] of guests.entries()) this.microvm(name).install(runners[index] ?? '');
+    await Promise.all(present.map(({ name }) => this.powerOn(name)));
+  }
+
+  async untilReady(): Promise<void> {
+    const { topology, stopping } = this.site;
+    const { api } = this.controlPlane;
+    const nodes = topology.nodes.filter(({ role, isAbsent }) => role !== 'none' && !isAbsent);
+    const wait = (what: string, probe: () => Promise<unknown>): Promise<unknown> =>
+      until(what, probe, { signal: stopping.signal });
+    if (topology.etcdOnly) {
+      for (const { name } of nodes)
+        await wait(
+          `etcd on ${name}`,
+          async () =>
+            !this.service(name).member ||
+            (await this.service(name).member?.etcdctl('endpoint', 'health')) === '',
+        );
+      return;
+    }
+    await wait('the Nodes', async () => {
+      const ready = (await listNodes(api)).filter(
+        (node) =>
+          isTrue(node, 'Ready') && !node.spec.taints.some(({ key }) => key.startsWith('node.kubernetes.io/')),
+      );
+      return ready.length === nodes.length;
+    });
+    await wait('the API', () =>
+      installWorkloads(api, topology.distribution === 'k3s' ? 'cilium' : 'canal').then(() => true),
+    );
+    await wait('the workloads', () => areWorkloadsReady(api, nodes.length));
+  }
+
+  /** Starts a guest on its host, or switches a bare-metal machine on. */
+  async powerOn(name: string): Promise<void> {
+    if (this.#microvms.has(name)) return await this.microvm(name).verbs.start();
+    this.machine(name).powerOn();
+    this.service(name).start({ joins: true });
+  }
+
+  async powerOff(name: string): Promise<void> {
+    if (this.#microvms.has(name)) return await this.microvm(name).verbs.stop();
+    this.machine(name).powerOff();
+    await this.service(name).stop();
+  }
+
+  dismantle(): void {
+    for (const machine of this.#machines.values()) machine.dismantle();
+    this.controlPlane.cutConnections();
+    this.controlPlane.api.close();
+  }
+
+  #addNode(spec: NodeSpec): void {
+    const machine = this.machine(spec.name);
+    const service = spec.role === 'none' ? undefined : new NodeService(this.#parts, spec, machine);
+    if (service) this.#parts.services.set(spec.name, service);
+    if (!spec.host) return;
+    const host = this.machine(spec.host);
+    const unit = new MicrovmUnit(host, machine, service, this.site.stopping.signal);
+    host.systemd.units.set(`microvm@${spec.name}.service`, unit);
+    this.#microvms.set(spec.name, unit);
+  }
+}

@@ -1,0 +1,168 @@
+import { randomUUID } from 'node:crypto';
+import { once } from 'node:events';
+import { existsSync, rmSync, writeFileSync } from 'node:fs';
+import { appendFile, mkdir, symlink, writeFile } from 'node:fs/promises';
+import { createServer, type Server, type Socket } from 'node:net';
+import { join } from 'node:path';
+import { sh } from '../../src/hosts/shell.ts';
+import { PACKAGE_ROOT } from '../package-root.ts';
+import { PORTS, type Site } from '../site.ts';
+import { findOnPath } from '../tools/find.ts';
+import { generateKey, type SshAccess } from './ssh-access.ts';
+import { type Reply, Systemd } from './systemd.ts';
+
+export type Program = (args: string[]) => Reply | Promise<Reply>;
+
+/** The only real programs on a machine's PATH. None of them can stop a service or a machine. */
+const HARMLESS_TOOLS =
+  'sh basename cat chmod chown date dirname echo env false find flock grep head id ln ls mkdir mv printf readlink rm sed setsid sleep sync tail test touch tr true wc xargs';
+
+/** A machine with a real OpenSSH server, a folder for its disk, and simulated system programs. */
+export class LabMachine {
+  readonly address: string;
+  readonly dir: string;
+  readonly paths: Record<'microvms' | 'gcRoots' | 'slipway' | 'rancher' | 'bootId', string>;
+  readonly machineId = randomUUID().replaceAll('-', '');
+  readonly systemd = new Systemd();
+  /** Every simulated program that was run, as typed. */
+  readonly history: string[] = [];
+  bootId = '';
+  isOn = false;
+  /** It runs, but no SSH connection gets through. */
+  isUnreachable = false;
+  readonly #programs = new Map<string, Program>();
+  readonly #connections = new Set<Socket>();
+  readonly #listener: Server = createServer({ noDelay: true }, (socket) => this.#serve(socket));
+
+  constructor(
+    private readonly site: Site,
+    private readonly ssh: SshAccess,
+    private readonly labUrl: string,
+    readonly name: string,
+  ) {
+    this.address = site.addressOf(name);
+    this.dir = site.path('machines', name);
+    this.paths = {
+      microvms: this.path('var/lib/microvms'),
+      gcRoots: this.path('nix/var/nix/gcroots'),
+      slipway: this.path('var/lib/slipway-changes'),
+      rancher: this.path('var/lib/rancher'),
+      bootId: this.path('boot_id'),
+    };
+  }
+
+  path(...parts: string[]): string {
+    return join(this.dir, ...parts);
+  }
+
+  async assemble(env: Record<string, string> = {}): Promise<void> {
+    for (const folder of ['bin', 'home', 'etc']) await mkdir(this.path(folder), { recursive: true });
+    for (const tool of HARMLESS_TOOLS.split(' ')) await this.addTool(tool, findOnPath(tool));
+    await writeFile(
+      this.path('bin/sudo'),
+      '#!/bin/sh\n[ "$1" = -n ] || { echo "sudo: a terminal is required" >&2; exit 1; }\nshift\nexec "$@"\n',
+      { mode: 0o755 },
+    );
+    this.simulate('systemctl', (args) => this.systemd.systemctl(args));
+    this.simulate('journalctl', (args) => this.systemd.journalctl(args));
+
+    const variables = Object.entries({ ...env, PATH: this.path('bin'), HOME: this.path('home') }).map(
+      (pair) => pair.join('='),
+    );
+    const login = sh`cd ${this.path('home')}; exec ${this.path('bin/env')} -i ${variables} sh -c "$SSH_ORIGINAL_COMMAND"`;
+    await writeFile(this.path('etc/login'), `#!/bin/sh\n${login.text}\n`, { mode: 0o755 });
+    const publicKey = await generateKey(this.site, this.path('etc/host_key'));
+    await appendFile(this.ssh.knownHosts, `[${this.address}]:${PORTS.ssh} ${publicKey}\n`);
+    const settings = [
+      `HostKey ${this.path('etc/host_key')}`,
+      `AuthorizedKeysFile ${this.ssh.identityFile}.pub`,
+      `ForceCommand ${this.path('etc/login')}`,
+      `SetEnv HOME=${this.path('home')}`,
+      `PermitOpen ${this.site.topology.nodes.flatMap(({ name }) => [PORTS.etcd, PORTS.api].map((port) => `${this.site.addressOf(name)}:${port}`)).join(' ')}`,
+      'PasswordAuthentication no',
+      'KbdInteractiveAuthentication no',
+      'PermitUserRC no',
+      'StrictModes no',
+    ];
+    await writeFile(this.path('etc/sshd_config'), `${settings.join('\n')}\n`);
+    await once(this.#listener.listen(PORTS.ssh, this.address), 'listening');
+  }
+
+  async addTool(name: string, target: string | undefined): Promise<void> {
+    if (!target) throw new Error(`The lab needs ${name} on the PATH`);
+    await symlink(target, this.path('bin', name));
+  }
+
+  /** Puts a program on the machine, on its PATH unless `file` says where. */
+  simulate(name: string, program: Program, file = this.path('bin', name)): void {
+    this.#programs.set(name, program);
+    const client = [
+      process.execPath,
+      join(PACKAGE_ROOT, 'lab/machine/bin/simulated.mjs'),
+      `${this.labUrl}/machines/${this.name}`,
+      name,
+    ];
+    writeFileSync(file, `#!/bin/sh\n${sh`exec ${client} "$@"`.text}\n`, { mode: 0o755 });
+  }
+
+  async execute([name = '', ...args]: string[]): Promise<Reply> {
+    this.history.push([name, ...args].join(' '));
+    return (await this.#programs.get(name)?.(args)) ?? { code: 127, stderr: `${name}: not found\n` };
+  }
+
+  log(unit: string, line: string): void {
+    this.systemd.log(`${unit}.service`, line);
+  }
+
+  powerOn(): void {
+    this.bootId = randomUUID();
+    writeFileSync(this.paths.bootId, `${this.bootId}\n`);
+    this.isOn = true;
+  }
+
+  powerOff(): void {
+    this.isOn = false;
+    this.cutConnections();
+  }
+
+  wipeState(): void {
+    if (existsSync(this.paths.rancher)) rmSync(this.paths.rancher, { recursive: true });
+  }
+
+  cutConnections(): void {
+    for (const socket of this.#connections) socket.destroy();
+  }
+
+  dismantle(): void {
+    this.powerOff();
+    this.#listener.close();
+  }
+
+  /** One sshd for each connection, as inetd would do it, so the lab can cut any of them. */
+  #serve(socket: Socket): void {
+    socket.on('error', () => socket.destroy());
+    if (!this.isOn || this.isUnreachable || this.site.stopping.signal.aborted) {
+      socket.resetAndDestroy();
+      return;
+    }
+    const argv = [
+      ...this.ssh.launcher,
+      this.site.tool('sshd'),
+      '-i',
+      '-e',
+      '-f',
+      this.path('etc/sshd_config'),
+    ];
+    const { child } = this.site.processes.start(`${this.name}-sshd`, argv, { piped: true });
+    const { stdin, stdout } = child;
+    if (!stdin || !stdout) throw new Error('sshd has no pipes');
+    this.#connections.add(socket);
+    socket.pipe(stdin.on('error', () => socket.destroy()));
+    stdout.pipe(socket);
+    socket.on('close', () => {
+      this.#connections.delete(socket);
+      stdin.destroy();
+      stdout.destroy();
+    });
+  }
+}

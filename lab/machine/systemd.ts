@@ -1,0 +1,89 @@
+import { minimatch } from 'minimatch';
+
+export interface Unit {
+  properties(): Record<string, string>;
+  /** The unit file, for `systemctl cat`. */
+  text?: string;
+  /** Each verb resolves when systemd's job would end. It throws if the job fails. */
+  verbs: Record<string, () => Promise<void> | void>;
+}
+
+export interface Reply {
+  code: number;
+  stdout?: string;
+  stderr?: string;
+}
+
+const NOT_FOUND = {
+  LoadState: 'not-found',
+  ActiveState: 'inactive',
+  SubState: 'dead',
+  InvocationID: '',
+  Job: '',
+  UnitFileState: '',
+};
+
+const unknownCall = (program: string, args: string[]): Reply => ({
+  code: 64,
+  stderr: `lab: ${program} does not know "${args.join(' ')}"\n`,
+});
+const withSuffix = (name: string): string =>
+  /\.(service|target|timer)$/.test(name) ? name : `${name}.service`;
+
+/** `systemctl` and `journalctl` for one machine. A call that it doesn't know fails. */
+export class Systemd {
+  readonly units = new Map<string, Unit>();
+  readonly #journal = new Map<string, string[]>();
+
+  log(unit: string, line: string): void {
+    this.#journal.set(unit, [...(this.#journal.get(unit) ?? []).slice(-500), line]);
+  }
+
+  async systemctl(args: string[]): Promise<Reply> {
+    const flags = args.filter((arg) => arg.startsWith('-'));
+    const [verb = '', target = '', ...extra] = args.filter((arg) => !arg.startsWith('-'));
+    const name = withSuffix(target);
+    const unit = this.units.get(name);
+    if (!target || extra.length > 0) return unknownCall('systemctl', args);
+
+    if (verb === 'show' && flags.length === 1 && flags[0]?.startsWith('--property=')) {
+      const all: Record<string, string> = {
+        ...NOT_FOUND,
+        ...(unit && { LoadState: 'loaded', ...unit.properties() }),
+      };
+      const keys = flags[0].slice('--property='.length).split(',');
+      return keys.every((key) => key in all)
+        ? { code: 0, stdout: keys.map((key) => `${key}=${all[key]}\n`).join('') }
+        : unknownCall('systemctl', args);
+    }
+    if (flags.length > 0) return unknownCall('systemctl', args);
+    if (verb === 'cat')
+      return unit?.text
+        ? { code: 0, stdout: unit.text }
+        : { code: 1, stderr: `No files found for ${name}.\n` };
+    if (verb === 'reset-failed') {
+      for (const [candidate, { verbs }] of this.units) if (minimatch(candidate, name)) await verbs[verb]?.();
+      return { code: 0 };
+    }
+    if (!unit) return { code: 5, stderr: `Failed to ${verb} ${name}: Unit ${name} not found.\n` };
+    if (!Object.hasOwn(unit.verbs, verb)) return unknownCall('systemctl', args);
+    try {
+      await unit.verbs[verb]?.();
+      return { code: 0 };
+    } catch (error) {
+      return { code: 1, stderr: `${(error as Error).message}\n` };
+    }
+  }
+
+  journalctl(args: string[]): Reply {
+    const [, unit, lines] = /^--unit=(\S+) --lines=(\d+) --no-pager --output=cat$/.exec(args.join(' ')) ?? [];
+    if (!unit) return unknownCall('journalctl', args);
+    return {
+      code: 0,
+      stdout: (this.#journal.get(withSuffix(unit)) ?? [])
+        .slice(-Number(lines))
+        .map((line) => `${line}\n`)
+        .join(''),
+    };
+  }
+}

@@ -1,0 +1,62 @@
+import { dirname, join } from 'node:path';
+import { Failure } from '../../src/common/errors.ts';
+import { condaEnvironment } from './conda.ts';
+import { unpackFromDebian } from './debian.ts';
+import { findOnPath } from './find.ts';
+
+export interface Tools {
+  /** etcd, Kubernetes, Redis, OpenSSH and OpenSSL. */
+  bin: string;
+  nixBin: string;
+}
+
+export const NIX_PROGRAMS = ['nix', 'nix-store', 'nix-daemon'];
+
+const CONDA_PACKAGES = [
+  'etcd',
+  'kubernetes-server=1.34',
+  'kubernetes-client=1.34',
+  'redis-server',
+  'openssh',
+  'openssl',
+];
+const SYSTEM_TOOLS = { git: 'git', flock: 'util-linux', setsid: 'util-linux', setpriv: 'util-linux' };
+
+async function nixFolder(signal?: AbortSignal): Promise<string> {
+  const nix = findOnPath('nix');
+  if (nix) return dirname(nix);
+  const programs = Object.fromEntries(NIX_PROGRAMS.map((name) => [name, `usr/bin/${name}`]));
+  const otherwise = 'The lab needs Nix on the PATH: see https://nixos.org/download.';
+  const env = { NIX_LIBEXEC_DIR: 'usr/libexec' };
+  return await unpackFromDebian(
+    { package: 'nix-bin', programs, libraryFolders: ['usr/lib/nix'], env, otherwise },
+    signal,
+  );
+}
+
+/** Installs what is missing, or says how to get it. */
+export async function ensureTools(signal?: AbortSignal): Promise<Tools> {
+  if (process.platform !== 'linux') throw new Failure('The lab runs on Linux only.');
+  for (const [tool, source] of Object.entries(SYSTEM_TOOLS)) {
+    if (!findOnPath(tool))
+      throw new Failure(`The lab needs ${tool}. Install your distribution's ${source} package.`);
+  }
+  const [bin, nixBin] = await Promise.all([condaEnvironment(CONDA_PACKAGES, signal), nixFolder(signal)]);
+  return { bin, nixBin };
+}
+
+export async function ensureChromium(): Promise<string> {
+  const found = process.env.CHROMIUM ?? findOnPath('chromium', 'chromium-browser', 'google-chrome');
+  if (found) return found;
+  const otherwise = "The chat page's test needs Chromium on the PATH, or its path in CHROMIUM.";
+  const programs = { chromium: 'usr/lib/chromium/chromium' };
+  const libraryFolders = [
+    'usr/lib/chromium',
+    'usr/lib/x86_64-linux-gnu/pulseaudio',
+    'usr/lib/aarch64-linux-gnu/pulseaudio',
+  ];
+  return join(
+    await unpackFromDebian({ package: 'chromium', programs, libraryFolders, otherwise }),
+    'chromium',
+  );
+}

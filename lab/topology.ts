@@ -1,0 +1,38 @@
+import { pickName } from '../src/common/names.ts';
+
+export interface NodeSpec {
+  name: string;
+  /** `none` is a guest that is no Node. */
+  role: 'server' | 'agent' | 'none';
+  /** The physical host of a microVM guest. A machine without one is bare metal. */
+  host?: string;
+  /** In the flake and the config, but not on its host yet. */
+  isAbsent?: boolean;
+}
+
+/** Which machines a lab has. A test names only those that it needs. */
+export interface Topology {
+  distribution: 'k3s' | 'rke2' | 'harvester';
+  nodes: NodeSpec[];
+  /** Only the members, with no Kubernetes on top: quick, for tests of etcd alone. */
+  etcdOnly?: boolean;
+  etcdQuotaBytes?: number;
+}
+
+const PROFILES: Record<string, Topology> = {
+  k3s: {
+    distribution: 'k3s',
+    nodes: ['a', 'b', 'c'].flatMap((letter, index): NodeSpec[] => [
+      { name: `master-${index + 1}`, role: 'server', host: `host-${letter}` },
+      { name: `worker-${index + 1}`, role: 'agent', host: `host-${letter}` },
+    ]),
+  },
+};
+
+export function profileNamed(name: string): Topology {
+  return PROFILES[pickName('profile', name, Object.keys(PROFILES))] as Topology;
+}
+
+export function hostsOf({ nodes }: Topology): string[] {
+  return [...new Set(nodes.flatMap(({ host }) => host ?? []))];
+}
