@@ -4,8 +4,16 @@
  */
 export type Block = string | { heading: string } | { code: string };
 
+/** Sets each heading off from the text above it. */
+export function spaced(blocks: readonly Block[]): Block[] {
+  const isHeading = (block: Block | undefined): boolean => typeof block === 'object' && 'heading' in block;
+  return blocks.flatMap((block, index) =>
+    isHeading(block) && blocks[index - 1] && !isHeading(blocks[index - 1]) ? ['', block] : [block],
+  );
+}
+
 export function plainText(blocks: readonly Block[]): string {
-  return blocks
+  return spaced(blocks)
     .map((block) => {
       if (typeof block === 'string') return block;
       return 'heading' in block ? block.heading : block.code.replace(/^/gm, '    ');

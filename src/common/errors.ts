@@ -32,7 +32,7 @@ export class Refusal extends Failure {}
 export class OutcomeUnknown extends Failure {}
 
 export function messageOf(error: unknown): string {
-  if (error instanceof AggregateError && !error.message) return messageOf(error.errors[0]);
+  if (error instanceof AggregateError) return messageOf(error.errors[0]);
   return error instanceof Error ? error.message : String(error);
 }
 

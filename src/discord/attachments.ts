@@ -36,5 +36,5 @@ export async function attachmentsFor(
     : [];
   const name = attachment && basename(attachment);
   const data = name && (await readEnd(join(runFolder(stateDir, runId), name)).catch(() => undefined));
-  return name && data ? [...files, { name, data }] : files;
+  return name && data ? [{ name, data }, ...files] : files;
 }

@@ -1,4 +1,4 @@
-import { type Block, plainText } from '../common/blocks.ts';
+import { type Block, plainText, spaced } from '../common/blocks.ts';
 import { printable, truncate } from '../common/format.ts';
 
 export const CONTENT_LIMIT = 2000;
@@ -36,7 +36,7 @@ export interface Rendered {
 
 /** Cuts between blocks, so that no code fence or escape is left open. */
 export function render(blocks: readonly Block[], limit = CONTENT_LIMIT): Rendered {
-  const lines = blocks.map(renderBlock);
+  const lines = spaced(blocks).map(renderBlock);
   const whole = lines.join('\n').trim();
   if (whole.length <= limit)
     return { content: whole, overflow: blocks.some(isClipped) ? plainText(blocks) : undefined };

@@ -58,7 +58,7 @@ export class BuildLog {
   };
 
   get tail(): string {
-    return lastLines(this.#tail.join('\n'), TAIL_LINES);
+    return lastLines(this.#tail.join('\n'), TAIL_LINES).replace(/\/[\w./-]*\/[a-z0-9]{32}-/g, '');
   }
 
   close(): void {
@@ -88,7 +88,10 @@ export class BuildLog {
 
   #write(raw: string): void {
     const text = this.redact(printable(raw));
-    this.#tail = [...this.#tail.slice(1 - TAIL_LINES), text];
+    // The echo of a failure in everything that depends on it would push the cause off a phone's screen.
+    if (!/dependencies of derivation|will be (built|fetched)|^ {2}\/\S+$/.test(text)) {
+      this.#tail = [...this.#tail.slice(1 - TAIL_LINES), text];
+    }
     if (this.#file === undefined || this.#bytes > MOST_FILE_BYTES) return;
     try {
       this.#bytes += writeSync(this.#file, `${text}\n`);

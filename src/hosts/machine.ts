@@ -9,8 +9,8 @@ import type { MachineSettings } from '../config/inventory.ts';
 import { openConnection } from './connection.ts';
 import type { Script } from './shell.ts';
 
-/** OpenSSH allows ten sessions on a connection. */
-const MOST_SESSIONS = 8;
+/** OpenSSH allows ten sessions on a connection, and frees a slot only a moment after its session ends. */
+const MOST_SESSIONS = 5;
 const CHANNEL_TIMEOUT_MS = 10 * SECOND;
 const DEFAULT_TIMEOUT_MS = 30 * SECOND;
 

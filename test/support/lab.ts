@@ -1,0 +1,190 @@
+import { randomUUID } from 'node:crypto';
+import { existsSync, mkdtempSync, readdirSync, readFileSync, readlinkSync, writeFileSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { afterAll, beforeAll, expect } from 'vitest';
+import { stringify } from 'yaml';
+import { SLIPWAY } from '../../lab/bot.ts';
+import { removeTree } from '../../lab/folder.ts';
+import { Lab } from '../../lab/lab.ts';
+import { until } from '../../lab/wait.ts';
+import { runProgram } from '../../src/common/program.ts';
+import { RunHandle } from './run-handle.ts';
+
+export const scratchFolder = () => mkdtempSync(join(tmpdir(), 'slipway-test-'));
+
+/** Drives a lab as people do, and looks at the outcome with kubectl, etcdctl and the hosts' files. */
+export class TestLab {
+  async open(topology, adjust) {
+    this.dir = scratchFolder();
+    this.lab = await Lab.start({ dir: this.dir, topology, adjust });
+    const { discord, fleet, flake } = this.lab;
+    return Object.assign(this, { discord, fleet, flake });
+  }
+
+  async close() {
+    await this.lab?.stop();
+    await removeTree(this.dir);
+  }
+
+  /** The bot's answer to a command, once it has stopped thinking. */
+  async ask(text, user = 'admin', place = {}) {
+    const { messageId } = await this.discord.command(user, text, place);
+    return await until(`an answer to ${text}`, () =>
+      this.discord.messages.all.find(({ id, content }) => id === messageId && content),
+    );
+  }
+
+  async start(text, user = 'admin', place = {}) {
+    const { content } = await this.ask(text, user, place);
+    expect(content).toMatch(/^Started run/);
+    return new RunHandle(this.discord, /run (\w+):/.exec(content)[1]);
+  }
+
+  /** `slipway run`, through the lab's bot, or with `adjust`, as a separate Slipway with a config of its own. */
+  async terminal(text, { yes = true, adjust } = {}) {
+    const config = adjust ? this.configWith(adjust) : this.lab.bot.configFile;
+    const argv = [
+      process.execPath,
+      SLIPWAY,
+      'run',
+      '--config',
+      config,
+      '--json',
+      ...(yes ? ['--yes'] : []),
+      text,
+    ];
+    const { code, stdout, stderr } = await runProgram(argv, { timeoutMs: 200_000 });
+    return { code, stderr, ...(stdout && JSON.parse(stdout)) };
+  }
+
+  configWith(adjust) {
+    const config = {
+      ...this.lab.config(),
+      discord: undefined,
+      stateDir: join(this.dir, `state-${randomUUID().slice(0, 8)}`),
+    };
+    adjust(config, config.clusters.lab);
+    writeFileSync(`${config.stateDir}.yaml`, stringify(config));
+    return `${config.stateDir}.yaml`;
+  }
+
+  async restartBot(adjust = () => {}) {
+    const config = this.lab.config();
+    adjust(config, config.clusters.lab);
+    await this.lab.bot.stop();
+    await this.lab.bot.configure(config);
+    this.lab.bot.start();
+    await this.lab.untilBotConnects();
+  }
+
+  async killBot() {
+    await this.lab.bot.process.stop('SIGKILL');
+    await until('the gateway to notice', () => !this.discord.gateway.isConnected);
+    await this.lab.untilBotConnects();
+  }
+
+  kubectl(...args) {
+    const { site, pki } = this.lab;
+    return site.run([
+      site.tool('kubectl'),
+      `--kubeconfig=${pki.adminKubeconfig}`,
+      `--cache-dir=${this.dir}/kube-cache`,
+      '--request-timeout=20s',
+      ...args,
+    ]);
+  }
+
+  async get(...args) {
+    return JSON.parse(await this.kubectl('get', ...args, '--output=json'));
+  }
+
+  async apply(...items) {
+    const file = join(this.dir, `${randomUUID()}.json`);
+    writeFileSync(file, JSON.stringify({ apiVersion: 'v1', kind: 'List', items }));
+    await this.kubectl('apply', '--validate=false', '--filename', file);
+  }
+
+  async node(name) {
+    const { metadata, spec, status } = await this.get('node', name);
+    return {
+      uid: metadata.uid,
+      cordoned: spec.unschedulable ?? false,
+      ready: status.conditions.some(({ type, status }) => type === 'Ready' && status === 'True'),
+      bootId: status.nodeInfo.bootID,
+    };
+  }
+
+  async podsOn(node, namespace = 'shop') {
+    const { items } = await this.get(
+      'pods',
+      `--namespace=${namespace}`,
+      `--field-selector=spec.nodeName=${node}`,
+    );
+    return items.map(({ metadata }) => metadata.name);
+  }
+
+  member(node) {
+    return this.fleet.service(node).member;
+  }
+
+  /** As `etcdctl member list` prints them. */
+  async members(via) {
+    const lines = (await this.member(via).etcdctl('member', 'list')).trim().split('\n');
+    return lines
+      .map((line) => line.split(', '))
+      .map(([id, , name, , , learner]) => ({
+        id,
+        name,
+        node: name.replace(/-\w{8}$/, ''),
+        learner: learner === 'true',
+      }));
+  }
+
+  async leader(via = 'master-1') {
+    const lines = (await this.member(via).etcdctl('endpoint', 'status', '--cluster')).trim().split('\n');
+    const [url] = lines.map((line) => line.split(', ')).find((fields) => fields[4] === 'true');
+    return this.fleet.members.find(({ clientUrl }) => clientUrl === url).node;
+  }
+
+  async untilEtcdHealthy(via = 'master-1') {
+    await until(
+      'etcd to be healthy',
+      async () => (await this.member(via).etcdctl('endpoint', 'health', '--cluster')) === '',
+    );
+  }
+
+  link(guest, name) {
+    const path = join(this.fleet.microvm(guest).folder, name);
+    return existsSync(this.fleet.microvm(guest).folder) &&
+      readdirSync(this.fleet.microvm(guest).folder).includes(name)
+      ? readlinkSync(path)
+      : undefined;
+  }
+
+  images(guest) {
+    const { folder } = this.fleet.microvm(guest);
+    return readdirSync(folder)
+      .filter((name) => name.endsWith('.img'))
+      .map((name) => readFileSync(join(folder, name), 'utf8'));
+  }
+
+  restartsOf(guest) {
+    const { host } = this.lab.site.topology.nodes.find(({ name }) => name === guest);
+    return this.fleet
+      .machine(host)
+      .history.filter((line) => line === `systemctl restart microvm@${guest}.service`).length;
+  }
+
+  async runnerOf(guest) {
+    return (await this.flake.build([guest]))[0];
+  }
+}
+
+/** One lab for the tests of the enclosing file or `describe`. */
+export function useLab(topology, adjust) {
+  const lab = new TestLab();
+  beforeAll(() => lab.open(topology, adjust));
+  afterAll(() => lab.close());
+  return lab;
+}

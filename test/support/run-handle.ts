@@ -1,0 +1,86 @@
+import { expect } from 'vitest';
+import { until } from '../../lab/wait.ts';
+
+const END = /^(?:<@\d+> )?([A-Z][a-z ]+) · run \w+$/m;
+
+export const labelsOf = (message) =>
+  message.components.flatMap((row) => row.components.map(({ label }) => label));
+
+/** A changing run, as a person sees it in Discord. */
+export class RunHandle {
+  #read = new Set();
+
+  constructor(discord, id) {
+    this.discord = discord;
+    this.id = id;
+  }
+
+  get cards() {
+    return this.discord.messages.all.filter(({ content }) => content.includes(`-# run ${this.id} `));
+  }
+
+  get thread() {
+    const cards = this.cards.map(({ id }) => id);
+    return this.discord.messages.all.filter(({ channel_id }) => cards.includes(channel_id));
+  }
+
+  get text() {
+    return this.thread.map(({ content }) => content).join('\n');
+  }
+
+  #unreadEnd() {
+    return this.discord.messages.all.find(
+      ({ id, content }) => END.test(content) && content.endsWith(this.id) && !this.#read.has(id),
+    );
+  }
+
+  /** The next message with live buttons. Fails at once if the run stops first. */
+  async prompt() {
+    const found = await until(`a prompt in run ${this.id}`, () => {
+      const isOurs = ({ components }) => components[0]?.components[0].custom_id.startsWith(`${this.id}:`);
+      return (
+        this.discord.messages.all.find((message) => isOurs(message) && !this.#read.has(message.id)) ??
+        this.#unreadEnd()
+      );
+    });
+    expect(labelsOf(found), found.content).not.toEqual([]);
+    this.#read.add(found.id);
+    return found;
+  }
+
+  /** Returns the private reply, if the press drew one. */
+  async press(prompt, label, { user = 'admin', typed } = {}) {
+    const { messageId } = await this.discord.press(user, prompt.id, label, typed);
+    return this.discord.messages.all.find(({ id }) => id === messageId && id !== prompt.id);
+  }
+
+  async confirm({ prompt, ...options } = {}) {
+    const asked = prompt ?? (await this.prompt());
+    const refusal = await this.press(
+      asked,
+      labelsOf(asked).find((label) => label.startsWith('Confirm')),
+      options,
+    );
+    expect(refusal?.content).toBeUndefined();
+    return asked;
+  }
+
+  saw(text) {
+    return until(`"${text}" in run ${this.id}`, () => this.text.includes(text));
+  }
+
+  /** The message that announces the run's next stop, which must be in this state. */
+  async ends(state) {
+    const message = await until(`the end of run ${this.id}`, () => this.#unreadEnd(), {
+      timeoutMs: 150_000,
+    }).catch((error) => {
+      throw new Error(`${error.message}\n${this.cards[0]?.content}\n${this.text}`);
+    });
+    this.#read.add(message.id);
+    expect(
+      END.exec(message.content)[1].toLowerCase().replace(' ', '-'),
+      `${this.text}\n${message.content}`,
+    ).toBe(state);
+    return message;
+  }
+}

@@ -1,0 +1,15 @@
+export const server = (n, rest = {}) => ({
+  name: `master-${n}`,
+  role: 'server',
+  host: `host-${'abcde'[n - 1]}`,
+  ...rest,
+});
+export const worker = (n, rest = {}) => ({
+  name: `worker-${n}`,
+  role: 'agent',
+  host: `host-${'abcde'[n - 1]}`,
+  ...rest,
+});
+
+export const k3s = (...nodes) => ({ distribution: 'k3s', nodes });
+export const etcdOnly = (...nodes) => ({ ...k3s(...nodes), etcdOnly: true });

@@ -1,0 +1,292 @@
+import { describe, expect, test } from 'vitest';
+import { plainText } from '../../src/common/blocks.ts';
+import { Refusal, Unreachable } from '../../src/common/errors.ts';
+import { sleep } from '../../src/common/time.ts';
+import { Claim } from '../../src/runs/claim.ts';
+import { decodeRun } from '../../src/runs/record.ts';
+import { done, later, notYet } from '../../src/runs/runbook.ts';
+import { Disowned } from '../../src/runs/store.ts';
+import { actor, useEngine } from '../support/engine.ts';
+
+const engine = useEngine();
+
+const failing = (id, error = new Error('boom')) => engine.step(id, { act: () => Promise.reject(error) });
+const hanging = (id) => engine.step(id, { act: ({ signal }) => sleep(60_000, signal) });
+const stepIs = (status, index = 0) => ({
+  phases: [{ steps: Object.assign(Array(index + 1).fill(expect.anything()), { [index]: { status } }) }],
+});
+const consent = (boundTo = () => 1) => ({
+  key: 'erase',
+  describe: async () => ({ blocks: ['Erase?'], label: 'Confirm erase', typed: 'disk', boundTo: boundTo() }),
+});
+
+describe('a confirmation', () => {
+  test('comes before any step, and counts once however many click', async () => {
+    const id = await engine.submit({ steps: () => [engine.step('a')] });
+    const { prompt } = await engine.reaches(id, 'waiting');
+    expect(engine.effects).toEqual([]);
+    const click = () =>
+      engine.desk.answer(id, { prompt: prompt.number, choice: 'confirm', actor: actor('operator') });
+    const clicks = await Promise.allSettled(Array.from({ length: 20 }, click));
+    expect(clicks.filter(({ status }) => status === 'fulfilled')).toHaveLength(1);
+    await engine.reaches(id, 'succeeded');
+    expect(engine.effects).toEqual(['a']);
+  });
+
+  test('is asked again if what it was bound to has changed', async () => {
+    let uid = 'first';
+    const id = await engine.submit({ observe: async () => uid, steps: (seen) => [engine.step(seen)] });
+    await engine.reaches(id, 'waiting');
+    uid = 'second';
+    await engine.press(id, 'confirm');
+    const { prompt } = await engine.reaches(id, { prompt: { number: 2 } });
+    expect(plainText(prompt.blocks)).toContain('Things have changed');
+    expect(engine.effects).toEqual([]);
+    await engine.press(id, 'confirm');
+    await engine.reaches(id, 'succeeded');
+    expect(engine.effects).toEqual(['second']);
+  });
+
+  test('for adjacent irreversible steps is one, typed, by an admin, after which nothing can cancel', async () => {
+    const shared = { effect: 'irreversible', consent: consent() };
+    let isOver = false;
+    const id = await engine.submit({
+      plan: undefined,
+      steps: () => [
+        engine.step('a', shared),
+        engine.step('b', {
+          ...shared,
+          patienceMs: 60_000,
+          act: async () => (isOver ? done() : notYet('busy')),
+        }),
+      ],
+    });
+    await expect(engine.press(id, 'confirm', { by: actor('operator'), typed: 'disk' })).rejects.toThrow(
+      'needs the admin role',
+    );
+    await expect(engine.press(id, 'confirm', { typed: 'dusk' })).rejects.toThrow('Nothing was confirmed');
+    await engine.press(id, 'confirm', { typed: 'Disk ' });
+    await engine.reaches(id, stepIs('started', 1));
+    await expect(engine.desk.cancel(id, actor('admin'))).rejects.toThrow('point of no return');
+    isOver = true;
+    expect(await engine.reaches(id, 'succeeded')).toMatchObject({ promptCount: 1 });
+  });
+
+  test('that expires later in a run leaves it parked, and can be asked again', async () => {
+    engine.settings = { confirmWithinMs: 700 };
+    const id = await engine.submit({
+      plan: undefined,
+      steps: () => [engine.step('a'), engine.step('b', { effect: 'irreversible', consent: consent() })],
+    });
+    const { prompt } = await engine.reaches(id, { state: 'waiting', prompt: { kind: 'lapsed' } });
+    expect(plainText(prompt.blocks)).toMatch(/Done\n• a\n\nNot done\n• b/);
+    await expect(
+      engine.desk.answer(id, { prompt: 1, choice: 'confirm', actor: actor('admin'), typed: 'disk' }),
+    ).rejects.toThrow('expired');
+    await engine.press(id, 'again');
+    await engine.press(id, 'confirm', { typed: 'disk' });
+    await engine.reaches(id, 'succeeded');
+    expect(engine.effects).toEqual(['a', 'b']);
+  });
+});
+
+describe('a step', () => {
+  test('that is already done is not done again', async () => {
+    const id = await engine.submit({
+      plan: undefined,
+      steps: () => [engine.step('a', { isDone: async () => true })],
+    });
+    await engine.reaches(id, 'succeeded');
+    expect(engine.effects).toEqual([]);
+  });
+
+  test('whose call timed out looks at the world before it tries again', async () => {
+    const act = async () => {
+      engine.effects.push('sent');
+      throw new Unreachable('timed out');
+    };
+    const id = await engine.submit({
+      plan: undefined,
+      steps: () => [engine.step('a', { act, isDone: async () => engine.effects.length > 0 })],
+    });
+    await engine.reaches(id, 'succeeded');
+    expect(engine.effects).toEqual(['sent']);
+  });
+
+  test('that says "not yet" for too long fails with its last reason', async () => {
+    const id = await engine.submit({
+      plan: undefined,
+      steps: () => [engine.step('a', { act: async () => notYet('s3cret-value is cold') })],
+    });
+    expect((await engine.reaches(id, 'failed')).result.reason).toBe('[redacted] is cold (waited 1s)');
+  });
+
+  test('that waits long parks the job, so that more runs than workers can wait', async () => {
+    const steps = () => [engine.step('a', { act: async () => later('watching', 60_000) })];
+    const ids = [];
+    for (let n = 0; n < 12; n += 1) ids.push(await engine.submit({ plan: undefined, steps }));
+    for (const id of ids) await engine.reaches(id, { activity: 'watching' });
+    await engine.desk.cancel(ids[0], actor('operator'));
+    await engine.reaches(ids[0], 'cancelled');
+  });
+
+  test('is left at a shutdown and taken up by the next worker, without repeating earlier ones', async () => {
+    let isFirstWorker = true;
+    const id = await engine.submit({
+      plan: undefined,
+      steps: () => [engine.step('a'), isFirstWorker ? hanging('b') : engine.step('b')],
+    });
+    await engine.reaches(id, stepIs('started', 1));
+    await engine.systems.pop().close();
+    isFirstWorker = false;
+    await engine.open();
+    await engine.reaches(id, 'succeeded');
+    expect(engine.effects).toEqual(['a', 'b']);
+  });
+});
+
+describe('recovery', () => {
+  const undo = (_, hasBegun) =>
+    ['a', 'b', 'c']
+      .filter(hasBegun)
+      .reverse()
+      .map((id) => engine.step(`undo-${id}`));
+
+  test('undoes what had begun, and the report says what, and what comes next', async () => {
+    const id = await engine.submit({
+      plan: undefined,
+      steps: () => [engine.step('a'), failing('b'), engine.step('c')],
+      recovery: undo,
+    });
+    const { report } = await engine.reaches(id, 'rolled-back');
+    expect(engine.effects).toEqual(['a', 'undo-b', 'undo-a']);
+    expect(plainText(report.blocks)).toBe(
+      'boom\n\nDone\n• a\n\nBegun, not finished\n• b\n\nPut back\n• undo-b\n• undo-a\n\nNot done\n• c\n\nNext\n    /test',
+    );
+  });
+
+  test('runs on a cancel, which interrupts the step', async () => {
+    const id = await engine.submit({ plan: undefined, steps: () => [hanging('a')], recovery: undo });
+    await engine.reaches(id, stepIs('started'));
+    await engine.desk.cancel(id, actor('operator'));
+    await engine.reaches(id, 'cancelled');
+    expect(engine.effects).toEqual(['undo-a']);
+  });
+
+  test("has nothing to do after a guard's refusal", async () => {
+    const guard = () => Promise.reject(new Refusal('no'));
+    const id = await engine.submit({
+      plan: undefined,
+      steps: () => [engine.step('a', { guard })],
+      recovery: undo,
+    });
+    expect(plainText((await engine.reaches(id, 'refused')).report.blocks)).toContain('Nothing was changed');
+  });
+
+  test('that fails needs attention, and carries on when resumed', async () => {
+    let isFixed = false;
+    const id = await engine.submit({
+      plan: undefined,
+      steps: () => [failing('a')],
+      recovery: () => [isFixed ? engine.step('undo') : failing('undo')],
+    });
+    await engine.reaches(id, 'needs-attention');
+    isFixed = true;
+    await expect(engine.desk.resume(id, actor('viewer'))).rejects.toThrow('needs the operator role');
+    await engine.desk.resume(id, actor('operator'));
+    await engine.reaches(id, 'rolled-back');
+    expect(engine.effects).toEqual(['undo']);
+  });
+
+  test('is not tried past the point of no return', async () => {
+    const id = await engine.submit({
+      plan: undefined,
+      steps: () => [engine.step('a', { commits: true }), failing('b')],
+      recovery: undo,
+    });
+    await engine.reaches(id, 'needs-attention');
+    expect(engine.effects).toEqual(['a']);
+  });
+});
+
+describe('locks', () => {
+  test('are taken after the confirmation, and the next runs queue in order and say behind whom', async () => {
+    const [first, second, third] = [
+      await engine.submit({ steps: () => [hanging('a')] }),
+      await engine.submit({ steps: () => [engine.step('b')] }),
+      await engine.submit({ steps: () => [engine.step('c')] }),
+    ];
+    await engine.press(first, 'confirm');
+    await engine.reaches(first, stepIs('started'));
+    for (const id of [third, second]) {
+      await engine.press(id, 'confirm');
+      await engine.reaches(id, { state: 'queued', queuedBehind: first });
+    }
+    expect(engine.effects).toEqual([]);
+    await engine.desk.cancel(first, actor('operator'));
+    await engine.reaches(second, 'succeeded');
+    expect(engine.effects).toEqual(['c', 'b']);
+  });
+
+  test('stay with a run that needs attention, until an admin takes over', async () => {
+    const stuck = await engine.submit({ steps: () => [failing('a')], recovery: () => [failing('undo')] });
+    await engine.press(stuck, 'confirm');
+    await engine.reaches(stuck, 'needs-attention');
+    const next = await engine.submit({ steps: () => [engine.step('b')] });
+    await engine.press(next, 'confirm');
+    await expect(engine.press(next, 'take-over', { by: actor('operator') })).rejects.toThrow(
+      'needs the admin role',
+    );
+    expect(engine.effects).toEqual([]);
+    await engine.press(next, 'take-over');
+    await engine.reaches(next, 'succeeded');
+    await engine.reaches(stuck, 'cancelled');
+  });
+});
+
+describe('the store', () => {
+  test('refuses writes, locks and fencing numbers to a worker that no longer owns the run', async () => {
+    const id = await engine.submit({ steps: () => [] });
+    await engine.reaches(id, 'waiting');
+    const { store } = engine.systems[0];
+    const stale = await Claim.take(store, id);
+    const earlier = await stale.nextFence();
+    const current = await Claim.take(store, id);
+    for (const attempt of [
+      stale.write((run) => Object.assign(run, { state: 'failed' })),
+      stale.takeLocks(['x']),
+      stale.nextFence(),
+    ].map((promise) => promise.catch((error) => error))) {
+      expect(await attempt).toBeInstanceOf(Disowned);
+    }
+    expect(await current.nextFence()).toBeGreaterThan(earlier);
+  });
+
+  test('starts one run for a request that arrives twice', async () => {
+    const ids = [
+      await engine.submit({ steps: () => [] }, { requestId: 'same' }),
+      await engine.submit({ steps: () => [] }, { requestId: 'same' }),
+    ];
+    expect(ids[1]).toBe(ids[0]);
+    expect(await engine.desk.store.recentChanges(10)).toHaveLength(1);
+  });
+
+  test('drops a write that lands after its sender gave up', async () => {
+    const id = await engine.submit({ steps: () => [] });
+    const { store } = engine.desk;
+    await expect(
+      store.create({ ...(await store.get(id)), id: 'late' }, 'late', Date.now() - 1),
+    ).rejects.toThrow('too late');
+    expect(await store.get('late')).toBeUndefined();
+  });
+
+  test('refuses a record in a newer format', () => {
+    expect(() => decodeRun('{"format":2,"id":"abc"}')).toThrow('Upgrade Slipway');
+  });
+
+  test('stops a run that began with another version of its runbook', async () => {
+    const id = await engine.submit({ steps: () => [engine.step('a')] }, { runbookVersion: 0 });
+    expect((await engine.reaches(id, 'failed')).result.reason).toContain('version 0');
+    expect(engine.effects).toEqual([]);
+  });
+});

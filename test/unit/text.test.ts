@@ -1,0 +1,140 @@
+import { execFileSync } from 'node:child_process';
+import fc from 'fast-check';
+import { describe, expect, test } from 'vitest';
+import { commands } from '../../commands/index.ts';
+import { formatBytes, formatDuration, printable } from '../../src/common/format.ts';
+import { redactor } from '../../src/common/redact.ts';
+import { escapeText, render } from '../../src/discord/markdown.ts';
+import { sh } from '../../src/hosts/shell.ts';
+import { formatCommand, parseCommand } from '../../src/requests/command-text.ts';
+
+const seeded = { seed: 20261225, numRuns: 300 };
+const pieces = [
+  '`',
+  '```',
+  '*',
+  '_',
+  '\\',
+  '\n',
+  ' ',
+  '@everyone',
+  '<@1>',
+  '[a](b)',
+  '# ',
+  '- ',
+  "'",
+  '"',
+  '$(id)',
+  ';',
+  '-',
+  '\u001b[31m',
+  '😀',
+  'a',
+  'a:',
+];
+const awkward = fc.array(fc.constantFrom(...pieces), { maxLength: 12 }).map((parts) => parts.join(''));
+
+describe('in a shell', () => {
+  test('any words arrive as they were given, through a nested shell too', () => {
+    fc.assert(
+      fc.property(fc.array(awkward, { minLength: 1, maxLength: 5 }), (words) => {
+        const script = sh`sh -c ${sh`printf '%s\0' ${words}`.text}`;
+        expect(
+          execFileSync('sh', ['-c', script.text], { encoding: 'utf8' }).split('\0').slice(0, -1),
+        ).toEqual(words);
+      }),
+      { ...seeded, numRuns: 100 },
+    );
+  });
+});
+
+describe('in Discord', () => {
+  test('escaped text has no live markup, and reads the same', () => {
+    fc.assert(
+      fc.property(awkward, (text) => {
+        const escaped = escapeText(text);
+        expect(escaped.replace(/\\./g, 'x')).not.toMatch(/[`*_<[]|@everyone|^\s*[#-]/m);
+        expect(escaped.replace(/\\(.)/g, '$1').replaceAll('\u200b', '')).toBe(printable(text));
+      }),
+      seeded,
+    );
+  });
+
+  test('any blocks fit in a message, with every code fence closed', () => {
+    const long = fc.tuple(awkward, fc.nat(400)).map(([text, times]) => text.repeat(times));
+    const block = fc.oneof(
+      long,
+      long.map((code) => ({ code })),
+      long.map((heading) => ({ heading })),
+    );
+    fc.assert(
+      fc.property(fc.array(block), (blocks) => {
+        const { content } = render(blocks);
+        expect(content.length).toBeLessThanOrEqual(2000);
+        expect((content.match(/```/g) ?? []).length % 2).toBe(0);
+      }),
+      seeded,
+    );
+  });
+
+  test('what does not fit is handed on whole', () => {
+    const lines = Array.from({ length: 500 }, (_, n) => `line ${n}`);
+    expect(render(lines).overflow).toBe(lines.join('\n'));
+  });
+});
+
+describe('a typed command', () => {
+  test.each([
+    ['/deploy guest:w host:h', { guest: 'w', host: 'h' }],
+    ['deploy w h main', { guest: 'w', host: 'h', ref: 'main' }],
+    ['/deploy h guest:w', { guest: 'w', host: 'h' }],
+    ['/Deploy guest: w  dry-run: True ', { guest: 'w', 'dry-run': true }],
+    ['/deploy w dry-run', { guest: 'w', 'dry-run': true }],
+    ['/deploy "a b"', { guest: 'a b' }],
+  ])('%s', (text, values) => {
+    expect(parseCommand(text, commands).values).toEqual(values);
+  });
+
+  test.each([
+    ['/etcd statsu', 'Nearest: /etcd status'],
+    ['/deploy', 'guest is missing'],
+    ['/deploy w dryrun:true', 'Unknown option "dryrun". Nearest: dry-run'],
+    ['/deploy w dry-run:maybe', 'true or false'],
+    ['/deploy guest:a guest:b', 'given twice'],
+    ['/runs list extra', 'one value too many'],
+    ['/deploy "w', 'never closed'],
+  ])('%s is turned away', (text, message) => {
+    expect(() => parseCommand(text, commands)).toThrow(message);
+  });
+
+  test('reads back what it printed', () => {
+    const deploy = commands.find(({ name }) => name === 'deploy');
+    fc.assert(
+      fc.property(awkward.filter(Boolean), (guest) => {
+        expect(parseCommand(formatCommand(deploy, { guest }), commands).values).toEqual({ guest });
+      }),
+      seeded,
+    );
+  });
+});
+
+test.each([
+  ['token s3cret-value here', 'token [redacted] here'],
+  ['https://me:hunter2@git.example/x', 'https://me:[redacted]@git.example/x'],
+  ['a -----BEGIN EC PRIVATE KEY-----\nabc\n-----END EC PRIVATE KEY----- b', 'a [redacted] b'],
+  [`K10${'a'.repeat(64)}::server:abc`, '[redacted]'],
+  ['ssh://git@example.org:22/x', 'ssh://git@example.org:22/x'],
+])('the redactor turns %j into %j', (text, expected) => {
+  expect(redactor(['s3cret-value'])(text)).toBe(expected);
+});
+
+test('durations and sizes are short', () => {
+  expect([200, 59_000, 90_000, 1_860_000, 5_400_000].map(formatDuration)).toEqual([
+    '200ms',
+    '59s',
+    '1m 30s',
+    '31m',
+    '1h 30m',
+  ]);
+  expect([0, 1536, 2 ** 31].map(formatBytes)).toEqual(['0 B', '1.5 KiB', '2 GiB']);
+});
