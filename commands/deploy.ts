@@ -33,6 +33,7 @@ export const deployCommand: Command = {
       },
     },
     dryRunOption,
+    { name: 'rejoin', description: 'Bring back a guest that /node remove took out', isFlag: true },
   ],
 
   start(given, world) {
@@ -46,6 +47,6 @@ export const deployCommand: Command = {
     const flake = flakeOf(world, guest.cluster);
     const ref = given.optional('ref');
     if (ref !== undefined) checkRef(flake, ref);
-    return starting(deploy, { guest: guest.name, ref }, guest.cluster);
+    return starting(deploy, { guest: guest.name, ref, rejoin: given.flag('rejoin') }, guest.cluster);
   },
 };

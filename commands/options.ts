@@ -1,4 +1,5 @@
-import type { World } from '../jobs/world.ts';
+import type { Cluster, Runbook, World } from '../jobs/world.ts';
+import type { Actor } from '../src/access/roles.ts';
 import { findCluster } from '../src/config/inventory.ts';
 import type * as requests from '../src/requests/command.ts';
 
@@ -15,6 +16,18 @@ export const clusterOption: Option = {
 
 export const dryRunOption: Option = { name: 'dry-run', description: 'Show the plan and stop', isFlag: true };
 
-export function clusterFrom(given: requests.Given, { config }: World): string {
-  return findCluster(config, given.optional('cluster'))[0];
+/** The cluster that a half-typed command is about. */
+export function clusterIn(world: World, { cluster }: requests.Values): Cluster {
+  return world.cluster(findCluster(world.config, cluster?.toString())[0]);
+}
+
+/** Starts a runbook on the named cluster, or on the only one. */
+export function onCluster<Input extends { cluster: string }>(
+  runbook: Runbook<Input>,
+  rest: (given: requests.Given, cluster: Cluster, requester: Actor) => Omit<Input, 'cluster'>,
+): Command['start'] {
+  return (given, world, requester) => {
+    const [cluster] = findCluster(world.config, given.optional('cluster'));
+    return { runbook, input: { ...rest(given, world.cluster(cluster), requester), cluster }, cluster };
+  };
 }

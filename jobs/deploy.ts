@@ -5,6 +5,7 @@ import { findGuest } from '../src/config/inventory.ts';
 import { shortPath } from '../src/hosts/closure.ts';
 import { buildRunner, pinCommit } from './steps/build-runner.ts';
 import { stillFailing, unitLog } from './steps/gates.ts';
+import { checkNotRemoved, forgetRemoval } from './steps/removed-nodes.ts';
 import {
   observeReplacement,
   putRunnerBack,
@@ -14,7 +15,7 @@ import {
 import { hostActivationWarning, planReplacement } from './steps/replacement-plan.ts';
 import type { Runbook } from './world.ts';
 
-const input = z.object({ guest: z.string(), ref: z.string().optional() });
+const input = z.object({ guest: z.string(), ref: z.string().optional(), rejoin: z.boolean().default(false) });
 
 function describeCurrent({ subject, build, vm }: Replacement): string[] {
   const drift =
@@ -34,17 +35,23 @@ export const deploy: Runbook<z.output<typeof input>> = {
   input,
   title: ({ guest }) => `Deploy ${guest}`,
 
-  async run(run, { guest, ref }) {
-    const pinned = await pinCommit(run, findGuest(run.world.config, guest).cluster, ref);
+  async run(run, { guest, ref, rejoin }) {
+    const { cluster, node } = findGuest(run.world.config, guest);
+    const pinned = await pinCommit(run, cluster, ref);
     const build = await buildRunner(run, guest, pinned);
     const { facts, steps } = await run.phase<Replacement>({
       id: `replace-${guest}`,
-      observe: ({ world }) => observeReplacement(world, guest, build),
+      async observe({ world }) {
+        const removal = await checkNotRemoved(world, guest, rejoin);
+        const replacement = await observeReplacement(world, guest, build);
+        return { ...replacement, warnings: [...removal, ...replacement.warnings] };
+      },
       plan: planReplacement,
       steps: replaceRunner,
       recovery: putRunnerBack,
     });
 
+    if (!facts.isCurrent) await forgetRemoval(run.world, cluster, node);
     const failing = stillFailing(facts.gates, steps);
     const ailment = failing.find(({ gate }) => gate.isOwn && !gate.isBeyondRepair);
     if (ailment) {

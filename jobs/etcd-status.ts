@@ -1,8 +1,6 @@
 import { z } from 'zod';
-import { type Block, bullets } from '../src/common/blocks.ts';
-import { Failure } from '../src/common/errors.ts';
+import type { Block } from '../src/common/blocks.ts';
 import { count, formatBytes } from '../src/common/format.ts';
-import { SECOND, withDeadline } from '../src/common/time.ts';
 import {
   criticalHosts,
   describeTolerance,
@@ -11,8 +9,8 @@ import {
   votersOf,
 } from '../src/etcd/quorum.ts';
 import { type Condition, type EtcdView, labelOf, type Member } from '../src/etcd/view.ts';
-import { readDatastore } from '../src/hosts/distribution.ts';
-import type { Cluster, Runbook, World } from './world.ts';
+import { isOnSqlite, noMemberAnswers, waysBackToQuorum } from './steps/observe-etcd.ts';
+import type { Cluster, Runbook } from './world.ts';
 
 const input = z.object({ cluster: z.string() });
 
@@ -75,25 +73,6 @@ function describe(cluster: Cluster, view: EtcdView): Block[] {
   ];
 }
 
-export async function isOnSqlite(world: World, cluster: Cluster): Promise<boolean> {
-  const servers = cluster.machines.filter(({ role }) => role === 'server');
-  const datastores = await Promise.all(
-    servers.map(({ machine }) =>
-      withDeadline(readDatastore(world.machine(machine), cluster.program), 0.7 * SECOND, machine).catch(
-        () => undefined,
-      ),
-    ),
-  );
-  return datastores.includes('sqlite');
-}
-
-export function noMemberAnswers(cluster: Cluster, view: EtcdView): Failure {
-  const details = cluster.etcd.isConfigured
-    ? bullets(view.problems, 7)
-    : ['The config gives no way to reach it. List a guest or node with "role: server", or set etcd.direct.'];
-  return new Failure(`No etcd member of ${cluster.name} answers.`, { details });
-}
-
 export const etcdStatus: Runbook<z.output<typeof input>> = {
   name: 'etcd-status',
   version: 1,
@@ -105,7 +84,7 @@ export const etcdStatus: Runbook<z.output<typeof input>> = {
     const cluster = world.cluster(name);
     const view = await cluster.etcd.observe();
     if (view.members.length === 0) {
-      if (!(await isOnSqlite(world, cluster))) throw noMemberAnswers(cluster, view);
+      if (!(await isOnSqlite(world, cluster))) throw await noMemberAnswers(cluster, view);
       return {
         blocks: [
           `${name} is a k3s on SQLite: it has no etcd, so no members and no quorum. To add servers, first restart it with --cluster-init.`,
@@ -114,7 +93,10 @@ export const etcdStatus: Runbook<z.output<typeof input>> = {
       };
     }
     return {
-      blocks: describe(cluster, view),
+      blocks: [
+        ...describe(cluster, view),
+        ...(view.quorumProven ? [] : await waysBackToQuorum(cluster, view)),
+      ],
       result: {
         cluster: name,
         datastore: 'etcd',

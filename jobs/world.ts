@@ -1,11 +1,15 @@
+import type { Recent } from '../src/common/recent.ts';
 import type { NodeMachine } from '../src/config/inventory.ts';
 import type { ClusterConfig, Config } from '../src/config/schema.ts';
 import type { EtcdCluster } from '../src/etcd/cluster.ts';
+import type { SnapshotFolder } from '../src/etcd/snapshot-folder.ts';
+import type { Member } from '../src/etcd/view.ts';
 import type { Program } from '../src/hosts/distribution.ts';
 import type { Machine } from '../src/hosts/machine.ts';
 import type { Nix } from '../src/hosts/nix.ts';
 import type { KubeApi } from '../src/kube/api.ts';
 import type { RunDesk } from '../src/runs/desk.ts';
+import type { Notices } from '../src/runs/notices.ts';
 import type * as engine from '../src/runs/runbook.ts';
 
 export interface Cluster {
@@ -15,6 +19,9 @@ export interface Cluster {
   machines: NodeMachine[];
   kube: KubeApi;
   etcd: EtcdCluster;
+  snapshots: SnapshotFolder;
+  /** For suggestions only: no step may decide on these. */
+  recent: { members: Recent<Member>; nodes: Recent<string> };
 }
 
 /** Everything that a runbook can look at or act on. */
@@ -24,6 +31,7 @@ export interface World {
   machine(name: string): Machine;
   nix: Nix;
   desk: RunDesk;
+  notices: Notices;
 }
 
 export type Context = engine.Context<World>;

@@ -77,6 +77,7 @@ export function labConfig({ site, fleet, flake, pki, ssh, labUrl, confirmWithin 
         guests: Object.fromEntries(nodes.filter(({ host }) => host).map(node)),
         nodes: Object.fromEntries(nodes.filter(({ host }) => !host).map(node)),
         gates: etcdOnly ? [] : [{ name: 'shop', workload: { namespace: 'shop', name: 'web' } }],
+        watch: { every: '3s' },
         timeouts: { drain: '15s', boot: '10s', gate: '25s' },
       },
     },

@@ -2,18 +2,21 @@ import { mkdirSync } from 'node:fs';
 import { readFile } from 'node:fs/promises';
 import { delimiter } from 'node:path';
 import { commands } from '../commands/index.ts';
+import { choresOf } from '../jobs/chores.ts';
 import { runbooks } from '../jobs/index.ts';
 import type { Cluster, World } from '../jobs/world.ts';
 import { dialDirectly, parseAddress } from './common/dial.ts';
 import { Refusal, raise } from './common/errors.ts';
 import { createLog, type Log } from './common/log.ts';
 import { unknownName } from './common/names.ts';
+import { Recent } from './common/recent.ts';
 import { redactor } from './common/redact.ts';
 import { SECOND } from './common/time.ts';
 import { findCluster, machineSettings, nodeMachines } from './config/inventory.ts';
 import { loadConfig } from './config/load.ts';
 import type { ClusterConfig, Config } from './config/schema.ts';
 import { type EtcdAccess, EtcdCluster } from './etcd/cluster.ts';
+import { SnapshotFolder } from './etcd/snapshot-folder.ts';
 import { programOf, readEtcdCertificates } from './hosts/distribution.ts';
 import { Machine } from './hosts/machine.ts';
 import { Nix } from './hosts/nix.ts';
@@ -30,6 +33,8 @@ export interface App {
   runs: RunSystem;
   reception: Reception<World>;
   startWorking(): Promise<void>;
+  /** The scheduled snapshots and the watch. */
+  startChores(): Promise<void>;
   close(): Promise<void>;
 }
 
@@ -72,7 +77,12 @@ function wayToEtcd(
   };
 }
 
-function connectCluster(name: string, config: ClusterConfig, machine: World['machine']): Cluster {
+function connectCluster(
+  name: string,
+  config: ClusterConfig,
+  machine: World['machine'],
+  stateDir: string,
+): Cluster {
   const kube = new KubeApi(loadKubeconfig(config.kubeconfig, config.context));
   const machines = nodeMachines(config);
   const etcd = new EtcdCluster({
@@ -91,7 +101,19 @@ function connectCluster(name: string, config: ClusterConfig, machine: World['mac
       ),
     }),
   });
-  return { name, config, program: programOf(config.distribution), machines, kube, etcd };
+  return {
+    name,
+    config,
+    program: programOf(config.distribution),
+    machines,
+    kube,
+    etcd,
+    snapshots: new SnapshotFolder(stateDir, name),
+    recent: {
+      members: new Recent(async () => (await etcd.observe()).members),
+      nodes: new Recent(async () => (await listNodes(kube)).map(({ metadata }) => metadata.name)),
+    },
+  };
 }
 
 export async function openApp(configFile: string, logLevel?: string): Promise<App> {
@@ -111,7 +133,7 @@ export async function openApp(configFile: string, logLevel?: string): Promise<Ap
   const clusters = new Map(
     Object.entries(config.clusters).map(([name, settings]) => [
       name,
-      connectCluster(name, settings, machine),
+      connectCluster(name, settings, machine, stateDir),
     ]),
   );
 
@@ -129,6 +151,7 @@ export async function openApp(configFile: string, logLevel?: string): Promise<Ap
     cluster: (name) => clusters.get(name) ?? raise(unknownName('cluster', name, [...clusters.keys()])),
     nix: new Nix(stateDir),
     desk: runs.desk,
+    notices: runs.notices,
   };
   const engine: Engine<World> = {
     world,
@@ -153,6 +176,7 @@ export async function openApp(configFile: string, logLevel?: string): Promise<Ap
     runs,
     reception: new Reception(commands, world),
     startWorking: () => runs.startWorking(engine),
+    startChores: () => runs.startChores(choresOf(world)),
     async close() {
       await runs.close();
       for (const { etcd, kube } of clusters.values()) {

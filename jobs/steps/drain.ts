@@ -1,129 +1,128 @@
 import { bullets } from '../../src/common/blocks.ts';
 import { count, progressBar } from '../../src/common/format.ts';
-import { sortPods } from '../../src/kube/drain-filters.ts';
+import { type SortedPods, sortPods } from '../../src/kube/drain-filters.ts';
 import { evictAll } from '../../src/kube/evict.ts';
-import {
-  arePodsWaitingOnCordon,
-  cordon,
-  getNode,
-  isCordonedBy,
-  listDaemonSets,
-  type NodeIdentity,
-  podsOn,
-  replaced,
-  uncordon,
-} from '../../src/kube/nodes.ts';
-import { fullName, type Node } from '../../src/kube/objects.ts';
-import { done, type Memo, notYet, type Outcome, skipped, warned } from '../../src/runs/runbook.ts';
-import type { Context, Step, StepContext } from '../world.ts';
-
-export interface ClusterNode extends NodeIdentity {
-  cluster: string;
-}
-
-/** The very Node that the plan named. */
-export async function readPlannedNode({ world }: Context, target: ClusterNode): Promise<Node> {
-  const node = await getNode(world.cluster(target.cluster).kube, target.name);
-  if (node?.metadata.uid !== target.uid) throw replaced(target);
-  return node;
-}
-
-export function cordonNode(target: ClusterNode): Step {
-  return {
-    id: 'cordon',
-    title: `Cordon ${target.name}`,
-    effect: 'reversible',
-    isDone: async (step) => (await readPlannedNode(step, target)).spec.unschedulable,
-    async act(step) {
-      await cordon(step.world.cluster(target.cluster).kube, target, step.runId);
-      const isCordoned = (await readPlannedNode(step, target)).spec.unschedulable;
-      return isCordoned ? done(`Cordoned ${target.name}`) : notYet(`${target.name} is still schedulable`);
-    },
-  };
-}
+import { isUnderWay, listMigrations } from '../../src/kube/kubevirt.ts';
+import { listDaemonSets, podsOn } from '../../src/kube/nodes.ts';
+import { conditionOf, fullName } from '../../src/kube/objects.ts';
+import { done, type Memo, skipped, warned } from '../../src/runs/runbook.ts';
+import type { Step, StepContext } from '../world.ts';
+import { apiFor, type ClusterNode, readPlannedNode } from './cluster-node.ts';
+import { explainBlockers, vmObjection } from './drain-blockers.ts';
+import type { DrainFacts } from './drain-facts.ts';
 
 const evicted: Memo<string[]> = { key: 'evicted' };
 
+export async function podsToDrain(
+  step: StepContext,
+  target: ClusterNode,
+  force: boolean,
+): Promise<SortedPods> {
+  const api = apiFor(step, target);
+  const [pods, daemonSets] = await Promise.all([podsOn(api, target.name), listDaemonSets(api)]);
+  return sortPods(pods, { daemonSets, force });
+}
+
+export function askAboutStuckDrain(
+  step: StepContext,
+  target: ClusterNode,
+  blockers: string[],
+  mayBeSkipped = false,
+): Promise<never> {
+  return step.ask({
+    key: 'stuck',
+    blocks: [
+      { heading: `The drain of ${target.name} is stuck` },
+      ...bullets(blockers, 5),
+      ...(mayBeSkipped ? ['A restart without the drain takes these pods down with the guest.'] : []),
+    ],
+    choices: [
+      { id: 'wait', label: 'Keep waiting', style: 'primary' },
+      ...(mayBeSkipped
+        ? [{ id: 'skip', label: 'Restart without drain', style: 'danger', role: 'admin' } as const]
+        : []),
+      { id: 'cancel', label: 'Cancel and uncordon', style: 'plain' },
+    ],
+  });
+}
+
 /** Returns what is in the way, or nothing once the node is empty. */
-async function drainOnce(step: StepContext, target: ClusterNode): Promise<string[]> {
-  const { kube, config } = step.world.cluster(target.cluster);
-  await readPlannedNode(step, target);
-  const [pods, daemonSets] = await Promise.all([podsOn(kube, target.name), listDaemonSets(kube)]);
-  const { evict, refuse } = sortPods(pods, { daemonSets, force: false });
-  if (refuse.length > 0) return refuse.map(({ pod, reason }) => `${fullName(pod)} ${reason}`);
+async function drainOnce(step: StepContext, target: ClusterNode, { force }: DrainFacts): Promise<string[]> {
+  const api = apiFor(step, target);
+  const node = await readPlannedNode(step, target);
+  const { evict, refuse } = await podsToDrain(step, target, force);
+  if (refuse.length > 0)
+    return refuse.map(
+      ({ pod, reason }) =>
+        `${fullName(pod)}: ${reason}, so nothing would recreate it. Move or delete it yourself.`,
+    );
 
   await step.remember(evicted, [
     ...new Set([...(step.recall(evicted) ?? []), ...evict.map((pod) => pod.metadata.uid)]),
   ]);
-  const stragglers = await evictAll(kube, {
+  const stragglers = await evictAll(api, {
     node: target.name,
     pods: evict,
-    timeoutMs: config.timeouts.drain,
+    timeoutMs: step.world.cluster(target.cluster).config.timeouts.drain,
     signal: step.signal,
-    onProgress: (gone) => step.progress(`Pods ${progressBar(gone, evict.length)}`),
+    waitForExit: conditionOf(node, 'Ready')?.status !== 'Unknown',
+    holdBack: (pod) => vmObjection(api, pod),
+    onProgress: (gone, [slowest]) =>
+      step.progress(
+        `Pods ${progressBar(gone, evict.length)}${slowest ? ` · ${slowest.pod.metadata.name}` : ''}`,
+      ),
   });
-  return stragglers.map(({ pod, cause }) => `${fullName(pod)}: ${cause}`);
+  const latest = stragglers.length > 0 ? await podsOn(api, target.name) : [];
+  return await explainBlockers(
+    api,
+    stragglers.flatMap(({ pod, cause }) =>
+      latest.filter(({ metadata }) => metadata.uid === pod.metadata.uid).map((now) => ({ pod: now, cause })),
+    ),
+  );
 }
 
-export function drainNode(target: ClusterNode): Step {
+export function drainNode(
+  target: ClusterNode,
+  facts: DrainFacts,
+  skipping: 'may-be-skipped' | 'required' = 'required',
+): Step {
   return {
     id: 'drain',
     title: `Drain ${target.name}`,
     effect: 'reversible',
-    async act(step) {
-      if (step.answerTo('stuck') === 'skip') return warned('an admin chose to restart without finishing it');
-      const blockers = await drainOnce(step, target);
-      if (blockers.length === 0) return done(`Drained ${count(step.recall(evicted)?.length ?? 0, 'pod')}`);
-      return await step.ask({
-        key: 'stuck',
-        blocks: [
-          { heading: `The drain of ${target.name} is stuck` },
-          ...bullets(blockers, 5),
-          'A restart without the drain takes these pods down with the guest.',
-        ],
-        choices: [
-          { id: 'wait', label: 'Keep waiting', style: 'primary' },
-          { id: 'skip', label: 'Restart without drain', style: 'danger', role: 'admin' },
-          { id: 'cancel', label: 'Cancel and uncordon', style: 'plain' },
-        ],
-      });
-    },
-  };
-}
-
-async function isOurCordon(step: StepContext, target: ClusterNode): Promise<boolean> {
-  const node = await getNode(step.world.cluster(target.cluster).kube, target.name);
-  return node?.metadata.uid === target.uid && isCordonedBy(node, step.runId);
-}
-
-async function liftCordon(step: StepContext, target: ClusterNode, note: string): Promise<Outcome> {
-  await uncordon(step.world.cluster(target.cluster).kube, target);
-  return (await isOurCordon(step, target)) ? notYet(`${target.name} is still cordoned`) : done(note);
-}
-
-/** Lifts this run's cordon, and nobody else's. */
-export function uncordonNode(target: ClusterNode): Step {
-  return {
-    id: 'uncordon',
-    title: `Uncordon ${target.name}`,
-    effect: 'reversible',
-    isDone: async (step) => !(await isOurCordon(step, target)),
-    act: (step) => liftCordon(step, target, `Uncordoned ${target.name}`),
-  };
-}
-
-/** A workload that fits on no other node could never pass its gate while this one is cordoned. */
-export function uncordonForWaitingPods(target: ClusterNode): Step {
-  return {
-    id: 'uncordon-for-gates',
-    title: `Let waiting pods back on ${target.name}`,
-    effect: 'reversible',
     async guard(step) {
-      const { kube } = step.world.cluster(target.cluster);
-      return (await isOurCordon(step, target)) && (await arePodsWaitingOnCordon(kube))
-        ? undefined
-        : skipped();
+      if (step.answerTo('stuck') === 'skip') return warned('an admin chose to restart without finishing it');
+      const { evict, refuse } = await podsToDrain(step, target, facts.force);
+      const isEmptiedByHarvester =
+        facts.usesMaintenance && evict.length + refuse.length === 0 && !step.recall(evicted);
+      return isEmptiedByHarvester ? skipped() : undefined;
     },
-    act: (step) => liftCordon(step, target, `Uncordoned ${target.name} early: pods fit nowhere else`),
+    async act(step) {
+      const blockers = await drainOnce(step, target, facts);
+      if (blockers.length === 0) return done(`Drained ${count(step.recall(evicted)?.length ?? 0, 'pod')}`);
+      return await askAboutStuckDrain(step, target, blockers, skipping === 'may-be-skipped');
+    },
+  };
+}
+
+/** An eviction can't be called back, so a cancel says what is still on its way. */
+export function listStillMoving(target: ClusterNode): Step {
+  return {
+    id: 'still-moving',
+    title: 'Still moving',
+    effect: 'read',
+    async act(step) {
+      const api = apiFor(step, target);
+      const [pods, migrations] = await Promise.all([podsOn(api, target.name), listMigrations(api)]);
+      const moving = [
+        ...pods.filter(({ metadata }) => metadata.deletionTimestamp).map(fullName),
+        ...migrations
+          .filter(isUnderWay)
+          .map(({ metadata, spec }) => `the VM ${metadata.namespace}/${spec.vmiName}`),
+      ];
+      return moving.length > 0
+        ? warned(`\n${bullets(moving, 5).join('\n')}`)
+        : done('Nothing is still moving');
+    },
   };
 }

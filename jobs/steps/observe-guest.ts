@@ -8,8 +8,8 @@ import { type MicrovmState, readMicrovm } from '../../src/hosts/microvm.ts';
 import { getNode, isEtcdNode, listDaemonSets, podsOn } from '../../src/kube/nodes.ts';
 import { type DaemonSet, isTrue, type Node, type Pod } from '../../src/kube/objects.ts';
 import type { Cluster, World } from '../world.ts';
-import type { ClusterNode } from './drain.ts';
-import { type DrainFacts, drainFactsOf } from './drain-facts.ts';
+import type { ClusterNode } from './cluster-node.ts';
+import { type DrainFacts, observeDrain } from './drain-facts.ts';
 import type { Subject } from './gate-checks.ts';
 import { failureBefore, type Gate, gatesFor } from './gates.ts';
 import { type Evidence, isDown, restartVerdict, wouldRestoreQuorum } from './restart-verdict.ts';
@@ -140,7 +140,9 @@ export async function factsFrom(world: World, seen: Sighting): Promise<GuestFact
     },
     memberId: member?.id,
     verdict,
-    drain: noDrain ? undefined : drainFactsOf(pods, { daemonSets, force: false }),
+    drain: noDrain
+      ? undefined
+      : await observeDrain(cluster, guest.node, { force: false, mayUseMaintenance: false }),
     gates: await Promise.all(all.filter(canRun).map((gate) => withBaseline(world, subject, gate, seen))),
     skipped: [
       ...(noDrain && guest.role !== 'none' ? [`Cordon and drain: ${noDrain}`] : []),

@@ -11,12 +11,11 @@ export interface MachineIdentity {
   addresses: string[];
 }
 
-async function addressesOf(hosts: string[]): Promise<string[]> {
+export async function addressesOf(hosts: string[]): Promise<string[]> {
   const found = await Promise.all(
     hosts.map((host) => withDeadline(lookup(host, { all: true }), 2 * SECOND, 'DNS').catch(() => [])),
   );
-  // Loopback is the bot's own machine, whatever a tunnel makes of it, and the boot ID speaks for that.
-  return found.flat().flatMap(({ address }) => (/^(127\.|::1$)/.test(address) ? [] : address));
+  return found.flat().map(({ address }) => address);
 }
 
 /** Which part of Slipway lives on that machine, if any. A container has its kernel's boot ID, so pods are found too. */
@@ -28,7 +27,10 @@ export async function residentOf(config: Config, machine: MachineIdentity): Prom
     addressesOf([parseAddress(config.redis.url).host]),
     addressesOf(machine.addresses),
   ]);
-  return redis.some((address) => own.includes(address)) ? "Slipway's Redis" : undefined;
+  // Loopback is the bot's own machine, whatever a tunnel makes of it, and the boot ID has spoken for that.
+  return redis.some((address) => own.includes(address) && !/^(127\.|::1$)/.test(address))
+    ? "Slipway's Redis"
+    : undefined;
 }
 
 /** The warning for the plan, if Slipway is about to restart the machine under itself. */

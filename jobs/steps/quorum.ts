@@ -4,6 +4,7 @@ import { chooseLeader, describeTolerance, isHealthy, type Verdict } from '../../
 import { type EtcdView, labelOf, type Member } from '../../src/etcd/view.ts';
 import { done, notYet, type Outcome, skipped } from '../../src/runs/runbook.ts';
 import type { Cluster, Step, StepContext } from '../world.ts';
+import type { MemberRef } from './observe-etcd.ts';
 
 /** Names the rule, and what would make the operation safe. */
 export function quorumRefusal({
@@ -49,33 +50,40 @@ export async function transferLeadership(
   to: Member,
 ): Promise<Outcome> {
   await step.ticket();
-  await (await cluster.etcd.clientFor(from)).moveLeader(to.id);
+  await cluster.etcd.using(from, (leader) => leader.moveLeader(to.id));
   return agreedLeader(await cluster.etcd.observe())?.id === to.id
     ? done(`Moved etcd's leader to ${labelOf(to)}`)
     : notYet(`the members do not all name ${labelOf(to)} as leader`);
 }
 
-/** Nothing if the node does not lead, or if nobody could take over. */
+function handOverFor(view: EtcdView, memberId: string | undefined): { from: Member; to: Member } | undefined {
+  const from = view.members.find((member) => member.leader && member.id === memberId && isHealthy(member));
+  const to = from && chooseLeader(view.members, [from.id]);
+  return from && to && { from, to };
+}
+
+/** Nothing if the member does not lead, or if nobody could take over. */
 export async function handOverIfLeading(
   step: StepContext,
   cluster: Cluster,
   view: EtcdView,
-  node: string,
+  memberId: string | undefined,
 ): Promise<Outcome | undefined> {
-  const leader = view.members.find((member) => member.leader && member.node === node && isHealthy(member));
-  const successor = leader && chooseLeader(view.members, [leader.id]);
-  return leader && successor ? await transferLeadership(step, cluster, leader, successor) : undefined;
+  const handOver = handOverFor(view, memberId);
+  return handOver && (await transferLeadership(step, cluster, handOver.from, handOver.to));
 }
 
-export function moveLeaderAway(clusterName: string, node: string): Step {
+/** Says nothing unless this member leads when the run gets here. */
+export function moveLeaderAway(member: MemberRef): Step {
   return {
     id: 'move-leader',
-    title: `Move etcd's leader off ${node}`,
+    title: `Move etcd's leader off ${member.label}`,
     effect: 'reversible',
+    guard: async ({ world }) =>
+      handOverFor(await world.cluster(member.cluster).etcd.observe(), member.id) ? undefined : skipped(),
     async act(step) {
-      const cluster = step.world.cluster(clusterName);
-      const view = await cluster.etcd.observe();
-      return (await handOverIfLeading(step, cluster, view, node)) ?? skipped(`${node} is not leading`);
+      const cluster = step.world.cluster(member.cluster);
+      return (await handOverIfLeading(step, cluster, await cluster.etcd.observe(), member.id)) ?? skipped();
     },
   };
 }

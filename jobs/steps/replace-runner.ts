@@ -1,10 +1,12 @@
 import { type ClosureDiff, diffClosures } from '../../src/hosts/closure.ts';
 import { readBakedRunner } from '../../src/hosts/microvm.ts';
 import { hasStorePath } from '../../src/hosts/nix.ts';
+import { ipAddressesOf } from '../../src/kube/nodes.ts';
 import type { Memo } from '../../src/runs/runbook.ts';
 import type { Step, World } from '../world.ts';
 import type { Build } from './build-runner.ts';
-import { cordonNode, drainNode, uncordonForWaitingPods, uncordonNode } from './drain.ts';
+import { cordonNode, uncordonForWaitingPods, uncordonNode } from './cordon.ts';
+import { drainNode } from './drain.ts';
 import type { BeforeRestart } from './gate-checks.ts';
 import { passGates } from './gates.ts';
 import { ailmentOf, factsFrom, type GuestFacts, lookAtGuest } from './observe-guest.ts';
@@ -46,11 +48,7 @@ export async function observeReplacement(world: World, guest: string, build: Bui
     checkOwnMachine(world.config, {
       name: guest,
       bootIds: [seen.bootId, seen.node?.status.nodeInfo.bootID],
-      addresses: [
-        seen.guest.address ?? [],
-        seen.node?.status.addresses.flatMap(({ type, address }) => (type.endsWith('IP') ? address : [])) ??
-          [],
-      ].flat(),
+      addresses: [seen.guest.address ?? guest, ...ipAddressesOf(seen.node)],
     }),
   ]);
   const closures =
@@ -67,13 +65,11 @@ export async function observeReplacement(world: World, guest: string, build: Bui
 }
 
 function takeOutOfService(facts: GuestFacts): Step[] {
-  const { subject, verdict, node, drain } = facts;
+  const { subject, verdict, memberId, node, drain } = facts;
   return [
     ...(verdict ? [checkQuorum(facts)] : []),
-    ...(verdict?.rule === 'majority-remains' || verdict?.order.includes('move-leader')
-      ? [moveLeaderAway(subject.cluster, subject.node)]
-      : []),
-    ...(node && drain ? [cordonNode(node), drainNode(node)] : []),
+    ...(memberId ? [moveLeaderAway({ cluster: subject.cluster, id: memberId, label: subject.node })] : []),
+    ...(node && drain ? [cordonNode(node), drainNode(node, drain, 'may-be-skipped')] : []),
   ];
 }
 

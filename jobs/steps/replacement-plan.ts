@@ -3,7 +3,7 @@ import { count, truncate } from '../../src/common/format.ts';
 import { describeSizeChange, shortPath } from '../../src/hosts/closure.ts';
 import type { Plan } from '../../src/runs/runbook.ts';
 import { clusterLock, hostLock } from '../world.ts';
-import { describeDrain } from './drain-facts.ts';
+import { describeDrain, drainConsequences } from './drain-facts.ts';
 import { ailmentOf } from './observe-guest.ts';
 import { describeInterruption } from './quorum.ts';
 import type { Replacement } from './replace-runner.ts';
@@ -69,6 +69,7 @@ export function planReplacement(facts: Replacement): Plan | undefined {
     label: isRestart ? 'Confirm restart' : 'Confirm deploy',
     typed: hasDowntime ? subject.guest : undefined,
     locks: [clusterLock(subject.cluster), hostLock(subject.host)],
+    disturbs: [hasDowntime ? '*' : subject.node],
     boundTo: {
       subject,
       commit: build.flake.commit,
@@ -76,7 +77,7 @@ export function planReplacement(facts: Replacement): Plan | undefined {
       node: node?.uid,
       member: facts.memberId,
       quorum: verdict && [verdict.decision, verdict.toleratedAfter],
-      drain: drain && [drain.losingData, drain.refused],
+      drain: drain && drainConsequences(drain),
       unguarded: facts.gates.flatMap(({ id, failingBefore }) => (failingBefore ? id : [])),
       warnings: facts.warnings,
     },

@@ -1,40 +1,22 @@
-import { Failure, OutcomeUnknown, Refusal } from '../../src/common/errors.ts';
-import { outputOf } from '../../src/common/program.ts';
-import { MINUTE, SECOND } from '../../src/common/time.ts';
+import { OutcomeUnknown, Refusal } from '../../src/common/errors.ts';
+import { SECOND } from '../../src/common/time.ts';
 import { findHost } from '../../src/config/inventory.ts';
-import { applyChange, hasChangeBegun } from '../../src/hosts/change.ts';
+import { hasChangeBegun } from '../../src/hosts/change.ts';
 import { shortPath } from '../../src/hosts/closure.ts';
 import { pointCurrentAt, readMicrovm, stopAndUninstall, swapAndRestart } from '../../src/hosts/microvm.ts';
-import { type Script, sh } from '../../src/hosts/shell.ts';
+import { sh } from '../../src/hosts/shell.ts';
 import { containerIdsOf } from '../../src/kube/node-agents.ts';
 import { replaced } from '../../src/kube/nodes.ts';
-import { done, type Memo, notYet, type Outcome, skipped } from '../../src/runs/runbook.ts';
+import { done, type Memo, notNow, notYet, type Outcome, skipped } from '../../src/runs/runbook.ts';
 import type { Step, StepContext } from '../world.ts';
+import { changeOn } from './change-on.ts';
 import type { BeforeRestart, Subject } from './gate-checks.ts';
 import { type GuestFacts, lookAtGuest, type Sighting } from './observe-guest.ts';
-import { describeInterruption, handOverIfLeading, quorumRefusal, requireAllowed } from './quorum.ts';
+import { describeInterruption, handOverIfLeading, quorumRefusal } from './quorum.ts';
 import { restartVerdict } from './restart-verdict.ts';
 
 export const beforeRestart: Memo<BeforeRestart> = { key: 'before-restart' };
 export const beforeRollback: Memo<BeforeRestart> = { key: 'before-rollback' };
-
-/** systemd gives the unit 150 s to stop, and as long to start. */
-const RESTART_TIMEOUT_MS = 6 * MINUTE;
-/** Long enough for an election, or for a member that has just restarted to catch up. */
-const QUORUM_PATIENCE_MS = 10 * SECOND;
-
-/** A change on a machine, exactly once for this step and `part`. */
-export async function changeOn(
-  step: StepContext,
-  machine: string,
-  what: string,
-  script: Script,
-  part = '',
-): Promise<void> {
-  const { id, fence } = await step.ticket();
-  const change = { id: id + part, fence, script, timeoutMs: RESTART_TIMEOUT_MS, signal: step.signal };
-  outputOf(await applyChange(step.world.machine(machine), change), `${what} on ${machine}`);
-}
 
 async function recordBefore(step: StepContext, memo: Memo<BeforeRestart>, seen: Sighting): Promise<void> {
   const seconds = await step.world.machine(seen.guest.host).output('Reading the clock', sh`date +%s`);
@@ -69,19 +51,14 @@ async function restart(step: StepContext, { guest, host }: Subject, runner: stri
 }
 
 export function checkQuorum(facts: GuestFacts): Step {
-  let refusal: Refusal | undefined;
   return {
     id: 'check-quorum',
     title: "Check etcd's quorum",
     effect: 'read',
-    patienceMs: QUORUM_PATIENCE_MS,
     async act({ world }) {
       const verdict = restartVerdict(await lookAtGuest(world, facts.subject.guest));
-      if (verdict?.decision !== 'refused') return done("Checked etcd's quorum");
-      refusal = quorumRefusal(verdict);
-      return notYet(verdict.reason);
+      return verdict?.decision === 'refused' ? notNow(quorumRefusal(verdict)) : done("Checked etcd's quorum");
     },
-    onTimeout: (_, reason) => Promise.reject(refusal ?? new Failure(reason)),
   };
 }
 
@@ -96,7 +73,7 @@ async function lastLook(step: StepContext, facts: GuestFacts): Promise<Outcome |
     );
   }
   const verdict = restartVerdict(seen);
-  if (verdict) requireAllowed(verdict);
+  if (verdict?.decision === 'refused') return notNow(quorumRefusal(verdict));
   if (verdict?.decision === 'downtime' && facts.verdict?.decision !== 'downtime') {
     await step.confirm('downtime', {
       blocks: [
@@ -109,7 +86,7 @@ async function lastLook(step: StepContext, facts: GuestFacts): Promise<Outcome |
       typed: guest,
     });
   }
-  if (await handOverIfLeading(step, step.world.cluster(cluster), seen.etcd, node))
+  if (await handOverIfLeading(step, step.world.cluster(cluster), seen.etcd, facts.memberId))
     return notYet(`${node} was leading etcd again`);
   await recordBefore(step, beforeRestart, seen);
   return undefined;
@@ -133,8 +110,11 @@ export function restartOn(facts: GuestFacts, runner: string): Step {
 }
 
 /** No quorum rule is asked here: putting back what this run broke is always allowed. */
-export function restoreRunner({ subject, vm: original }: GuestFacts, previous: string | undefined): Step {
-  const { guest, host, cluster, node } = subject;
+export function restoreRunner(
+  { subject, memberId, vm: original }: GuestFacts,
+  previous: string | undefined,
+): Step {
+  const { guest, host, cluster } = subject;
   return {
     id: 'restore',
     title: previous ? `Restore ${guest} to ${shortPath(previous)}` : `Stop ${guest} again`,
@@ -165,7 +145,9 @@ export function restoreRunner({ subject, vm: original }: GuestFacts, previous: s
           return done(`Undid the swap; ${guest} was never restarted`);
         }
         const seen = await lookAtGuest(step.world, guest);
-        await handOverIfLeading(step, step.world.cluster(cluster), seen.etcd, node).catch(() => undefined);
+        await handOverIfLeading(step, step.world.cluster(cluster), seen.etcd, memberId).catch(
+          () => undefined,
+        );
         await recordBefore(step, beforeRollback, seen);
       }
       await restart(step, subject, previous);

@@ -2,8 +2,8 @@ import { rootRunners } from '../../src/hosts/microvm.ts';
 import { hasStorePath, verifyRunner } from '../../src/hosts/nix.ts';
 import { done } from '../../src/runs/runbook.ts';
 import type { Step } from '../world.ts';
+import { changeOn } from './change-on.ts';
 import type { Subject } from './gate-checks.ts';
-import { changeOn } from './restart-guest.ts';
 
 export function copyRunner({ cluster, host }: Subject, runner: string): Step {
   return {

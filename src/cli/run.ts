@@ -90,6 +90,7 @@ class Session {
 
   async #answer(id: string, prompt: Prompt, withdrawn: AbortSignal): Promise<void> {
     const isAttended = !this.yes && process.stdin.isTTY;
+    if (!isAttended && prompt.kind === 'offer') return;
     while (!withdrawn.aborted) {
       const decision = isAttended
         ? await askAtTerminal(prompt, withdrawn)

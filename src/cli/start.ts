@@ -11,6 +11,7 @@ export async function start(configFile: string): Promise<void> {
     if (!discord) throw new UsageError(`${configFile}:1: discord: is required to start the bot`);
     // Before Discord, so that a rollback resumes even while Discord is down.
     await app.startWorking();
+    await app.startChores();
     await serveDiscord(discord, app, interrupted);
   } finally {
     await app.close();

@@ -1,5 +1,6 @@
 import { z } from 'zod';
 import {
+  cron,
   discordId,
   duration,
   hostAndPort,
@@ -52,6 +53,9 @@ const timeouts = z
     drain: duration.prefault('5m'),
     boot: duration.prefault('3m'),
     gate: duration.prefault('5m'),
+    replicas: duration.prefault('1h'),
+    window: duration.prefault('30m'),
+    settle: duration.prefault('30s'),
   })
   .prefault({});
 
@@ -61,6 +65,8 @@ const remotePaths = z
     gcRoots: remotePath.default('/nix/var/nix/gcroots'),
     slipway: remotePath.default('/var/lib/slipway-changes'),
     rancher: remotePath.default('/var/lib/rancher'),
+    etc: remotePath.default('/etc'),
+    scripts: z.array(remotePath).default(['/usr/local/bin', '/opt/bin', '/usr/bin', '/opt/rke2/bin']),
     bootId: remotePath.default('/proc/sys/kernel/random/boot_id'),
   })
   .prefault({});
@@ -122,6 +128,23 @@ export function configSchema(around: Surroundings) {
       .optional(),
     serverName: z.string().default('localhost'),
     quota: size.prefault('2GiB'),
+    snapshots: z
+      .strictObject({
+        keep: z.int().min(1).default(10),
+        schedule: cron.optional(),
+        overdueAfter: duration.prefault('30m'),
+        s3: z
+          .strictObject({
+            endpoint: z.url({ protocol: /^https?$/ }),
+            bucket: z.string().min(3),
+            prefix: z.string().default(''),
+            region: z.string().default('us-east-1'),
+            accessKey: secret(around),
+            secretKey: secret(around),
+          })
+          .optional(),
+      })
+      .prefault({}),
   });
 
   const cluster = z.strictObject({
@@ -135,6 +158,9 @@ export function configSchema(around: Surroundings) {
     guests: z.record(name, guest).default({}),
     nodes: z.record(name, z.strictObject({ ...node, role: z.enum(['server', 'agent']) })).default({}),
     gates: z.array(gate).default([]),
+    watch: z
+      .strictObject({ enabled: z.boolean().default(true), every: duration.prefault('30s') })
+      .prefault({}),
     timeouts,
   });
 
@@ -196,3 +222,4 @@ export type GuestConfig = ClusterConfig['guests'][string];
 export type HostConfig = Config['hosts'][string];
 export type FlakeConfig = NonNullable<ClusterConfig['flake']>;
 export type GateConfig = ClusterConfig['gates'][number];
+export type S3Config = NonNullable<ClusterConfig['etcd']['snapshots']['s3']>;

@@ -1,6 +1,7 @@
 import { readFileSync } from 'node:fs';
 import { homedir } from 'node:os';
 import { isAbsolute, join, resolve } from 'node:path';
+import { CronExpressionParser } from 'cron-parser';
 import parseDuration from 'parse-duration';
 import { z } from 'zod';
 import { codeOf } from '../common/errors.ts';
@@ -35,6 +36,14 @@ export const duration = z
   .regex(/^(\d+(\.\d+)?\s*(ms|s|m|h|d)\s*)+$/, DURATION_HELP)
   .transform((text) => parseDuration(text) ?? 0)
   .pipe(z.number().positive('must be longer than zero').max(LONGEST_DURATION_MS, 'must be 24d at most'));
+
+export const cron = z.string().refine((pattern) => {
+  try {
+    return pattern.trim().split(/\s+/).length >= 5 && CronExpressionParser.parse(pattern).hasNext();
+  } catch {
+    return false;
+  }
+}, 'must be a cron pattern, such as "0 */6 * * *"');
 
 const SIZE_HELP = 'must be a size in MiB or GiB, such as 2GiB';
 

@@ -19,7 +19,7 @@ export function describeState(state: Run['state']): string {
 function statusOf(run: Run): string[] {
   if (hasStopped(run)) return [describeState(run.state)];
   if (run.prompt?.kind === 'lapsed') return ['⏸ Parked: nobody answered'];
-  if (run.prompt)
+  if (run.prompt && run.prompt.kind !== 'offer')
     return [
       `⏸ Waiting for ${run.prompt.choices.some(({ id }) => id === 'confirm') ? 'confirmation' : 'a decision'}`,
     ];

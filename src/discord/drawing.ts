@@ -165,10 +165,11 @@ export class Drawing {
     // A question that was settled while Discord was away is history: no buttons, and no ping.
     const isOpen = this.run.prompt?.number === prompt.number;
     const expiry = prompt.expiresAt ? `Expires <t:${Math.floor(prompt.expiresAt / 1000)}:R>.` : '';
+    const needsAnswer = isOpen && prompt.kind !== 'offer';
     const message = await this.#postInThread({
       nonce,
-      content: isOpen ? `${content}\n${this.#mention()}${expiry}`.trim() : content,
-      ping: isOpen ? this.#requester() : undefined,
+      content: needsAnswer ? `${content}\n${this.#mention()}${expiry}`.trim() : content,
+      ping: needsAnswer ? this.#requester() : undefined,
       components: isOpen ? buttonsFor(this.run.id, prompt) : [],
       files: await attachmentsFor(this.stateDir, this.run.id, { overflow }),
     });

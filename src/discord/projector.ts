@@ -1,9 +1,10 @@
-import { DiscordAPIError, type REST } from 'discord.js';
+import { DiscordAPIError, type REST, Routes } from 'discord.js';
 import type { Log } from '../common/log.ts';
 import { MINUTE, pause, SECOND } from '../common/time.ts';
 import { hasEnded } from '../runs/record.ts';
 import type { RunSystem } from '../runs/run-system.ts';
 import { Drawing, viewSchema } from './drawing.ts';
+import { render } from './markdown.ts';
 
 /** Discord allows five messages in five seconds in a channel. What happens meanwhile goes into one message. */
 const REST_BETWEEN_DRAWINGS_MS = 1.1 * SECOND;
@@ -24,26 +25,24 @@ export class Projector {
   async runUntil(signal: AbortSignal): Promise<void> {
     for await (const _ of this.runs.desk.changes.of(undefined, signal)) {
       const undrawn = await this.runs.views.undrawn().catch(() => new Map());
-      for (const id of undrawn.keys()) {
-        if (!this.#busy.has(id)) void this.#keepUp(id, signal);
-      }
+      for (const id of undrawn.keys()) void this.#keepUp(id, signal, () => this.#drawIfChanged(id));
+      void this.#keepUp('notices', signal, () => this.#postNotice());
     }
   }
 
-  async #keepUp(id: string, signal: AbortSignal): Promise<void> {
+  /** Repeats `drawNext` until it finds nothing to do, backing off while Discord fails. */
+  async #keepUp(id: string, signal: AbortSignal, drawNext: () => Promise<boolean>): Promise<void> {
+    if (this.#busy.has(id)) return;
     this.#busy.add(id);
     for (let failures = 0; !signal.aborted; ) {
       try {
-        const revision = (await this.runs.views.undrawn()).get(id);
-        if (revision === undefined) break;
-        await this.#draw(id);
-        await this.runs.views.markDrawn(id, revision);
+        if (!(await drawNext())) break;
         failures = 0;
         await pause(REST_BETWEEN_DRAWINGS_MS, signal);
       } catch (error) {
         if (signal.aborted) break;
         failures += 1;
-        this.log.warn({ run: id, reason: String(error) }, 'Could not draw a run in Discord');
+        this.log.warn({ drawing: id, reason: String(error) }, 'Could not post to Discord');
         // Discord bans an address that keeps making requests that it refuses.
         const isRefused = error instanceof DiscordAPIError;
         await pause(
@@ -53,6 +52,28 @@ export class Projector {
       }
     }
     this.#busy.delete(id);
+  }
+
+  async #postNotice(): Promise<boolean> {
+    const notice = await this.runs.notices.oldest();
+    if (!notice) return false;
+    const body = {
+      content: render(notice.blocks).content,
+      nonce: notice.id,
+      enforce_nonce: true,
+      allowed_mentions: { parse: [] },
+    };
+    await this.rest.post(Routes.channelMessages(notice.channel), { body });
+    await this.runs.notices.remove(notice);
+    return true;
+  }
+
+  async #drawIfChanged(id: string): Promise<boolean> {
+    const revision = (await this.runs.views.undrawn()).get(id);
+    if (revision === undefined) return false;
+    await this.#draw(id);
+    await this.runs.views.markDrawn(id, revision);
+    return true;
   }
 
   async #draw(id: string): Promise<void> {

@@ -88,10 +88,15 @@ export class EtcdCluster {
     return view;
   }
 
-  /** The client for a member, by the route on which it last answered. */
-  clientFor(member: Member): Promise<MemberClient> {
+  /** Works on a member over a connection of its own, which a probe that times out meanwhile can't drop. */
+  async using<T>(member: Member, work: (client: MemberClient) => Promise<T>): Promise<T> {
     const route = this.#routes.get(member.route ?? '');
-    return this.#client(route ?? raise(new Unreachable(`${labelOf(member)} does not answer`)));
+    const client = await this.#open(route ?? raise(new Unreachable(`${labelOf(member)} does not answer`)));
+    try {
+      return await work(client);
+    } finally {
+      client.close();
+    }
   }
 
   close(): void {
@@ -132,18 +137,14 @@ export class EtcdCluster {
 
   #client(route: Route): Promise<MemberClient> {
     const key = keyOf(route);
-    const client =
-      this.#clients.get(key) ??
-      this.#readCredentials().then((credentials) =>
-        MemberClient.open(route.dial, route.address, credentials, this.access.serverName),
-      );
+    const client = this.#clients.get(key) ?? this.#open(route);
     this.#clients.set(key, client);
     return client;
   }
 
-  #readCredentials(): Promise<Credentials> {
+  async #open({ dial, address }: Route): Promise<MemberClient> {
     this.#credentials ??= this.access.credentials();
-    return this.#credentials;
+    return await MemberClient.open(dial, address, await this.#credentials, this.access.serverName);
   }
 
   #drop(key: string): void {

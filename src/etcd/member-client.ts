@@ -1,8 +1,9 @@
+import type { Readable } from 'node:stream';
 import { noop } from 'cockatiel';
 import { Etcd3 } from 'etcd3';
 import type { Address, Dial } from '../common/dial.ts';
 import { Failure, messageOf, Unreachable } from '../common/errors.ts';
-import { SECOND } from '../common/time.ts';
+import { MINUTE, SECOND } from '../common/time.ts';
 import { Tunnel } from './tunnel.ts';
 
 export interface Credentials {
@@ -42,8 +43,11 @@ export const hexId = (decimal: string): string => BigInt(decimal).toString(16);
 const decimalId = (hex: string): string => BigInt(`0x${hex}`).toString();
 
 const CHANGE_TIMEOUT_MS = 15 * SECOND;
+const STALL_TIMEOUT_MS = MINUTE;
+const LONG_TIMEOUT_MS = 30 * MINUTE;
+/** No answer, or one that means "not yet". */
 const NO_ANSWER =
-  /DEADLINE_EXCEEDED|UNAVAILABLE|CANCELLED|timed out|deadline exceeded|no leader|leader changed|dropped|ECONNRESET|client was already closed/i;
+  /DEADLINE_EXCEEDED|UNAVAILABLE|CANCELLED|timed out|deadline exceeded|no leader|not leader|leader changed|unhealthy cluster|in sync with leader|dropped|ECONNRESET|client was already closed/i;
 
 /** Talks to exactly one member. Every call has a deadline, and none is ever retried. */
 export class MemberClient {
@@ -115,6 +119,52 @@ export class MemberClient {
     await this.#call(
       this.etcd.maintenance.moveLeader({ targetID: decimalId(toId) }, within(CHANGE_TIMEOUT_MS)),
     );
+  }
+
+  async remove(id: string): Promise<void> {
+    await this.#call(this.etcd.cluster.memberRemove({ ID: decimalId(id) }, within(CHANGE_TIMEOUT_MS)));
+  }
+
+  async promote(id: string): Promise<void> {
+    await this.#call(this.etcd.cluster.memberPromote({ ID: decimalId(id) }, within(CHANGE_TIMEOUT_MS)));
+  }
+
+  /** Drops all history before this revision. */
+  async compact(revision: string): Promise<void> {
+    await this.#call(this.etcd.kv.compact({ revision, physical: true }, within(LONG_TIMEOUT_MS)));
+  }
+
+  /** The member serves nothing until this returns. */
+  async defragment(): Promise<void> {
+    await this.#call(this.etcd.maintenance.defragment(within(LONG_TIMEOUT_MS)));
+  }
+
+  async disarmNoSpace(memberId: string): Promise<void> {
+    const request = { action: 'Deactivate', alarm: 'Nospace', memberID: decimalId(memberId) } as const;
+    await this.#call(this.etcd.maintenance.alarm(request, within(CHANGE_TIMEOUT_MS)));
+  }
+
+  /** The database and then its hash, at the pace of the reader. */
+  async *snapshot(signal: AbortSignal): AsyncGenerator<Buffer> {
+    // etcd3's own type hides that this is a Node stream.
+    const stream = (await this.etcd.maintenance.snapshot(within(LONG_TIMEOUT_MS))) as unknown as Readable & {
+      cancel(): void;
+    };
+    const cancel = (): void => stream.cancel();
+    const stall = setTimeout(cancel, STALL_TIMEOUT_MS);
+    signal.addEventListener('abort', cancel);
+    try {
+      for await (const { blob } of stream) {
+        stall.refresh();
+        yield blob;
+      }
+    } catch (error) {
+      throw translate(error);
+    } finally {
+      clearTimeout(stall);
+      signal.removeEventListener('abort', cancel);
+      stream.on('error', () => undefined).cancel();
+    }
   }
 
   close(): void {

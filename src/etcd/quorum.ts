@@ -4,10 +4,7 @@ import { type Condition, type EtcdView, labelOf, type Member } from './view.ts';
 // The quorum rules. Pure: they see only what was just observed, and count a member only if it proved itself.
 
 export type Observed = Pick<EtcdView, 'alarms' | 'disagreements'> & { members: Seat[] };
-export type Seat = Pick<
-  Member,
-  'id' | 'node' | 'host' | 'witness' | 'learner' | 'leader' | 'condition' | 'lag'
->;
+export type Seat = Pick<Member, 'id' | 'node' | 'host' | 'witness' | 'learner' | 'leader' | 'condition'>;
 
 export interface Intent {
   action: 'stop' | 'restart' | 'defragment' | 'remove';
@@ -21,6 +18,7 @@ export type Rule =
   | 'corruption'
   | 'last-voter'
   | 'no-quorum'
+  | 'not-caught-up'
   | 'majority-must-remain'
   | 'majority-remains'
   | 'no-vote-lost'
@@ -86,7 +84,7 @@ export function criticalHosts(members: readonly Seat[]): string[] {
   );
 }
 
-/** The best healthy voter to lead: a witness only if there is no other, then off the departing host, then least lag. */
+/** The best healthy voter to lead: a witness only if there is no other, and off the departing host if possible. */
 export function chooseLeader<T extends Seat>(
   members: readonly T[],
   leaving: readonly string[],
@@ -95,10 +93,7 @@ export function chooseLeader<T extends Seat>(
   const sharesHost = ({ host }: Seat): number => Number(host !== undefined && hosts.includes(host));
   return votersOf(members)
     .filter((member) => isHealthy(member) && !leaving.includes(member.id))
-    .sort(
-      (a, b) =>
-        Number(a.witness) - Number(b.witness) || sharesHost(a) - sharesHost(b) || (a.lag ?? 0) - (b.lag ?? 0),
-    )[0];
+    .sort((a, b) => Number(a.witness) - Number(b.witness) || sharesHost(a) - sharesHost(b))[0];
 }
 
 interface Count {
@@ -110,7 +105,7 @@ interface Count {
   names: string;
 }
 
-type Finding = Pick<Verdict, 'decision' | 'rule' | 'reason' | 'remedy'>;
+export type Finding = Pick<Verdict, 'decision' | 'rule' | 'reason' | 'remedy'>;
 
 const refuse = (rule: Rule, reason: string, remedy: string): Finding => ({
   decision: 'refused',
@@ -149,6 +144,16 @@ function distrust({ alarms, disagreements }: Observed): Finding | undefined {
   return undefined;
 }
 
+function withoutQuorum(voters: Seat[], what: string): Finding | undefined {
+  const short = majorityOf(voters.length) - voters.filter(isHealthy).length;
+  if (short <= 0) return undefined;
+  return refuse(
+    'no-quorum',
+    `${what} needs quorum, and there is none.${whyNot(voters)}`,
+    bringBack(voters, short),
+  );
+}
+
 function judgeInterruption(observed: Observed, { action }: Intent, tally: Count): Finding {
   const { targets, voters, others, healthyOthers, names } = tally;
   if (votersOf(targets).every(({ condition }) => condition === 'stopped')) {
@@ -171,16 +176,8 @@ function judgeRemoval(observed: Observed, tally: Count): Finding {
   const { voters, others, healthyOthers, names } = tally;
   if (others.length === 0)
     return refuse('last-voter', `${names} is the last voter.`, 'Add another server first.');
-  const objection = distrust(observed);
+  const objection = distrust(observed) ?? withoutQuorum(voters, 'A removal');
   if (objection) return objection;
-  const short = majorityOf(voters.length) - voters.filter(isHealthy).length;
-  if (short > 0) {
-    return refuse(
-      'no-quorum',
-      `A removal needs quorum, and there is none.${whyNot(voters)}`,
-      bringBack(voters, short),
-    );
-  }
   const needed = majorityOf(others.length);
   const sum = `After removing ${names}, ${healthyOthers} of ${count(others.length, 'voter')} ${healthyOthers === 1 ? 'is' : 'are'} healthy, and quorum needs ${needed}.`;
   if (healthyOthers >= needed) return { decision: 'safe', rule: 'majority-remains', reason: sum };
@@ -239,4 +236,23 @@ export function judge(observed: Observed, intent: Intent): Verdict {
     toleratedAfter: slack(healthyOthers, intent.action === 'remove' ? others.length : voters.length),
     warnings: warningsFor(observed, intent, tally),
   };
+}
+
+/** A new voter that is not there raises the majority without helping to reach it. */
+export function judgePromotion(observed: Observed, learner: Seat): Finding & Pick<Verdict, 'toleratedAfter'> {
+  const voters = votersOf(observed.members);
+  const healthy = voters.filter(isHealthy).length;
+  const toleratedAfter = slack(healthy + 1, voters.length + 1);
+  const objection =
+    distrust(observed) ??
+    withoutQuorum(voters, 'A promotion') ??
+    (isHealthy(learner) || learner.condition === 'lagging'
+      ? undefined
+      : refuse(
+          'not-caught-up',
+          `${describeCondition(learner)}.`,
+          `Start ${labelOf(learner)}, and let it catch up.`,
+        ));
+  const reason = `${count(voters.length, 'voter')} → ${voters.length + 1}.`;
+  return { ...(objection ?? { decision: 'safe', rule: 'majority-remains', reason }), toleratedAfter };
 }

@@ -117,5 +117,10 @@ export function pointCurrentAt(host: Machine, guest: string, runner: string): Sc
 
 /** Undoes a first install. The folder stays, since the guest may have made its disks there. */
 export function stopAndUninstall(host: Machine, guest: string): Script {
-  return sh`systemctl stop ${unitOf(guest)}; rm -f ${folderOf(host, guest)}/current`;
+  return sh`${stopMicrovm(guest)}; rm -f ${folderOf(host, guest)}/current`;
+}
+
+/** On the host, because `Restart=always` revives a guest that is powered off from inside. */
+export function stopMicrovm(guest: string): Script {
+  return sh`systemctl stop ${unitOf(guest)}`;
 }

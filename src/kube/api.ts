@@ -137,6 +137,18 @@ export class KubeApi {
     return (await this.snapshot(path, schema, call)).items;
   }
 
+  /** Nothing if the cluster has no such kind. */
+  listIfServed<T>(path: string, schema: z.ZodType<T>, call?: Call): Promise<T[] | undefined> {
+    return this.list(path, schema, call).catch((error) => (hasStatus(error, 404) ? undefined : raise(error)));
+  }
+
+  /** Deletes this very object, never a namesake. One that is gone already is no error. */
+  async remove(path: string, uid: string): Promise<void> {
+    await this.send('DELETE', path, { body: { preconditions: { uid } } }).catch(
+      (error) => hasStatus(error, 404) || raise(error),
+    );
+  }
+
   /** Page by page, keeping only what the schema names. */
   async snapshot<T>(
     path: string,
@@ -211,6 +223,7 @@ export class KubeApi {
   /** Every server's certificate names `localhost`; not every one names the VIP. */
   async #divert(options: RequestOptions, dial: Dial, address: Address): Promise<void> {
     const socket = await dial(address);
+    if (options.signal?.aborted) socket.destroy();
     options.agent = undefined;
     options.createConnection = () =>
       connectTls({ ...(options as ConnectionOptions), socket, servername: 'localhost' }).on('close', () =>

@@ -27,20 +27,20 @@ const daemonSetPodsStay: Filter = (pod, { daemonSets, force }) => {
   const owner = controllerOf(pod);
   if (owner?.kind !== 'DaemonSet' || owner.apiVersion !== 'apps/v1' || isFinished(pod)) return undefined;
   if (daemonSets.some((set) => fullName(set) === `${pod.metadata.namespace}/${owner.name}`)) {
-    return { action: 'skip', reason: 'belongs to a DaemonSet' };
+    return { action: 'skip', reason: 'it belongs to a DaemonSet' };
   }
   return force ? undefined : { action: 'refuse', reason: 'its DaemonSet is gone' };
 };
 
 const mirrorPodsStay: Filter = (pod) =>
   'kubernetes.io/config.mirror' in pod.metadata.annotations
-    ? { action: 'skip', reason: 'is a static pod' }
+    ? { action: 'skip', reason: 'it is a static pod' }
     : undefined;
 
 const unmanagedPodsNeedForce: Filter = (pod, { force }) =>
   controllerOf(pod) || isFinished(pod) || force
     ? undefined
-    : { action: 'refuse', reason: 'has no controller' };
+    : { action: 'refuse', reason: 'it has no controller' };
 
 export function fateOf(pod: Pod, rules: DrainRules): Fate {
   for (const filter of [daemonSetPodsStay, mirrorPodsStay, unmanagedPodsNeedForce]) {

@@ -1,11 +1,11 @@
 import { EventEmitter, once, setMaxListeners } from 'node:events';
 import pLimit from 'p-limit';
-import { z } from 'zod';
 import { messageOf, Unreachable } from '../common/errors.ts';
 import { pause, SECOND, withTimeLimit } from '../common/time.ts';
 import { hasStatus, type KubeApi } from './api.ts';
+import { BUDGETS_PATH, budgetSchema } from './budgets.ts';
 import { follow } from './follow.ts';
-import { metadata, type Pod, podSchema } from './objects.ts';
+import { type Pod, podSchema } from './objects.ts';
 
 export interface Straggler {
   pod: Pod;
@@ -19,8 +19,14 @@ export interface Evictions {
   pods: readonly Pod[];
   timeoutMs: number;
   signal: AbortSignal;
+  /** Asked before every try. A reason means that this pod must not be evicted now. */
+  holdBack(pod: Pod): Promise<string | undefined>;
+  /** False for a node whose kubelet is silent, where an evicted pod never finishes terminating. */
+  waitForExit: boolean;
   onProgress(gone: number, stragglers: Straggler[]): void;
 }
+
+type Answer = Omit<Straggler, 'pod'> & { budget?: string };
 
 const MOST_AT_ONCE = 16;
 /** A change to any budget cuts this short. */
@@ -54,8 +60,8 @@ export async function evictAll(api: KubeApi, evictions: Evictions): Promise<Stra
       },
     });
     void follow(api, {
-      path: '/apis/policy/v1/poddisruptionbudgets',
-      schema: z.object({ metadata, status: z.object({ disruptionsAllowed: z.number() }) }),
+      path: BUDGETS_PATH,
+      schema: budgetSchema,
       signal,
       onChange: (budgets) => {
         for (const { metadata, status } of budgets.values()) {
@@ -68,9 +74,13 @@ export async function evictAll(api: KubeApi, evictions: Evictions): Promise<Stra
     const insist = async (straggler: Straggler): Promise<void> => {
       const { uid, namespace } = straggler.pod.metadata;
       while (!signal.aborted && left.has(uid) && straggler.state === 'blocked') {
-        const answer = await limit(() => evict(api, straggler.pod, signal));
+        const answer = await limit(async (): Promise<Answer> => {
+          const cause = await evictions.holdBack(straggler.pod).catch(messageOf);
+          return cause ? { state: 'blocked', cause } : await evict(api, straggler.pod, signal);
+        });
         if (signal.aborted) return;
         Object.assign(straggler, answer);
+        if (answer.state === 'leaving' && !evictions.waitForExit) left.delete(uid);
         report();
         if (answer.state !== 'blocked') return;
         await withTimeLimit(RETRY_MS, signal, (retry) =>
@@ -87,11 +97,7 @@ export async function evictAll(api: KubeApi, evictions: Evictions): Promise<Stra
   return [...left.values()];
 }
 
-async function evict(
-  api: KubeApi,
-  pod: Pod,
-  signal: AbortSignal,
-): Promise<Omit<Straggler, 'pod'> & { budget?: string }> {
+async function evict(api: KubeApi, pod: Pod, signal: AbortSignal): Promise<Answer> {
   const { name, namespace, uid } = pod.metadata;
   const leaving = { state: 'leaving', cause: 'evicted, and still terminating' } as const;
   try {

@@ -27,12 +27,24 @@ export function podsOn(api: KubeApi, node: string): Promise<Pod[]> {
   return api.list('/api/v1/pods', podSchema, { query: { fieldSelector: `spec.nodeName=${node}` } });
 }
 
+export function listPods(api: KubeApi): Promise<Pod[]> {
+  return api.list('/api/v1/pods', podSchema);
+}
+
 export function listDaemonSets(api: KubeApi): Promise<DaemonSet[]> {
   return api.list('/apis/apps/v1/daemonsets', daemonSetSchema);
 }
 
 export function isEtcdNode(node: Node): boolean {
   return node.metadata.labels['node-role.kubernetes.io/etcd'] === 'true';
+}
+
+export function isControlPlane(node: Node): boolean {
+  return 'node-role.kubernetes.io/control-plane' in node.metadata.labels;
+}
+
+export function ipAddressesOf(node: Node | undefined): string[] {
+  return node?.status.addresses.flatMap(({ type, address }) => (type.endsWith('IP') ? address : [])) ?? [];
 }
 
 export function isWitness(node: Node): boolean {

@@ -21,6 +21,7 @@ export const metadata = z.object({
   deletionTimestamp: z.string().optional(),
   labels: strings,
   annotations: strings,
+  finalizers: listOf(z.string()),
   ownerReferences: listOf(
     z.object({
       apiVersion: z.string(),
@@ -49,7 +50,14 @@ export const nodeSchema = z.object({
   metadata,
   spec: z.object({
     unschedulable: z.boolean().default(false),
-    taints: listOf(z.object({ key: z.string(), value: z.string().optional(), effect: z.string() })),
+    taints: listOf(
+      z.object({
+        key: z.string(),
+        value: z.string().optional(),
+        effect: z.string(),
+        timeAdded: z.string().optional(),
+      }),
+    ),
   }),
   status: z.object({
     conditions,
@@ -60,13 +68,56 @@ export const nodeSchema = z.object({
 });
 export type Node = z.output<typeof nodeSchema>;
 
-const container = z.object({ name: z.string(), image: z.string().default('') });
+export const requirements = listOf(
+  z.object({ key: z.string(), operator: z.string(), values: listOf(z.string()) }),
+);
+export type Requirement = z.output<typeof requirements>[number];
+
+export const nodeTerms = z.object({
+  nodeSelectorTerms: listOf(z.object({ matchExpressions: requirements, matchFields: requirements })),
+});
+export type NodeTerms = z.output<typeof nodeTerms>;
+
+const container = z.object({
+  name: z.string(),
+  image: z.string().default(''),
+  resources: z.object({ requests: strings }).prefault({}),
+});
 
 export const podSpec = z.object({
   nodeName: z.string().optional(),
+  nodeSelector: strings,
+  affinity: z
+    .object({
+      nodeAffinity: z
+        .object({ requiredDuringSchedulingIgnoredDuringExecution: nodeTerms.optional() })
+        .optional(),
+    })
+    .optional(),
+  tolerations: listOf(
+    z.object({
+      key: z.string().optional(),
+      operator: z.string().optional(),
+      value: z.string().optional(),
+      effect: z.string().optional(),
+    }),
+  ),
   containers: z.array(container),
-  volumes: listOf(z.object({ name: z.string(), emptyDir: z.object({}).optional() })),
+  volumes: listOf(
+    z.object({
+      emptyDir: z.object({}).optional(),
+      persistentVolumeClaim: z.object({ claimName: z.string() }).optional(),
+    }),
+  ),
 });
+
+const containerState = z
+  .object({
+    running: z.object({ startedAt: z.string() }).optional(),
+    waiting: z.object({ reason: z.string().optional() }).optional(),
+    terminated: z.object({ reason: z.string().optional(), finishedAt: z.string().nullish() }).optional(),
+  })
+  .prefault({});
 
 export const podSchema = z.object({
   metadata,
@@ -75,11 +126,7 @@ export const podSchema = z.object({
     phase: z.string().default('Pending'),
     conditions,
     containerStatuses: listOf(
-      z.object({
-        name: z.string(),
-        containerID: z.string().optional(),
-        state: z.object({ running: z.object({ startedAt: z.string() }).optional() }).prefault({}),
-      }),
+      z.object({ containerID: z.string().optional(), state: containerState, lastState: containerState }),
     ),
   }),
 });

@@ -1,4 +1,4 @@
-import type { Role } from '../access/roles.ts';
+import type { Actor, Role } from '../access/roles.ts';
 import type { Runbook } from '../runs/runbook.ts';
 
 export interface Suggestion {
@@ -41,7 +41,7 @@ export interface Command<W> {
   /** Required ones first. A flag named `dry-run` makes the run stop at its plan. */
   options: Option<W>[];
   /** Checks the targets against the config, throwing a `UsageError`. It must not wait for anything. */
-  start(given: Given, world: W): Start<W>;
+  start(given: Given, world: W, requester: Actor): Start<W>;
 }
 
 /** Pairs a runbook with an input of its own type. */

@@ -51,7 +51,7 @@ export class Reception<W> {
     requireRole(requester, command.role, `/${name}`);
     const values = tidy(rawValues);
     const given = givenFrom(values);
-    const { runbook, input, cluster } = command.start(given, this.world);
+    const { runbook, input, cluster } = command.start(given, this.world, requester);
     return {
       runbook: runbook.name,
       runbookVersion: runbook.version,

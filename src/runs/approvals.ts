@@ -6,7 +6,7 @@ import { Cancelled, Park, Stop } from './interruptions.ts';
 import { type Choice, hasChangedAnything, type Prompt, type Run } from './record.ts';
 import { accountOf } from './reports.ts';
 import type { Confirmation, Question } from './runbook.ts';
-import { closePrompt, openPrompt } from './transitions.ts';
+import { closePrompt, isBlocking, openPrompt } from './transitions.ts';
 
 function digestOf(value: unknown): string {
   return createHash('sha256')
@@ -16,6 +16,20 @@ function digestOf(value: unknown): string {
 
 export function cancelChoice(run: Run): Choice[] {
   return run.committed ? [] : [{ id: 'cancel', label: 'Cancel', style: 'plain', role: run.role }];
+}
+
+export function promptFor(
+  kind: Prompt['kind'],
+  { key, blocks, choices }: Question,
+  run: Run,
+): Omit<Prompt, 'number'> {
+  return {
+    kind,
+    key,
+    digest: '',
+    blocks,
+    choices: choices.map((choice) => ({ ...choice, role: choice.role ?? run.role })),
+  };
 }
 
 /** Asks people, and parks the run until they answer. */
@@ -28,10 +42,10 @@ export class Approvals {
   /** Returns only if exactly this has been confirmed. */
   async confirm(key: string, confirmation: Confirmation, kind: 'first-plan' | 'question'): Promise<void> {
     const { run } = this.claim;
-    const { label, typed, role = run.role } = confirmation;
+    const { label, typed, alternative, role = run.role } = confirmation;
     const digest = digestOf([confirmation.boundTo, typed]);
     const earlier = run.answers[key];
-    if (earlier?.digest === digest) return;
+    if (earlier?.digest === digest && earlier.choice === 'confirm') return;
     const preface: Block[] = earlier
       ? ['🔁 Things have changed since that was confirmed. Look again.', '']
       : [];
@@ -42,20 +56,16 @@ export class Approvals {
       blocks: [...preface, ...confirmation.blocks],
       choices: [
         { id: 'confirm', label, style: typed ? 'danger' : 'primary', role, typed },
+        ...(alternative
+          ? [{ id: 'decline', label: alternative, style: 'plain' as const, role: run.role }]
+          : []),
         ...cancelChoice(run),
       ],
     });
   }
 
-  ask({ key, blocks, choices }: Question): Promise<never> {
-    const { role } = this.claim.run;
-    return this.#open({
-      kind: 'question',
-      key,
-      digest: '',
-      blocks,
-      choices: choices.map((choice) => ({ ...choice, role: choice.role ?? role })),
-    });
+  ask(question: Question): Promise<never> {
+    return this.#open(promptFor('question', question, this.claim.run));
   }
 
   async #open(prompt: Omit<Prompt, 'number'>): Promise<never> {
@@ -71,7 +81,7 @@ export class Approvals {
   /** Parks again while a question is open, and deals with one that has run out. */
   async waitForOpenPrompt(): Promise<void> {
     const { prompt } = this.claim.run;
-    if (!prompt || prompt.kind === 'take-over') return;
+    if (!prompt || !isBlocking(prompt)) return;
     const leftMs = (prompt.expiresAt ?? Number.POSITIVE_INFINITY) - Date.now();
     if (leftMs > 0) throw new Park(leftMs);
 

@@ -76,6 +76,7 @@ export class PhaseRunner<W, Facts> {
         status: 'planning',
         facts,
         locks,
+        disturbs: plan?.disturbs ?? [],
         steps,
         recovery: [],
         memos: {},
@@ -86,13 +87,13 @@ export class PhaseRunner<W, Facts> {
       const kind = hasChangedAnything(this.#run) ? 'question' : 'first-plan';
       await approvals.confirm(key, { ...plan, boundTo: [plan.boundTo, plan.locks] }, kind);
     }
-    await this.#update({ status: 'running' });
+    await this.#enter('running');
   }
 
   async #act(): Promise<void> {
     try {
       await this.#runSteps(this.phase.steps(this.#facts), 'forward');
-      await this.#update({ status: 'finished' });
+      await this.#enter('finished');
     } catch (error) {
       const { claim } = this.execution;
       claim.rethrowInterruption(error);
@@ -127,9 +128,10 @@ export class PhaseRunner<W, Facts> {
     for (const step of steps) await new StepRunner(this.execution, this.phase.id, mode, step).run();
   }
 
-  #update(fields: Partial<PhaseRecord>): Promise<void> {
+  #enter(status: 'running' | 'finished'): Promise<void> {
     return this.execution.claim.write((run) => {
-      Object.assign(phaseIn(run, this.phase.id), fields);
+      phaseIn(run, this.phase.id).status = status;
+      run.committed = false;
     });
   }
 }

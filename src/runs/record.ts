@@ -36,6 +36,7 @@ export interface PhaseRecord {
   status: 'planning' | 'running' | 'recovering' | 'finished';
   facts: unknown;
   locks: string[];
+  disturbs: string[];
   steps: StepRecord[];
   recovery: StepRecord[];
   memos: Record<string, unknown>;
@@ -55,7 +56,8 @@ export interface Choice {
 export interface Prompt {
   /** Counts up within the run, so that an old button never answers a new question. */
   number: number;
-  kind: 'first-plan' | 'question' | 'lapsed' | 'take-over';
+  /** The run goes on beside a `take-over` or an `offer`. The other kinds stop it. */
+  kind: 'first-plan' | 'question' | 'lapsed' | 'take-over' | 'offer';
   key: string;
   /** A hash of the identities and consequences that an answer is bound to. */
   digest: string;
@@ -105,7 +107,7 @@ export interface Run {
   promptCount: number;
   answers: Record<string, Answer>;
   cancelledBy?: Actor;
-  /** Set once a step has begun from which there is no way back. */
+  /** Set once a step has begun from which there is no way back, until its phase is finished. */
   committed: boolean;
   /** One line about what is happening right now. */
   activity?: string;
@@ -123,6 +125,11 @@ export type RunEvent =
   | { type: 'stop'; state: RunState; report: Report };
 
 export type StoredEvent = RunEvent & { sequence: number; at: number };
+
+/** A scheduled run is routine: it is listed and drawn only if it ends badly. */
+export function isQuiet(run: Run): boolean {
+  return run.requester.via === 'schedule' && (run.state === 'succeeded' || !hasStopped(run));
+}
 
 export function hasEnded(run: Pick<Run, 'state'>): boolean {
   return END_STATES.some((state) => state === run.state);

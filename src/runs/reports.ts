@@ -42,8 +42,11 @@ export function accountOf(run: Run): Block[] {
   const steps = run.phases.flatMap((phase) => phase.steps).filter((step) => step.effect !== 'read');
   const recovery = run.phases.flatMap((phase) => phase.recovery).filter((step) => step.effect !== 'read');
   if (![...steps, ...recovery].some(hasActed)) return ['Nothing was changed.'];
+  const warnings = run.phases.flatMap((phase) => phase.recovery).filter(({ status }) => status === 'warned');
   const finished = (all: StepRecord[]): string[] =>
-    all.filter((step) => hasActed(step) && isSettled(step)).map((step) => step.note ?? step.title);
+    all
+      .filter((step) => hasActed(step) && isSettled(step))
+      .map((step) => (step.status === 'done' && step.note) || step.title);
   const unfinished = (acted: boolean): string[] =>
     [...steps, ...recovery]
       .filter((step) => !isSettled(step) && hasActed(step) === acted)
@@ -53,6 +56,7 @@ export function accountOf(run: Run): Block[] {
     ...listed({ heading: 'Begun, not finished' }, unfinished(true), 8),
     ...listed({ heading: 'Put back' }, finished(recovery), 8),
     ...listed({ heading: 'Not done' }, [...new Set(unfinished(false))].filter(notPutBack(recovery)), 8),
+    ...warnings.map(stepLine),
   ];
 }
 

@@ -6,8 +6,10 @@ import type { Redact } from '../common/redact.ts';
 import { SECOND, withDeadline } from '../common/time.ts';
 import type { Engine } from './advance.ts';
 import { Changes } from './changes.ts';
+import { type Chore, Chores } from './chores.ts';
 import { RunDesk } from './desk.ts';
 import { EmbeddedRedis } from './embedded-redis.ts';
+import { Notices } from './notices.ts';
 import { RunQueues } from './queues.ts';
 import { connectRedis, PREFIX, type Temper } from './redis.ts';
 import { RunStore } from './store.ts';
@@ -32,6 +34,8 @@ const PRESENCE = { process: `${PREFIX}present:process`, worker: `${PREFIX}presen
 export class RunSystem {
   readonly desk: RunDesk;
   readonly views: ViewStore;
+  readonly notices: Notices;
+  #chores?: Chores;
   readonly #parts: WorkerParts;
   #stopWorkers?: () => Promise<void>;
 
@@ -45,6 +49,7 @@ export class RunSystem {
     const queues = new RunQueues(clients.patient, settings.log);
     this.#parts = { connection: clients.patient, store: storeFor('patient'), queues, changes };
     this.desk = new RunDesk(storeFor('hasty'), queues, changes);
+    this.notices = new Notices(clients.patient, settings.redact);
     this.views = new ViewStore(clients.patient);
   }
 
@@ -81,6 +86,11 @@ export class RunSystem {
     await this.clients.subscriber.subscribe(PRESENCE.worker);
   }
 
+  async startChores(chores: Chore[]): Promise<void> {
+    this.#chores = new Chores(this.clients.patient, chores, this.settings.log);
+    await this.#chores.schedule();
+  }
+
   async hasWorker(): Promise<boolean> {
     return (await this.#present(PRESENCE.worker)) > 0;
   }
@@ -91,7 +101,9 @@ export class RunSystem {
 
   /** The last process to leave stops the embedded Redis. */
   async close(): Promise<void> {
-    const drained = Promise.resolve(this.#stopWorkers?.()).then(() => this.#parts.queues.close());
+    const drained = Promise.all([this.#stopWorkers?.(), this.#chores?.stop()]).then(() =>
+      this.#parts.queues.close(),
+    );
     await withDeadline(drained, CLOSE_TIMEOUT_MS, 'A step').catch((error) =>
       this.settings.log.warn({ err: error }, 'Stopping anyway; the next worker resumes the run'),
     );

@@ -1,6 +1,7 @@
 import type { z } from 'zod';
 import type { Actor, Role } from '../access/roles.ts';
 import type { Block } from '../common/blocks.ts';
+import type { Refusal } from '../common/errors.ts';
 import type { Redact } from '../common/redact.ts';
 import type { Choice, RunKind, StepRecord } from './record.ts';
 
@@ -8,7 +9,7 @@ import type { Choice, RunKind, StepRecord } from './record.ts';
 
 export type Outcome =
   | { status: 'done' | 'skipped' | 'warned'; note?: string }
-  | { status: 'not-yet'; reason: string; parkMs?: number };
+  | { status: 'not-yet'; reason: string; parkMs?: number; offer?: Question; refusal?: Refusal };
 
 export const done = (note?: string): Outcome => ({ status: 'done', note });
 /** With no note, nobody is told. */
@@ -16,8 +17,19 @@ export const skipped = (note?: string): Outcome => ({ status: 'skipped', note })
 export const warned = (note: string): Outcome => ({ status: 'warned', note });
 /** The step is tried again shortly, until its patience runs out. */
 export const notYet = (reason: string): Outcome => ({ status: 'not-yet', reason });
-/** The job is parked, which frees the worker, and the step is tried again after `parkMs`. */
-export const later = (reason: string, parkMs: number): Outcome => ({ status: 'not-yet', reason, parkMs });
+/** A guard says no, but may well say yes after an election. It gets a few seconds, and then the refusal stands. */
+export const notNow = (refusal: Refusal): Outcome => ({
+  status: 'not-yet',
+  reason: refusal.message,
+  refusal,
+});
+/** The job is parked, which frees the worker, and the step is tried again after `parkMs` or once `offer` is taken. */
+export const later = (reason: string, parkMs: number, offer?: Question): Outcome => ({
+  status: 'not-yet',
+  reason,
+  parkMs,
+  offer,
+});
 
 /** Names a JSON value that a step stores for itself or for later steps of its phase. */
 export interface Memo<T> {
@@ -45,6 +57,8 @@ export interface Confirmation {
   boundTo: unknown;
   typed?: string;
   role?: Role;
+  /** The label of a button that goes on without it. The step's `isDone` sees that as the answer `decline`. */
+  alternative?: string;
 }
 
 export interface Question {
@@ -70,7 +84,7 @@ export interface StepContext<W> extends Context<W> {
   say(text: string): Promise<void>;
   /** Returns if this very thing has been confirmed. Otherwise parks the run; the step starts over later. */
   confirm(key: string, confirmation: Confirmation): Promise<void>;
-  /** Parks the run. The step starts over once `answerTo` has the answer. */
+  /** Parks the run. The step starts over once `answerTo` has the answer, which replaces any earlier one. */
   ask(question: Question): Promise<never>;
 
   answerTo(key: string): string | undefined;
@@ -104,6 +118,8 @@ export type Step<W> = StepBasics<W> &
 
 export interface Plan extends Confirmation {
   locks: string[];
+  /** Nodes that the run takes down on purpose, or `*` for the whole cluster. The watch keeps quiet about them. */
+  disturbs?: string[];
 }
 
 export interface Phase<W, Facts> {

@@ -1,7 +1,7 @@
 import { Failure, messageOf, Unreachable } from '../common/errors.ts';
 import { formatDuration } from '../common/format.ts';
 import { sleep } from '../common/time.ts';
-import type { Approvals } from './approvals.ts';
+import { type Approvals, promptFor } from './approvals.ts';
 import { type Claim, phaseIn } from './claim.ts';
 import { Cancelled, Park } from './interruptions.ts';
 import { isSettled, type Run, type StepRecord } from './record.ts';
@@ -12,13 +12,17 @@ import {
   type Memo,
   notYet,
   type Outcome,
+  type Question,
   type Step,
   type StepContext,
   skipped,
 } from './runbook.ts';
+import { closePrompt, openPrompt } from './transitions.ts';
 
 const FIRST_RETRY_MS = 250;
 const LONGEST_RETRY_MS = 2000;
+/** Long enough for an election, or for a member that has just restarted to catch up. */
+const GUARD_PATIENCE_MS = 8000;
 
 export interface Execution<W> {
   claim: Claim;
@@ -89,13 +93,21 @@ export class StepRunner<W> {
     for (;;) {
       let outcome = await this.#tryOnce();
       const waitedMs = Date.now() - startedAt;
-      if (outcome.status === 'not-yet' && outcome.parkMs === undefined && waitedMs >= patienceMs) {
+      if (outcome.status === 'not-yet' && outcome.refusal && waitedMs >= GUARD_PATIENCE_MS)
+        throw outcome.refusal;
+      if (
+        outcome.status === 'not-yet' &&
+        !outcome.refusal &&
+        outcome.parkMs === undefined &&
+        waitedMs >= patienceMs
+      ) {
         const reason = `${outcome.reason} (waited ${formatDuration(patienceMs)})`;
         if (!this.step.onTimeout) throw new Failure(reason);
         outcome = await this.step.onTimeout(this.#context, reason);
       }
       if (outcome.status !== 'not-yet') return outcome;
-      if (outcome.parkMs !== undefined) return await this.#park(outcome.reason, outcome.parkMs);
+      if (outcome.parkMs !== undefined)
+        return await this.#park(outcome.reason, outcome.parkMs, outcome.offer);
       this.#claim.progress(outcome.reason);
       await sleep(Math.min(LONGEST_RETRY_MS, FIRST_RETRY_MS + waitedMs / 20), this.#context.signal);
     }
@@ -106,7 +118,9 @@ export class StepRunner<W> {
     this.#context.signal.throwIfAborted();
     try {
       if (await step.isDone?.(this.#context)) {
-        return this.#record(this.#claim.run).begunAt === undefined ? skipped('already so') : done();
+        return this.#record(this.#claim.run).begunAt === undefined
+          ? skipped(this.#context.answerTo(step.consent?.key ?? '') === 'decline' ? 'declined' : 'already so')
+          : done();
       }
       // Past the point of no return, stopping to ask would leave the cluster halfway.
       if (step.consent && !this.#claim.run.committed) {
@@ -135,17 +149,22 @@ export class StepRunner<W> {
     });
   }
 
-  async #park(reason: string, forMs: number): Promise<never> {
-    await this.#claim.write((run) => {
+  async #park(reason: string, forMs: number, offer: Question | undefined): Promise<never> {
+    const key = `${this.phaseId}/${offer?.key}`;
+    await this.#claim.write((run, effects) => {
+      if (run.cancelledBy && this.mode === 'forward') throw new Cancelled();
+      if (offer && !run.prompt && !run.answers[key])
+        openPrompt(run, effects, promptFor('offer', { ...offer, key }, run));
       run.activity = reason;
     });
-    throw new Park(forMs);
+    throw new Park(offer && this.#claim.run.answers[key] ? 0 : forMs);
   }
 
   #settle(status: StepRecord['status'], note: string | undefined): Promise<void> {
     return this.#claim.write((run, effects) => {
       const record = Object.assign(this.#record(run), { status, note: note && this.#context.redact(note) });
       delete run.activity;
+      closePrompt(run, effects, 'No longer needed');
       if (isWorthShowing(record)) effects.emit({ type: 'line', text: stepLine(record) });
     });
   }

@@ -3,7 +3,7 @@ import type { Redis } from 'ioredis';
 import { raise, Unreachable, UsageError } from '../common/errors.ts';
 import { type Redact, redactDeep } from '../common/redact.ts';
 import { MINUTE } from '../common/time.ts';
-import { decodeRun, hasEnded, type Run, type RunEvent, type StoredEvent } from './record.ts';
+import { decodeRun, hasEnded, isQuiet, type Run, type RunEvent, type StoredEvent } from './record.ts';
 import { HASTY_TIMEOUT_MS, PREFIX, runScript, type Temper } from './redis.ts';
 import { COMMIT, NEXT_FENCE, TAKE_LOCKS } from './scripts.ts';
 
@@ -33,7 +33,7 @@ interface Write {
   notAfter?: number;
 }
 
-const KEEP_READS_MS = 15 * MINUTE;
+const KEEP_UNLISTED_MS = 15 * MINUTE;
 
 export class RunStore {
   constructor(
@@ -83,14 +83,15 @@ export class RunStore {
     const { redact, keepMs } = this.settings;
     const { report, result, prompt, activity } = run;
     Object.assign(run, redactDeep({ report, result, prompt, activity }, redact));
+    const isListed = run.kind === 'change' && !isQuiet(run);
     const options = {
       receipt: write.receipt,
       notAfter: write.notAfter,
       owner: run.owner,
-      listed: run.kind === 'change',
-      drawn: run.channel !== undefined,
+      listed: isListed,
+      drawn: isListed && run.channel !== undefined,
       releaseLocks: write.releaseLocks || hasEnded(run),
-      keepMs: hasEnded(run) && (run.kind === 'read' ? KEEP_READS_MS : Math.ceil(keepMs)),
+      keepMs: hasEnded(run) && (isListed ? Math.ceil(keepMs) : KEEP_UNLISTED_MS),
     };
     const events = write.events.map((event) => JSON.stringify(redactDeep(event, redact)));
     const payload = [run, events, options].map((part) => JSON.stringify(part));

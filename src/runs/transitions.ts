@@ -15,13 +15,19 @@ import type { Effects } from './store.ts';
 
 // The rules by which a run's record changes. Each is pure, and runs inside one atomic store update.
 
+export function isBlocking({ kind }: Pick<Prompt, 'kind'>): boolean {
+  return kind !== 'take-over' && kind !== 'offer';
+}
+
 export function openPrompt(run: Run, effects: Effects, prompt: Omit<Prompt, 'number'>): void {
   closePrompt(run, effects, 'No longer needed');
   run.promptCount += 1;
   run.prompt = { ...prompt, number: run.promptCount };
-  run.state = prompt.kind === 'take-over' ? 'queued' : 'waiting';
+  if (isBlocking(prompt)) {
+    run.state = 'waiting';
+    delete run.activity;
+  }
   delete run.answers[prompt.key];
-  delete run.activity;
   effects.emit({ type: 'prompt', prompt: run.prompt });
 }
 
@@ -79,7 +85,7 @@ export function answer(run: Run, effects: Effects, click: Click, now: number): v
     run.answers[prompt.key] = { choice: choice.id, digest: prompt.digest, by: click.actor, at: now };
   }
   closePrompt(run, effects, `${click.actor.name} chose "${choice.label}"`);
-  run.state = 'queued';
+  if (run.state === 'waiting') run.state = 'queued';
 }
 
 /** Why the run can't be cancelled right now, if it can't. */

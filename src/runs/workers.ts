@@ -74,8 +74,7 @@ export class Workers<W> {
 
     await job.moveToDelayed(Date.now() + Math.min(parkMs ?? LONGEST_PARK_MS, LONGEST_PARK_MS), token);
     // A click that came while the job was still active could not promote it.
-    const isCancelPending = seen.cancelledBy && seen.state === 'queued';
-    if (isCancelPending || wakeUpReasons(await store.get(job.name)) !== wakeUpReasons(seen)) {
+    if (wakeUpReasons(await store.get(job.name)) !== wakeUpReasons(seen)) {
       await queues.wake(job.name);
     }
     throw new DelayedError();

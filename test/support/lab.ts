@@ -154,6 +154,20 @@ export class TestLab {
     );
   }
 
+  /** Makes this member lead, as a person would with etcdctl. */
+  async makeLeader(node) {
+    const leader = await this.leader(node);
+    const { id } = (await this.members(node)).find((member) => member.node === node);
+    if (leader !== node) await this.member(leader).etcdctl('move-leader', id);
+  }
+
+  /** The watch's posts, one line each. */
+  get notices() {
+    return this.discord.messages.all.flatMap(({ content }) =>
+      content.startsWith('**Watch') ? content.split('\n').slice(1) : [],
+    );
+  }
+
   link(guest, name) {
     const path = join(this.fleet.microvm(guest).folder, name);
     return existsSync(this.fleet.microvm(guest).folder) &&

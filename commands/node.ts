@@ -1,0 +1,102 @@
+import { nodeCordon, nodeUncordon } from '../jobs/node-cordon.ts';
+import { nodeDrain } from '../jobs/node-drain.ts';
+import { nodeList } from '../jobs/node-list.ts';
+import { nodeRemove } from '../jobs/node-remove.ts';
+import type { Cluster } from '../jobs/world.ts';
+import { type Actor, requireRole } from '../src/access/roles.ts';
+import { raise, UsageError } from '../src/common/errors.ts';
+import { formatDuration } from '../src/common/format.ts';
+import { normalise } from '../src/common/names.ts';
+import { duration } from '../src/config/values.ts';
+import type { Given } from '../src/requests/command.ts';
+import {
+  type Command,
+  clusterIn,
+  clusterOption,
+  dryRunOption,
+  type Option,
+  onCluster,
+  suggesting,
+} from './options.ts';
+
+const nodeOption: Option = {
+  name: 'node',
+  description: "The Node's name",
+  required: true,
+  async suggest(world, given) {
+    const { recent, machines } = clusterIn(world, given);
+    const nodes = await recent.nodes.get();
+    return suggesting(nodes.length > 0 ? nodes : machines.map(({ node }) => node));
+  },
+};
+
+const forceOption: Option = {
+  name: 'force',
+  description: "Delete pods that have no controller, and shut down VMs that can't migrate",
+  isFlag: true,
+};
+
+/** Node names are lower case, whatever a phone makes of them. */
+const nodeIn = (given: Given): { node: string } => ({ node: normalise(given.text('node')) });
+
+function windowIn(given: Given, { config }: Cluster, requester: Actor): number {
+  const text = given.optional('window');
+  if (text === undefined) return config.timeouts.window;
+  const windowMs =
+    duration.safeParse(normalise(text)).data ??
+    raise(new UsageError('window must be a duration with a unit, such as 10m.'));
+  if (windowMs < config.timeouts.window)
+    requireRole(requester, 'admin', `A window shorter than ${formatDuration(config.timeouts.window)}`);
+  return windowMs;
+}
+
+export const nodeCommands: Command[] = [
+  {
+    name: 'node list',
+    description: 'List the Nodes, problems first',
+    role: 'viewer',
+    options: [clusterOption],
+    start: onCluster(nodeList, () => ({})),
+  },
+  {
+    name: 'node cordon',
+    description: 'Keep new pods off a node',
+    role: 'operator',
+    options: [nodeOption, dryRunOption, clusterOption],
+    start: onCluster(nodeCordon, nodeIn),
+  },
+  {
+    name: 'node uncordon',
+    description: 'Put a node back in service, out of maintenance mode too',
+    role: 'operator',
+    options: [nodeOption, dryRunOption, clusterOption],
+    start: onCluster(nodeUncordon, nodeIn),
+  },
+  {
+    name: 'node drain',
+    description: "Move a node's pods and VMs elsewhere",
+    role: 'operator',
+    options: [nodeOption, dryRunOption, forceOption, clusterOption],
+    start: onCluster(nodeDrain, (given) => ({ ...nodeIn(given), force: given.flag('force') })),
+  },
+  {
+    name: 'node remove',
+    description: 'Drain a node, watch the cluster, then take the node out for good',
+    role: 'operator',
+    options: [
+      nodeOption,
+      dryRunOption,
+      forceOption,
+      {
+        name: 'window',
+        description: 'How long to watch the cluster after the drain. Only an admin may shorten it',
+      },
+      clusterOption,
+    ],
+    start: onCluster(nodeRemove, (given, cluster, requester) => ({
+      ...nodeIn(given),
+      force: given.flag('force'),
+      windowMs: windowIn(given, cluster, requester),
+    })),
+  },
+];

@@ -1,0 +1,36 @@
+import { outputOf, type ProgramResult } from '../../src/common/program.ts';
+import { MINUTE } from '../../src/common/time.ts';
+import { applyChange } from '../../src/hosts/change.ts';
+import type { Script } from '../../src/hosts/shell.ts';
+import type { StepContext } from '../world.ts';
+
+/** systemd gives a microVM 150 s to stop, and as long to start. After this, the change is waited for again. */
+const CHANGE_TIMEOUT_MS = 6 * MINUTE;
+
+/** A change on a machine, exactly once for this step and `part`. */
+export async function attemptOn(
+  step: StepContext,
+  machine: string,
+  script: Script,
+  part = '',
+): Promise<ProgramResult> {
+  const { id, fence } = await step.ticket();
+  return await applyChange(step.world.machine(machine), {
+    id: id + part,
+    fence,
+    script,
+    timeoutMs: CHANGE_TIMEOUT_MS,
+    signal: step.signal,
+  });
+}
+
+/** The same, for a change that must exit 0. */
+export async function changeOn(
+  step: StepContext,
+  machine: string,
+  what: string,
+  script: Script,
+  part = '',
+): Promise<void> {
+  outputOf(await attemptOn(step, machine, script, part), `${what} on ${machine}`);
+}

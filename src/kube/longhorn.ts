@@ -1,0 +1,133 @@
+import { z } from 'zod';
+import type { KubeApi } from './api.ts';
+import { conditions, isTrue, metadata, type Pod } from './objects.ts';
+
+export const LONGHORN = '/apis/longhorn.io/v1beta2/namespaces/longhorn-system';
+
+export const longhornNodeSchema = z.object({
+  metadata,
+  spec: z.object({
+    allowScheduling: z.boolean().default(false),
+    evictionRequested: z.boolean().default(false),
+  }),
+  status: z.object({ conditions }).prefault({ conditions: [] }),
+});
+export type LonghornNode = z.output<typeof longhornNodeSchema>;
+
+export const volumeSchema = z.object({
+  metadata,
+  status: z
+    .object({
+      state: z.string().default(''),
+      robustness: z.string().default('unknown'),
+      currentNodeID: z.string().default(''),
+      kubernetesStatus: z
+        .object({ namespace: z.string().default(''), pvcName: z.string().default('') })
+        .prefault({}),
+    })
+    .prefault({}),
+});
+export type Volume = z.output<typeof volumeSchema>;
+
+export const replicaSchema = z.object({
+  metadata,
+  spec: z.object({
+    nodeID: z.string().default(''),
+    volumeName: z.string(),
+    healthyAt: z.string().default(''),
+    failedAt: z.string().default(''),
+  }),
+});
+export type Replica = z.output<typeof replicaSchema>;
+
+const attachmentSchema = z.object({
+  spec: z.object({
+    volume: z.string(),
+    attachmentTickets: z.record(z.string(), z.object({ type: z.string(), nodeID: z.string() })).nullish(),
+  }),
+});
+
+export interface Longhorn {
+  nodes: LonghornNode[];
+  volumes: Volume[];
+  replicas: Replica[];
+}
+
+/** Nothing if the cluster has no Longhorn. */
+export async function readLonghorn(api: KubeApi): Promise<Longhorn | undefined> {
+  const nodes = await api.listIfServed(`${LONGHORN}/nodes`, longhornNodeSchema);
+  if (!nodes) return undefined;
+  const [volumes, replicas] = await Promise.all([
+    api.list(`${LONGHORN}/volumes`, volumeSchema),
+    api.list(`${LONGHORN}/replicas`, replicaSchema),
+  ]);
+  return { nodes, volumes, replicas };
+}
+
+export function getLonghornNode(api: KubeApi, name: string): Promise<LonghornNode | undefined> {
+  return api.get(`${LONGHORN}/nodes/${name}`, longhornNodeSchema);
+}
+
+export function setLonghornScheduling(api: KubeApi, name: string, spec: LonghornNode['spec']): Promise<void> {
+  return api.merge(`${LONGHORN}/nodes/${name}`, { spec });
+}
+
+export function isGood({ metadata, spec }: Replica): boolean {
+  return spec.healthyAt !== '' && spec.failedAt === '' && !metadata.deletionTimestamp;
+}
+
+/** People know a volume by its claim. */
+export function volumeLabel({ metadata, status: { kubernetesStatus: claim } }: Volume): string {
+  return claim.pvcName ? `${claim.namespace}/${claim.pvcName}` : metadata.name;
+}
+
+/** What becomes of a volume's replica on a node that leaves. */
+export interface ReplicaFate {
+  volume: string;
+  label: string;
+  /** Good replicas on other nodes that are up. */
+  copiesElsewhere: number;
+  /** Another node takes replicas, and has no good one of this volume yet. */
+  canMove: boolean;
+}
+
+/** Counts replicas, not a volume's robustness, which says nothing while it is detached. */
+export function fatesOfReplicas({ nodes, volumes, replicas }: Longhorn, node: string): ReplicaFate[] {
+  const others = nodes.filter((other) => other.metadata.name !== node && isTrue(other, 'Ready'));
+  const takers = others.filter((other) => other.spec.allowScheduling && isTrue(other, 'Schedulable'));
+  return volumes.flatMap((volume) => {
+    const own = replicas.filter(({ spec }) => spec.volumeName === volume.metadata.name);
+    const here = own.filter(({ spec }) => spec.nodeID === node);
+    if (here.length === 0) return [];
+    const hasGood = ({ metadata }: LonghornNode): boolean =>
+      own.some((replica) => replica.spec.nodeID === metadata.name && isGood(replica));
+    const copiesElsewhere = others.filter(hasGood).length;
+    const canMove = (copiesElsewhere > 0 || here.some(isGood)) && takers.some((taker) => !hasGood(taker));
+    return { volume: volume.metadata.name, label: volumeLabel(volume), copiesElsewhere, canMove };
+  });
+}
+
+export function isInstanceManager({ metadata }: Pod): boolean {
+  return metadata.labels['longhorn.io/component'] === 'instance-manager';
+}
+
+/** Why Longhorn keeps the budget on a node's instance manager. */
+export async function whatHoldsInstanceManager(api: KubeApi, node: string): Promise<string | undefined> {
+  const longhorn = await readLonghorn(api);
+  if (!longhorn) return undefined;
+  const attachments = (await api.listIfServed(`${LONGHORN}/volumeattachments`, attachmentSchema)) ?? [];
+  const attached = longhorn.volumes
+    .filter(({ status }) => status.currentNodeID === node)
+    .map((volume) => {
+      const tickets = Object.entries(
+        attachments.find(({ spec }) => spec.volume === volume.metadata.name)?.spec.attachmentTickets ?? {},
+      )
+        .filter(([, { nodeID }]) => nodeID === node)
+        .map(([id, { type }]) => `${id} (${type})`);
+      return `the volume ${volumeLabel(volume)} is attached here${tickets.length > 0 ? `, by the ticket ${tickets.join(', ')}` : ''}. Stop what uses it, or detach it in Longhorn`;
+    });
+  const last = fatesOfReplicas(longhorn, node)
+    .filter(({ copiesElsewhere }) => copiesElsewhere === 0)
+    .map(({ label }) => `it holds the last replica of ${label}. Give that volume a replica on another node`);
+  return [...attached, ...last].slice(0, 3).join('; ') || undefined;
+}

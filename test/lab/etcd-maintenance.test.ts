@@ -1,0 +1,87 @@
+import { expect, test } from 'vitest';
+import { useLab } from '../support/lab.ts';
+import { etcdOnly, server } from '../support/topologies.ts';
+
+const QUOTA = 16 * 2 ** 20;
+const lab = useLab({ ...etcdOnly(server(1), server(2), server(3)), etcdQuotaBytes: QUOTA }, (config) => {
+  config.clusters.lab.watch.every = '500ms';
+});
+
+const etcdctl = (...args) => lab.member('master-1').etcdctl(...args);
+const sizes = async () =>
+  JSON.parse(await etcdctl('endpoint', 'status', '--cluster', '--write-out=json')).map(
+    ({ Status }) => Status.dbSize,
+  );
+const noticesOn = (topic) => lab.notices.filter((line) => line.includes(topic));
+
+test('the watch says once that the API is unreachable', async () => {
+  await expect.poll(() => lab.notices).toEqual(['🔴 The Kubernetes API is unreachable.']);
+});
+
+test('a real NOSPACE alarm is announced, then cleared by compact, defragment and disarm, leader last', async () => {
+  const value = 'x'.repeat(120_000);
+  const fill = async () => {
+    for (let n = 0; n < 200; n += 1) await etcdctl('put', 'big', value);
+  };
+  await expect(Promise.all([fill(), fill()])).rejects.toThrow();
+  expect(await etcdctl('alarm', 'list')).toContain('NOSPACE');
+  expect((await lab.ask('/etcd status')).content).toContain('NOSPACE alarm');
+  await expect.poll(() => [noticesOn('NOSPACE').length, noticesOn('near its quota').length]).toEqual([1, 1]);
+
+  const [leader, before] = [await lab.leader(), await sizes()];
+  const run = await lab.start('/etcd defrag');
+  expect((await run.confirm()).content).toContain('Compact, defragment and disarm?');
+  const { content } = await run.ends('succeeded');
+
+  expect([...run.text.matchAll(/Defragmented (\S+)/g)].map(([, node]) => node === leader)).toEqual([
+    false,
+    false,
+    true,
+  ]);
+  const after = await sizes();
+  expect(Math.max(...after)).toBeLessThan(QUOTA / 8);
+  const freed = before.reduce((sum, size, index) => sum + size - after[index], 0);
+  expect(Number(/Freed ([\d.]+) MiB/.exec(content)[1])).toBeCloseTo(freed / 2 ** 20, 0);
+  expect(await etcdctl('alarm', 'list')).toBe('');
+  expect(await etcdctl('put', 'after', 'fine')).toContain('OK');
+  expect((await etcdctl('get', 'big', '--print-value-only')).trim()).toBe(value);
+  await expect
+    .poll(() => noticesOn('NOSPACE'))
+    .toEqual([expect.stringContaining('🔴'), expect.stringContaining('🟢')]);
+});
+
+test('a stopped member is announced once, across a restart of the bot, and blocks a defrag of the others', async () => {
+  await lab.makeLeader('master-1');
+  await lab.fleet.powerOff('master-3');
+  await expect.poll(() => noticesOn('at risk')).toEqual([expect.stringContaining('master-3 is stopped')]);
+  await lab.killBot();
+  expect(await lab.terminal('/etcd defrag')).toMatchObject({
+    state: 'refused',
+    stderr: expect.stringContaining('Bring back master-3 first'),
+  });
+
+  await lab.fleet.powerOn('master-3');
+  await expect.poll(() => noticesOn('healthy again')).toHaveLength(1);
+  expect([noticesOn('at risk').length, noticesOn('API').length]).toEqual([1, 1]);
+});
+
+test('the watch is quiet about a member that a deploy takes down on purpose', async () => {
+  const before = lab.notices;
+  lab.fleet.microvm('master-2').shutdownMs = 4000;
+  await lab.flake.release('master-2', 'good');
+  const run = await lab.start('/deploy master-2');
+  await run.confirm();
+  await run.saw('etcd member is caught up');
+  expect(lab.notices).toEqual(before);
+});
+
+test('with quorum lost, /etcd status says who to bring back, and how to restore the newest snapshot', async () => {
+  const { result } = await lab.terminal('/etcd snapshot');
+  for (const node of ['master-2', 'master-3']) await lab.fleet.powerOff(node);
+  const { content } = await lab.ask('/etcd status');
+  expect(content).toContain('Quorum is unproven');
+  expect(content).toContain('Bring back 1 of master-2, master-3');
+  expect(content).toContain(`--cluster-reset-restore-path=/path/to/${result.name}`);
+  expect(content).toContain('server token');
+  await expect.poll(() => noticesOn('no proven quorum')).toHaveLength(1);
+});
