@@ -73,12 +73,15 @@ export function labConfig({ site, fleet, flake, pki, ssh, labUrl, confirmWithin 
         allowChanges: true,
         kubeconfig: pki.botKubeconfig,
         etcd: { quota: etcdQuotaBytes && `${etcdQuotaBytes / 2 ** 20}MiB` },
-        flake: { url: `git+file://${flake.dir}`, ref: 'main', allowedRefs: ['v*', 'release/*'] },
+        flake:
+          flake.guestNames.length === 0
+            ? undefined
+            : { url: `git+file://${flake.dir}`, ref: 'main', allowedRefs: ['v*', 'release/*'] },
         guests: Object.fromEntries(nodes.filter(({ host }) => host).map(node)),
         nodes: Object.fromEntries(nodes.filter(({ host }) => !host).map(node)),
         gates: etcdOnly ? [] : [{ name: 'shop', workload: { namespace: 'shop', name: 'web' } }],
         watch: { every: '3s' },
-        timeouts: { drain: '15s', boot: '10s', gate: '25s' },
+        timeouts: { drain: '15s', boot: '10s', gate: '25s', replicas: '30s', window: '4s', settle: '2s' },
       },
     },
   };

@@ -5,10 +5,13 @@ import { isTrue } from '../src/kube/objects.ts';
 import { ControlPlane } from './cluster/control-plane.ts';
 import type { EtcdMember } from './cluster/etcd-member.ts';
 import { Kubelets } from './cluster/kubelets.ts';
+import { removeMembersOfDeletedNodes } from './cluster/member-controller.ts';
 import { type ClusterParts, NodeService } from './cluster/node-service.ts';
 import type { Pki } from './cluster/pki.ts';
 import { areWorkloadsReady, installWorkloads } from './cluster/workloads.ts';
 import type { LabFlake } from './flake.ts';
+import { Harvester } from './harvester/harvester.ts';
+import { Installation } from './machine/installation.ts';
 import { LabMachine } from './machine/machine.ts';
 import { MicrovmUnit } from './machine/microvm-unit.ts';
 import type { SshAccess } from './machine/ssh-access.ts';
@@ -26,6 +29,8 @@ export class Fleet {
   readonly controlPlane: ControlPlane;
   readonly #parts: ClusterParts;
   readonly #machines = new Map<string, LabMachine>();
+  harvester?: Harvester;
+  readonly #installs = new Map<string, Installation>();
   readonly #microvms = new Map<string, MicrovmUnit>();
 
   constructor(
@@ -42,6 +47,7 @@ export class Fleet {
       this.#machines.set(name, new LabMachine(site, ssh, labUrl, name));
     }
     for (const spec of site.topology.nodes) this.#addNode(spec);
+    removeMembersOfDeletedNodes(site, this.controlPlane.api, this.members);
   }
 
   machine(name: string): LabMachine {
@@ -56,6 +62,10 @@ export class Fleet {
     return lookUp('node', name, this.#parts.services);
   }
 
+  installation(name: string): Installation {
+    return lookUp('bare-metal node', name, this.#installs);
+  }
+
   get members(): EtcdMember[] {
     return [...this.#parts.services.values()].flatMap(({ member }) => member ?? []);
   }
@@ -64,7 +74,10 @@ export class Fleet {
     const hosts = hostsOf(this.site.topology);
     await Promise.all(
       [...this.#machines.values()].map(async (machine) => {
-        if (!hosts.includes(machine.name)) return await machine.assemble();
+        if (!hosts.includes(machine.name)) {
+          await machine.assemble();
+          return this.#installs.get(machine.name)?.putOnMachine();
+        }
         await machine.assemble(this.flake.environment(machine.dir));
         for (const program of NIX_PROGRAMS) await machine.addTool(program, this.site.tool(program));
         machine.powerOn();
@@ -121,6 +134,8 @@ export class Fleet {
     await wait('the API', () =>
       installWorkloads(api, topology.distribution === 'k3s' ? 'cilium' : 'canal').then(() => true),
     );
+    if (topology.distribution === 'harvester')
+      this.harvester = await Harvester.install(this.site, api, this.#parts.pki);
     await wait('the workloads', () => areWorkloadsReady(api, nodes.length));
   }
 
@@ -128,7 +143,7 @@ export class Fleet {
   async powerOn(name: string): Promise<void> {
     if (this.#microvms.has(name)) return await this.microvm(name).verbs.start();
     this.machine(name).powerOn();
-    this.service(name).start({ joins: true });
+    this.installation(name).boot();
   }
 
   async powerOff(name: string): Promise<void> {
@@ -139,6 +154,7 @@ export class Fleet {
 
   dismantle(): void {
     for (const machine of this.#machines.values()) machine.dismantle();
+    this.harvester?.close();
     this.controlPlane.cutConnections();
     this.controlPlane.api.close();
   }
@@ -147,7 +163,10 @@ export class Fleet {
     const machine = this.machine(spec.name);
     const service = spec.role === 'none' ? undefined : new NodeService(this.#parts, spec, machine);
     if (service) this.#parts.services.set(spec.name, service);
-    if (!spec.host) return;
+    if (!spec.host) {
+      if (service) this.#installs.set(spec.name, new Installation(this.site, machine, service));
+      return;
+    }
     const host = this.machine(spec.host);
     const unit = new MicrovmUnit(host, machine, service, this.site.stopping.signal);
     host.systemd.units.set(`microvm@${spec.name}.service`, unit);

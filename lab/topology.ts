@@ -8,6 +8,10 @@ export interface NodeSpec {
   host?: string;
   /** In the flake and the config, but not on its host yet. */
   isAbsent?: boolean;
+  /** Harvester's: it votes in etcd, and runs no API server and no workloads. */
+  isWitness?: boolean;
+  /** For bare metal. Guests always are. */
+  isNixos?: boolean;
 }
 
 /** Which machines a lab has. A test names only those that it needs. */
@@ -26,6 +30,15 @@ const PROFILES: Record<string, Topology> = {
       { name: `master-${index + 1}`, role: 'server', host: `host-${letter}` },
       { name: `worker-${index + 1}`, role: 'agent', host: `host-${letter}` },
     ]),
+  },
+  harvester: {
+    distribution: 'harvester',
+    nodes: [
+      { name: 'harv-1', role: 'server' },
+      { name: 'harv-2', role: 'server' },
+      { name: 'harv-3', role: 'server', isWitness: true },
+      { name: 'harv-4', role: 'agent' },
+    ],
   },
 };
 

@@ -1,8 +1,9 @@
 import { z } from 'zod';
 import { pause, SECOND } from '../../src/common/time.ts';
-import { hasStatus, type KubeApi } from '../../src/kube/api.ts';
+import type { KubeApi } from '../../src/kube/api.ts';
 import { follow } from '../../src/kube/follow.ts';
 import { conditionOf, isTrue, nodeSchema, type Pod, podSchema } from '../../src/kube/objects.ts';
+import { create } from './objects.ts';
 
 /** One boot of one node's kubelet. */
 export interface KubeletBoot {
@@ -12,7 +13,7 @@ export interface KubeletBoot {
   machineId: string;
   version: string;
   /** Applied when the Node is first created, and never again. */
-  registration: { labels: Record<string, string>; taints: object[] };
+  registration: { labels: Record<string, string>; taints: object[]; finalizers: string[] };
   annotations: Record<string, string>;
   /** Why it never turns Ready. */
   fault?: string;
@@ -29,7 +30,8 @@ const now = (): string => new Date().toISOString().replace(/\.\d+/, '');
 
 /**
  * Simulated kubelets: they report nodes and pods, and run nothing.
- * A pod's `lab/exit` annotation ends it in that phase, and `lab/terminate-ms` slows its termination.
+ * A pod's `lab/exit` annotation ends it in that phase, `lab/terminate-ms` slows its termination,
+ * and `lab/oom-killed` gives it a restart for lack of memory.
  */
 export class Kubelets {
   readonly #boots = new Map<string, KubeletBoot>();
@@ -77,24 +79,18 @@ export class Kubelets {
     }
   }
 
-  async #create(path: string, body: object): Promise<void> {
-    await this.api.send('POST', path, { body }).catch((error) => {
-      if (!hasStatus(error, 409)) throw error;
-    });
-  }
-
   async #register({ node, registration, annotations }: KubeletBoot): Promise<void> {
     const labels = { 'kubernetes.io/hostname': node, 'kubernetes.io/os': 'linux', ...registration.labels };
-    await this.#create('/api/v1/nodes', {
-      metadata: { name: node, labels },
+    await create(this.api, '/api/v1/nodes', {
+      metadata: { name: node, labels, finalizers: registration.finalizers },
       spec: { taints: registration.taints },
     });
     await this.api.merge(`/api/v1/nodes/${node}`, { metadata: { annotations } });
-    await this.#create('/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases', {
+    await create(this.api, '/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases', {
       metadata: { name: node },
       spec: { holderIdentity: node, leaseDurationSeconds: 40, renewTime: microTime() },
     });
-    await this.#create('/apis/storage.k8s.io/v1/csinodes', {
+    await create(this.api, '/apis/storage.k8s.io/v1/csinodes', {
       metadata: { name: node },
       spec: { drivers: [{ name: CSI_DRIVER, nodeID: node }] },
     });
@@ -175,6 +171,9 @@ export class Kubelets {
           lastTransitionTime: now(),
         })),
         containerStatuses: pod.spec.containers.map((container) => ({
+          lastState: annotations['lab/oom-killed'] && {
+            terminated: { exitCode: 137, reason: 'OOMKilled', finishedAt: now() },
+          },
           name: container.name,
           image: container.image,
           imageID: '',

@@ -2,11 +2,12 @@ import { join } from 'node:path';
 import { raise } from '../../src/common/errors.ts';
 import type { LabMachine } from '../machine/machine.ts';
 import type { Site } from '../site.ts';
-import type { NodeSpec } from '../topology.ts';
+import type { NodeSpec, Topology } from '../topology.ts';
 import { until } from '../wait.ts';
 import type { ControlPlane } from './control-plane.ts';
 import { EtcdMember } from './etcd-member.ts';
 import type { KubeletBoot, Kubelets } from './kubelets.ts';
+import { ETCD_FINALIZER } from './member-controller.ts';
 import type { Pki } from './pki.ts';
 
 export interface ClusterParts {
@@ -21,6 +22,29 @@ export interface ServiceSettings extends Pick<KubeletBoot, 'fault' | 'startsNoPo
   /** With no data, a server joins the cluster if this is set, and founds its own otherwise. */
   joins: boolean;
   staysLearner?: boolean;
+}
+
+function registrationOf(
+  { role, isWitness }: NodeSpec,
+  { nodes, distribution }: Topology,
+): KubeletBoot['registration'] {
+  if (role !== 'server') return { labels: {}, taints: [], finalizers: [] };
+  const [etcd, controlPlane] = ['node-role.kubernetes.io/etcd', 'node-role.kubernetes.io/control-plane'];
+  const finalizers = [ETCD_FINALIZER];
+  if (isWitness) {
+    return {
+      labels: { [etcd]: 'true', 'node-role.harvesterhci.io/witness': 'true' },
+      taints: [{ key: etcd, value: 'true', effect: 'NoExecute' }],
+      finalizers,
+    };
+  }
+  const isTainted =
+    distribution !== 'harvester' && nodes.some((node) => node.role === 'agent' && !node.isAbsent);
+  return {
+    labels: { [etcd]: 'true', [controlPlane]: 'true' },
+    taints: isTainted ? [{ key: controlPlane, effect: 'NoSchedule' }] : [],
+    finalizers,
+  };
 }
 
 /** The k3s or RKE2 program on one machine: a simulated kubelet, and on a server a real etcd and API server. */
@@ -53,10 +77,15 @@ export class NodeService {
     });
   }
 
-  async stop(): Promise<void> {
+  /** What stopping RKE2's unit does: its static pods, etcd among them, run on. */
+  stopKubelet(): void {
     this.#running?.abort();
     this.#running = undefined;
     this.parts.kubelets.stop(this.spec.name);
+  }
+
+  async stop(): Promise<void> {
+    this.stopKubelet();
     await this.parts.controlPlane.stopServer(this.spec.name);
     await this.member?.stop();
   }
@@ -65,11 +94,11 @@ export class NodeService {
     const { site, controlPlane, kubelets } = this.parts;
     const { member, spec } = this;
     const patiently = { signal, timeoutMs: Number.POSITIVE_INFINITY };
-    if (member) await this.#startMember(member, settings, patiently);
+    if (member && !member.process?.pid) await this.#startMember(member, settings, patiently);
     if (site.topology.etcdOnly || settings.staysLearner) return;
     signal.throwIfAborted();
-    if (member) {
-      controlPlane.startServer(member);
+    if (member && !spec.isWitness) {
+      if (!(await controlPlane.isServerReady(spec.name))) controlPlane.startServer(member);
       await until(`the API server of ${spec.name}`, () => controlPlane.isServerReady(spec.name), patiently);
     }
     signal.throwIfAborted();
@@ -102,8 +131,6 @@ export class NodeService {
   #identity(): KubeletBoot {
     const { site } = this.parts;
     const { spec, member, machine } = this;
-    const hasAgents = site.topology.nodes.some(({ role, isAbsent }) => role === 'agent' && !isAbsent);
-    const taint = { key: 'node-role.kubernetes.io/control-plane', effect: 'NoSchedule' };
     const prefix = `etcd.${site.program}.cattle.io`;
     return {
       node: spec.name,
@@ -111,12 +138,7 @@ export class NodeService {
       bootId: machine.bootId,
       machineId: machine.machineId,
       version: `v1.34.3+${site.program === 'k3s' ? 'k3s1' : 'rke2r1'}`,
-      registration: {
-        labels: member
-          ? { 'node-role.kubernetes.io/control-plane': 'true', 'node-role.kubernetes.io/etcd': 'true' }
-          : {},
-        taints: member && hasAgents && site.topology.distribution !== 'harvester' ? [taint] : [],
-      },
+      registration: registrationOf(spec, site.topology),
       annotations: member
         ? { [`${prefix}/node-name`]: member.name, [`${prefix}/node-address`]: machine.address }
         : {},

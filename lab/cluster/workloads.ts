@@ -1,6 +1,7 @@
 import { z } from 'zod';
-import { hasStatus, type KubeApi } from '../../src/kube/api.ts';
+import type { KubeApi } from '../../src/kube/api.ts';
 import { isTrue, podSchema } from '../../src/kube/objects.ts';
+import { create } from './objects.ts';
 
 const template = (labels: Record<string, string>, containers: string[], rest: object = {}): object => ({
   selector: { matchLabels: labels },
@@ -38,11 +39,7 @@ export async function installWorkloads(api: KubeApi, network: 'cilium' | 'canal'
       { maxUnavailable: 2, selector: { matchLabels: { app: 'web' } } },
     ],
   ];
-  for (const [path, name, spec] of objects) {
-    await api.send('POST', path, { body: { metadata: { name }, spec } }).catch((error) => {
-      if (!hasStatus(error, 409)) throw error;
-    });
-  }
+  for (const [path, name, spec] of objects) await create(api, path, { metadata: { name }, spec });
 }
 
 export async function areWorkloadsReady(api: KubeApi, nodes: number): Promise<boolean> {

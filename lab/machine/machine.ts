@@ -21,7 +21,9 @@ const HARMLESS_TOOLS =
 export class LabMachine {
   readonly address: string;
   readonly dir: string;
-  readonly paths: Record<'microvms' | 'gcRoots' | 'slipway' | 'rancher' | 'bootId', string>;
+  readonly paths: Record<'microvms' | 'gcRoots' | 'slipway' | 'rancher' | 'etc' | 'bootId', string> & {
+    scripts: string[];
+  };
   readonly machineId = randomUUID().replaceAll('-', '');
   readonly systemd = new Systemd();
   /** Every simulated program that was run, as typed. */
@@ -47,6 +49,8 @@ export class LabMachine {
       gcRoots: this.path('nix/var/nix/gcroots'),
       slipway: this.path('var/lib/slipway-changes'),
       rancher: this.path('var/lib/rancher'),
+      etc: this.path('etc'),
+      scripts: [this.path('usr/local/bin'), this.path('opt/rke2/bin')],
       bootId: this.path('boot_id'),
     };
   }
@@ -57,6 +61,7 @@ export class LabMachine {
 
   async assemble(env: Record<string, string> = {}): Promise<void> {
     for (const folder of ['bin', 'home', 'etc']) await mkdir(this.path(folder), { recursive: true });
+    await writeFile(this.path('etc/machine-id'), `${this.machineId}\n`);
     for (const tool of HARMLESS_TOOLS.split(' ')) await this.addTool(tool, findOnPath(tool));
     await writeFile(
       this.path('bin/sudo'),

@@ -122,13 +122,11 @@ export function oomFindings(pods: readonly Pod[], { since }: Clock): Finding[] {
     pod.status.containerStatuses
       .flatMap(({ state, lastState }) => [state.terminated, lastState.terminated])
       .some((end) => end?.reason === 'OOMKilled' && Date.parse(end.finishedAt ?? '') >= since);
-  return pods
-    .filter(wasKilled)
-    .map((pod) => ({
-      key: `oom:${workloadOf(pod)}`,
-      text: `${fullName(pod)} was OOM-killed`,
-      node: pod.spec.nodeName,
-    }));
+  return pods.filter(wasKilled).map((pod) => ({
+    key: `oom:${workloadOf(pod)}`,
+    text: `${fullName(pod)} was OOM-killed`,
+    node: pod.spec.nodeName,
+  }));
 }
 
 export function vmFindings(

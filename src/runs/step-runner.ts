@@ -120,7 +120,7 @@ export class StepRunner<W> {
       if (await step.isDone?.(this.#context)) {
         return this.#record(this.#claim.run).begunAt === undefined
           ? skipped(this.#context.answerTo(step.consent?.key ?? '') === 'decline' ? 'declined' : 'already so')
-          : done();
+          : done(`${step.title}: done`);
       }
       // Past the point of no return, stopping to ask would leave the cluster halfway.
       if (step.consent && !this.#claim.run.committed) {

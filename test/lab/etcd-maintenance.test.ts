@@ -5,6 +5,7 @@ import { etcdOnly, server } from '../support/topologies.ts';
 const QUOTA = 16 * 2 ** 20;
 const lab = useLab({ ...etcdOnly(server(1), server(2), server(3)), etcdQuotaBytes: QUOTA }, (config) => {
   config.clusters.lab.watch.every = '500ms';
+  config.clusters.lab.timeouts.gate = '4s';
 });
 
 const etcdctl = (...args) => lab.member('master-1').etcdctl(...args);

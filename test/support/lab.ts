@@ -124,6 +124,24 @@ export class TestLab {
     return items.map(({ metadata }) => metadata.name);
   }
 
+  async names(...args) {
+    return (await this.get(...args)).items.map(({ metadata }) => metadata.name).sort();
+  }
+
+  /** Where a VM runs, and which boot of it that is. */
+  async vm(name) {
+    const instance = (await this.get('virtualmachineinstances')).items.find(
+      ({ metadata }) => metadata.name === name,
+    );
+    return instance && { node: instance.status.nodeName, uid: instance.metadata.uid };
+  }
+
+  async addVm(settings) {
+    await this.fleet.harvester.kubevirt.addVm(settings);
+    await until(`the VM ${settings.name}`, async () => (await this.vm(settings.name))?.node === settings.on);
+    return await this.vm(settings.name);
+  }
+
   member(node) {
     return this.fleet.service(node).member;
   }

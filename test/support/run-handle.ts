@@ -35,9 +35,11 @@ export class RunHandle {
   }
 
   /** The next message with live buttons. Fails at once if the run stops first. */
-  async prompt() {
+  async prompt(isOffer = false) {
     const found = await until(`a prompt in run ${this.id}`, () => {
-      const isOurs = ({ components }) => components[0]?.components[0].custom_id.startsWith(`${this.id}:`);
+      const isOurs = (message) =>
+        message.components[0]?.components[0].custom_id.startsWith(`${this.id}:`) &&
+        labelsOf(message).includes('End the wait now') === isOffer;
       return (
         this.discord.messages.all.find((message) => isOurs(message) && !this.#read.has(message.id)) ??
         this.#unreadEnd()
@@ -46,6 +48,11 @@ export class RunHandle {
     expect(labelsOf(found), found.content).not.toEqual([]);
     this.#read.add(found.id);
     return found;
+  }
+
+  /** The buttons that stand beside an observation window. */
+  offer() {
+    return this.prompt(true);
   }
 
   /** Returns the private reply, if the press drew one. */

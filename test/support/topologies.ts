@@ -13,3 +13,6 @@ export const worker = (n, rest = {}) => ({
 
 export const k3s = (...nodes) => ({ distribution: 'k3s', nodes });
 export const etcdOnly = (...nodes) => ({ ...k3s(...nodes), etcdOnly: true });
+
+export const metal = (name, role, rest = {}) => ({ name, role, ...rest });
+export const harvester = (...nodes) => ({ distribution: 'harvester', nodes });

@@ -1,4 +1,5 @@
 import { expect } from 'vitest';
+import { PORTS } from '../../lab/site.ts';
 
 /** Writes without pause until `finish`, which checks that every acknowledged write is there. */
 export function startWriter(write, readAll) {
@@ -28,3 +29,12 @@ export const startEtcdWriter = (member) =>
     (key) => member.etcdctl('put', `/writer/${key}`, key),
     async () => (await member.etcdctl('get', '--prefix', '/writer/', '--print-value-only')).split('\n'),
   );
+
+/** Writes ConfigMaps through one server's own API, as a client behind a working load balancer would. */
+export function startApiWriter(lab, node) {
+  const server = `--server=https://${lab.fleet.machine(node).address}:${PORTS.api}`;
+  return startWriter(
+    (key) => lab.kubectl(server, 'create', 'configmap', key),
+    async () => (await lab.get(server, 'configmaps')).items.map(({ metadata }) => metadata.name),
+  );
+}

@@ -1,0 +1,263 @@
+import { randomBytes } from 'node:crypto';
+import { z } from 'zod';
+import type { KubeApi } from '../../src/kube/api.ts';
+import { type Instance, listInstances } from '../../src/kube/kubevirt.ts';
+import {
+  LONGHORN,
+  type LonghornNode,
+  longhornNodeSchema,
+  type Replica,
+  replicaSchema,
+  volumeSchema,
+} from '../../src/kube/longhorn.ts';
+import { isWitness } from '../../src/kube/nodes.ts';
+import { conditionOf, fullName, isTrue, metadata, type Node, type Pod } from '../../src/kube/objects.ts';
+import { create, ownedBy } from '../cluster/objects.ts';
+import type { Webhook } from './webhooks.ts';
+
+const BUDGETS = '/apis/policy/v1/namespaces/longhorn-system/poddisruptionbudgets';
+const typed = (kind: string): object => ({ apiVersion: 'longhorn.io/v1beta2', kind });
+
+const labVolume = volumeSchema.extend({ spec: z.object({ numberOfReplicas: z.number() }) });
+type LabVolume = z.output<typeof labVolume>;
+
+const attachment = z.object({
+  metadata,
+  spec: z.object({ attachmentTickets: z.record(z.string(), z.object({ nodeID: z.string() })).default({}) }),
+});
+
+const isSound = ({ spec }: Replica): boolean => spec.healthyAt !== '' && spec.failedAt === '';
+
+export interface NewVolume {
+  name: string;
+  /** Where its replicas start. */
+  on: string[];
+  /** `namespace/name` of a VM that it follows from node to node. */
+  vm?: string;
+  /** A node that it is attached to from Longhorn's UI, and stays attached to. */
+  attachedTo?: string;
+}
+
+/** Longhorn's node, replica and volume controllers, under Harvester's drain policy `allow-if-replica-is-stopped`. */
+export class SimulatedLonghorn {
+  /** Lets a test act while a replica is being built. */
+  isRebuildStalled = false;
+  readonly #introduced = new Set<string>();
+  readonly #cleanedUp = new Set<string>();
+
+  constructor(private readonly api: KubeApi) {}
+
+  readonly webhook: Webhook = {
+    name: 'validator.longhorn.io',
+    rule: { apiGroups: ['longhorn.io'], resources: ['nodes'], operations: ['UPDATE', 'DELETE'] },
+    admit: async ({ name, object, oldObject }) => {
+      if (object) {
+        const { spec } = longhornNodeSchema.parse(object);
+        return spec.evictionRequested && spec.allowScheduling
+          ? { code: 422, message: `need to disable scheduling on node ${name} for node eviction` }
+          : undefined;
+      }
+      const node = longhornNodeSchema.parse(oldObject);
+      const ready = conditionOf(node, 'Ready');
+      const replicas = (await this.api.list(`${LONGHORN}/replicas`, replicaSchema)).filter(
+        ({ spec }) => spec.nodeID === name,
+      ).length;
+      if (ready?.reason === 'KubernetesNodeGone' && !node.spec.allowScheduling && replicas === 0)
+        return undefined;
+      return {
+        code: 422,
+        message: `could not delete node ${name} with node ready condition is ${ready?.status}, reason is ${ready?.reason}, node schedulable ${node.spec.allowScheduling}, and ${replicas} replica, 0 engine running on it`,
+      };
+    },
+  };
+
+  async addVolume({ name, on, vm, attachedTo }: NewVolume): Promise<void> {
+    const { api } = this;
+    for (const node of on) await this.#addReplica(name, node, new Date().toISOString());
+    const attachmentTickets = attachedTo
+      ? { 'longhorn-ui': { type: 'longhorn-api', nodeID: attachedTo } }
+      : {};
+    await create(api, `${LONGHORN}/volumeattachments`, {
+      ...typed('VolumeAttachment'),
+      metadata: { name },
+      spec: { volume: name, attachmentTickets },
+    });
+    const status = { kubernetesStatus: { namespace: 'default', pvcName: name } };
+    await create(api, `${LONGHORN}/volumes`, {
+      ...typed('Volume'),
+      metadata: { name, annotations: { 'lab/vm': vm ?? '' } },
+      spec: { numberOfReplicas: on.length },
+      status,
+    });
+  }
+
+  async reconcile(nodes: Node[], pods: Pod[]): Promise<void> {
+    const { api } = this;
+    const [own, volumes, replicas, attachments, instances = []] = await Promise.all([
+      api.list(`${LONGHORN}/nodes`, longhornNodeSchema),
+      api.list(`${LONGHORN}/volumes`, labVolume),
+      api.list(`${LONGHORN}/replicas`, replicaSchema),
+      api.list(`${LONGHORN}/volumeattachments`, attachment),
+      listInstances(api),
+    ]);
+    for (const { metadata } of nodes.filter(
+      (node) => !isWitness(node) && !this.#introduced.has(node.metadata.uid),
+    )) {
+      await create(api, `${LONGHORN}/nodes`, {
+        ...typed('Node'),
+        metadata: { name: metadata.name },
+        spec: { allowScheduling: true, evictionRequested: false },
+      });
+      this.#introduced.add(metadata.uid);
+    }
+    for (const volume of volumes) {
+      const tickets =
+        attachments.find(({ metadata }) => metadata.name === volume.metadata.name)?.spec.attachmentTickets ??
+        {};
+      const mine = replicas.filter(({ spec }) => spec.volumeName === volume.metadata.name);
+      await this.#syncVolume(volume, await this.#attach(volume, tickets, instances), mine, own);
+    }
+    for (const node of own) {
+      const kubernetes = nodes.find(({ metadata }) => metadata.name === node.metadata.name);
+      await this.#syncNode(node, kubernetes);
+      if (kubernetes) await this.#syncInstanceManager(node, kubernetes, pods, volumes, replicas);
+    }
+  }
+
+  #addReplica(volumeName: string, nodeID: string, healthyAt: string): Promise<void> {
+    const name = `${volumeName}-r-${randomBytes(4).toString('hex')}`;
+    return create(this.api, `${LONGHORN}/replicas`, {
+      ...typed('Replica'),
+      metadata: { name },
+      spec: { volumeName, nodeID, healthyAt, failedAt: '' },
+    });
+  }
+
+  /** Returns the node that the volume is attached to, or an empty string. */
+  async #attach(
+    { metadata }: LabVolume,
+    tickets: Record<string, { nodeID: string }>,
+    instances: Instance[],
+  ): Promise<string> {
+    const nodeID = instances.find((instance) => fullName(instance) === metadata.annotations['lab/vm'])?.status
+      .nodeName;
+    if (tickets.csi?.nodeID !== nodeID) {
+      await this.api.merge(`${LONGHORN}/volumeattachments/${metadata.name}`, {
+        spec: { attachmentTickets: { csi: nodeID ? { type: 'csi-attacher', nodeID } : null } },
+      });
+    }
+    return nodeID ?? tickets['longhorn-ui']?.nodeID ?? '';
+  }
+
+  /** A replica leaves an evicting node only after another has been built, and never if no node can take one. */
+  async #syncVolume(
+    volume: LabVolume,
+    currentNodeID: string,
+    replicas: Replica[],
+    nodes: LonghornNode[],
+  ): Promise<void> {
+    const { name } = volume.metadata;
+    const nodeOf = ({ spec }: Replica): LonghornNode | undefined =>
+      nodes.find(({ metadata }) => metadata.name === spec.nodeID);
+    const isUp = (replica: Replica): boolean =>
+      isTrue(nodeOf(replica) ?? { status: { conditions: [] } }, 'Ready');
+    const working = replicas.filter((replica) => isSound(replica) && isUp(replica));
+    const leaving = working.filter((replica) => nodeOf(replica)?.spec.evictionRequested);
+    const building = replicas.find(({ spec }) => !spec.healthyAt && !spec.failedAt);
+    const taker = nodes.find(
+      (node) =>
+        node.spec.allowScheduling &&
+        isTrue(node, 'Ready') &&
+        isTrue(node, 'Schedulable') &&
+        !replicas.some(({ spec }) => spec.nodeID === node.metadata.name),
+    );
+    const isShort = working.length - leaving.length < volume.spec.numberOfReplicas;
+    const path = (replica: Replica): string => `${LONGHORN}/replicas/${replica.metadata.name}`;
+
+    if (building && this.isRebuildStalled) return;
+    if (building) await this.api.merge(path(building), { spec: { healthyAt: new Date().toISOString() } });
+    else if (isShort && taker && working.length > 0 && (currentNodeID || leaving.length > 0))
+      await this.#addReplica(name, taker.metadata.name, '');
+    else if (leaving[0] && !isShort) await this.api.remove(path(leaving[0]), leaving[0].metadata.uid);
+    // Only a running engine notices that a replica is gone.
+    for (const lost of replicas.filter((replica) => currentNodeID && isSound(replica) && !isUp(replica))) {
+      await this.api.merge(path(lost), { spec: { failedAt: new Date().toISOString() } });
+    }
+
+    const attachedRobustness =
+      working.length === 0
+        ? 'faulted'
+        : working.length < volume.spec.numberOfReplicas
+          ? 'degraded'
+          : 'healthy';
+    const status = {
+      currentNodeID,
+      state: currentNodeID ? 'attached' : 'detached',
+      robustness: currentNodeID ? attachedRobustness : 'unknown',
+    };
+    if (Object.entries(status).some(([key, value]) => volume.status[key as keyof typeof status] !== value))
+      await this.api.merge(`${LONGHORN}/volumes/${name}`, { status });
+  }
+
+  async #syncNode(node: LonghornNode, kubernetes: Node | undefined): Promise<void> {
+    const { name, uid } = node.metadata;
+    const reason = !kubernetes
+      ? 'KubernetesNodeGone'
+      : isTrue(kubernetes, 'Ready')
+        ? ''
+        : 'KubernetesNodeNotReady';
+    const conditions = [
+      { type: 'Ready', status: reason ? 'False' : 'True', reason },
+      { type: 'Schedulable', status: kubernetes && !kubernetes.spec.unschedulable ? 'True' : 'False' },
+    ];
+    if (JSON.stringify(conditions) !== JSON.stringify(node.status.conditions))
+      return await this.api.merge(`${LONGHORN}/nodes/${name}`, { status: { conditions } });
+    // It tries to clean up after a Node that has gone, and its own webhook may well say no.
+    if (kubernetes || this.#cleanedUp.has(uid)) return;
+    this.#cleanedUp.add(uid);
+    await this.api.remove(`${LONGHORN}/nodes/${name}`, uid).catch(() => undefined);
+  }
+
+  async #syncInstanceManager(
+    node: LonghornNode,
+    kubernetes: Node,
+    pods: Pod[],
+    volumes: LabVolume[],
+    replicas: Replica[],
+  ): Promise<void> {
+    const { api } = this;
+    const nodeName = node.metadata.name;
+    const name = `instance-manager-${nodeName}`;
+    const hasPod = pods.some(({ metadata }) => metadata.name === name);
+    const labels = { 'longhorn.io/component': 'instance-manager', 'longhorn.io/node': nodeName };
+    if (!kubernetes.spec.unschedulable) {
+      if (!isTrue(kubernetes, 'Ready') || (hasPod && (await api.get(`${BUDGETS}/${name}`, z.unknown()))))
+        return;
+      await create(api, `${LONGHORN}/instancemanagers`, { ...typed('InstanceManager'), metadata: { name } });
+      const manager = await api.get(`${LONGHORN}/instancemanagers/${name}`, z.object({ metadata }));
+      await create(api, '/api/v1/namespaces/longhorn-system/pods', {
+        metadata: {
+          name,
+          labels,
+          ownerReferences: manager && ownedBy('longhorn.io/v1beta2', 'InstanceManager', manager.metadata),
+        },
+        spec: { nodeName, containers: [{ name: 'instance-manager', image: 'lab/instance-manager' }] },
+      });
+      return await create(api, BUDGETS, {
+        metadata: { name },
+        spec: { minAvailable: 1, selector: { matchLabels: labels } },
+      });
+    }
+    const isHeld = volumes.some(({ metadata, status }) => {
+      const sound = replicas.filter(
+        (replica) => replica.spec.volumeName === metadata.name && isSound(replica),
+      );
+      const hasLastRunningReplica =
+        status.state === 'attached' &&
+        sound.length > 0 &&
+        sound.every(({ spec }) => spec.nodeID === nodeName);
+      return status.currentNodeID === nodeName || hasLastRunningReplica;
+    });
+    if (hasPod && !isHeld) await api.send('DELETE', `${BUDGETS}/${name}`).catch(() => undefined);
+  }
+}
