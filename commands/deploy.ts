@@ -16,20 +16,27 @@ export const deployCommand: Command = {
       description: 'The guest to deploy',
       required: true,
       suggest: ({ config }) =>
-        allGuests(config).map(({ name, host }) => ({ value: name, label: `${name} on ${host}` })),
+        allGuests(config).map(({ name, host, cluster }) => ({
+          value: name,
+          label: `${name} on ${host}`,
+          cluster,
+        })),
     },
     {
       name: 'host',
       description: "The guest's physical host, as a cross-check",
-      suggest: ({ config }, { guest }) =>
-        suggesting(guest ? [findGuest(config, String(guest)).host] : Object.keys(config.hosts)),
+      suggest({ config }, { guest }) {
+        const { cluster, host } = findGuest(config, String(guest));
+        return suggesting(cluster, [host]);
+      },
     },
     {
       name: 'ref',
       description: 'A branch, tag or commit of the configured flake',
       suggest(world, { guest }) {
-        const { ref, allowedRefs } = flakeOf(world, findGuest(world.config, String(guest)).cluster);
-        return suggesting([ref, ...allowedRefs.filter((pattern) => /^[\w./-]+$/.test(pattern))]);
+        const { cluster } = findGuest(world.config, String(guest));
+        const { ref, allowedRefs } = flakeOf(world, cluster);
+        return suggesting(cluster, [ref, ...allowedRefs.filter((pattern) => /^[\w./-]+$/.test(pattern))]);
       },
     },
     dryRunOption,

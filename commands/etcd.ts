@@ -14,10 +14,12 @@ function memberOption(name: string, description: string, fits: (member: Member) 
     description,
     required: name === 'member',
     async suggest(world, given) {
-      const members = await clusterIn(world, given).recent.members.get();
+      const { name: cluster, recent } = clusterIn(world, given);
+      const members = await recent.members.get();
       const isAmbiguous = ({ node }: Member): boolean =>
         members.filter((other) => other.node === node).length > 1;
       return members.filter(fits).map((member) => ({
+        cluster,
         value: isAmbiguous(member) ? member.id : labelOf(member),
         label: `${member.node} · ${member.id} · ${member.condition}`,
       }));

@@ -1,6 +1,7 @@
 import { clusterCommands } from './cluster.ts';
 import { deployCommand } from './deploy.ts';
 import { etcdCommands } from './etcd.ts';
+import { freezeCommands } from './freeze.ts';
 import { nodeCommands } from './node.ts';
 import type { Command } from './options.ts';
 import { runsCommands } from './runs.ts';
@@ -10,5 +11,6 @@ export const commands: Command[] = [
   ...etcdCommands,
   ...nodeCommands,
   ...clusterCommands,
+  ...freezeCommands,
   ...runsCommands,
 ];

@@ -24,9 +24,9 @@ const nodeOption: Option = {
   description: "The Node's name",
   required: true,
   async suggest(world, given) {
-    const { recent, machines } = clusterIn(world, given);
+    const { name, recent, machines } = clusterIn(world, given);
     const nodes = await recent.nodes.get();
-    return suggesting(nodes.length > 0 ? nodes : machines.map(({ node }) => node));
+    return suggesting(name, nodes.length > 0 ? nodes : machines.map(({ node }) => node));
   },
 };
 
@@ -39,14 +39,14 @@ const forceOption: Option = {
 /** Node names are lower case, whatever a phone makes of them. */
 const nodeIn = (given: Given): { node: string } => ({ node: normalise(given.text('node')) });
 
-function windowIn(given: Given, { config }: Cluster, requester: Actor): number {
+function windowIn(given: Given, { name, config }: Cluster, requester: Actor): number {
   const text = given.optional('window');
   if (text === undefined) return config.timeouts.window;
   const windowMs =
     duration.safeParse(normalise(text)).data ??
     raise(new UsageError('window must be a duration with a unit, such as 10m.'));
   if (windowMs < config.timeouts.window)
-    requireRole(requester, 'admin', `A window shorter than ${formatDuration(config.timeouts.window)}`);
+    requireRole(requester, 'admin', `A window shorter than ${formatDuration(config.timeouts.window)}`, name);
   return windowMs;
 }
 

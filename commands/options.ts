@@ -6,12 +6,13 @@ import type * as requests from '../src/requests/command.ts';
 export type Command = requests.Command<World>;
 export type Option = requests.Option<World>;
 
-export const suggesting = (values: string[]): requests.Suggestion[] => values.map((value) => ({ value }));
+export const suggesting = (cluster: string, values: string[]): requests.Suggestion[] =>
+  values.map((value) => ({ value, cluster }));
 
 export const clusterOption: Option = {
   name: 'cluster',
   description: 'Which cluster, if there are several',
-  suggest: ({ config }) => suggesting(Object.keys(config.clusters)),
+  suggest: ({ config }) => Object.keys(config.clusters).map((cluster) => ({ value: cluster, cluster })),
 };
 
 export const dryRunOption: Option = { name: 'dry-run', description: 'Show the plan and stop', isFlag: true };

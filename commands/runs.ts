@@ -9,9 +9,11 @@ function runOption(fits: (run: Run) => boolean): Option {
     description: "The run's id, as on its card",
     required: true,
     suggest: async ({ desk }) =>
-      (await desk.store.recentChanges(50))
-        .filter(fits)
-        .map(({ id, title, state }) => ({ value: id, label: `${id} · ${title} · ${state}` })),
+      (await desk.store.recentChanges(50)).filter(fits).map(({ id, title, state, cluster }) => ({
+        cluster,
+        value: id,
+        label: `${id} · ${title} · ${state}`,
+      })),
   };
 }
 

@@ -5,7 +5,7 @@ import { findGuest } from '../src/config/inventory.ts';
 import { shortPath } from '../src/hosts/closure.ts';
 import { buildRunner, pinCommit } from './steps/build-runner.ts';
 import { stillFailing, unitLog } from './steps/gates.ts';
-import { checkNotRemoved, forgetRemoval } from './steps/removed-nodes.ts';
+import { checkNotRemoved, removalOf } from './steps/removed-nodes.ts';
 import {
   observeReplacement,
   putRunnerBack,
@@ -51,7 +51,7 @@ export const deploy: Runbook<z.output<typeof input>> = {
       recovery: putRunnerBack,
     });
 
-    if (!facts.isCurrent) await forgetRemoval(run.world, cluster, node);
+    if (!facts.isCurrent) await removalOf(run.world, cluster, node).remove();
     const failing = stillFailing(facts.gates, steps);
     const ailment = failing.find(({ gate }) => gate.isOwn && !gate.isBeyondRepair);
     if (ailment) {

@@ -6,6 +6,7 @@ import { etcdPromote } from './etcd-promote.ts';
 import { etcdRemoveMember } from './etcd-remove-member.ts';
 import { etcdSnapshot, etcdSnapshots } from './etcd-snapshot.ts';
 import { etcdStatus } from './etcd-status.ts';
+import { freeze, unfreeze } from './freeze.ts';
 import { nodeCordon, nodeUncordon } from './node-cordon.ts';
 import { nodeDrain } from './node-drain.ts';
 import { nodeList } from './node-list.ts';
@@ -28,6 +29,8 @@ export const runbooks: Runbook[] = [
   nodeDrain,
   nodeRemove,
   clusterHealth,
+  freeze,
+  unfreeze,
   runsList,
   runsShow,
   runsCancel,

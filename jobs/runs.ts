@@ -1,9 +1,12 @@
 import { z } from 'zod';
+import { holds } from '../src/access/roles.ts';
 import type { Block } from '../src/common/blocks.ts';
-import { Refusal, UsageError } from '../src/common/errors.ts';
+import { Refusal, raise, UsageError } from '../src/common/errors.ts';
 import { formatDuration } from '../src/common/format.ts';
-import { hasEnded, type Run } from '../src/runs/record.ts';
+import { normalise } from '../src/common/names.ts';
+import { hasEnded, NewerFormat, type Run } from '../src/runs/record.ts';
 import { STATE_MARKS, stepLine } from '../src/runs/reports.ts';
+import { saveTimeline, timelineOf } from './steps/timeline.ts';
 import type { Runbook } from './world.ts';
 
 const oneRun = z.object({ id: z.string() });
@@ -42,8 +45,8 @@ export const runsList: Runbook<Record<string, never>> = {
   kind: 'read',
   input: z.object({}),
   title: () => 'List runs',
-  async run({ world }) {
-    const runs = await world.desk.store.recentChanges(MOST_LISTED);
+  async run({ world, requester }) {
+    const runs = await world.desk.recentFor(requester, MOST_LISTED);
     // An old run that is still unfinished matters more than any that has ended.
     const shown = runs.filter((run, index) => index < MOST_SHOWN || !hasEnded(run));
     return {
@@ -59,8 +62,27 @@ export const runsShow: Runbook<OneRun> = {
   kind: 'read',
   input: oneRun,
   title: ({ id }) => `Show run ${id}`,
-  async run({ world }, { id }) {
-    const run = await world.desk.find(id);
+  async run(context, { id }) {
+    const { world, requester } = context;
+    const run = await world.desk.find(id, requester).catch(async (error) => {
+      // The journal outlives the run's record.
+      const entries = /^\w{7}$/.test(id) ? await timelineOf(world, { id: normalise(id) }) : [];
+      const cluster = z.string().safeParse(entries[0]?.cluster).data;
+      return error instanceof NewerFormat || entries.length === 0 || !holds(requester, 'viewer', cluster)
+        ? raise(error)
+        : entries;
+    });
+    if (Array.isArray(run)) {
+      const state = run.findLast(({ type }) => type === 'outcome')?.text ?? 'unknown';
+      return {
+        blocks: [
+          `Run ${id} is no longer in Redis. Its last known state is ${state}.`,
+          { code: run[0]?.text ?? '' },
+        ],
+        result: { id: normalise(id), command: run[0]?.text, state },
+        attachment: await saveTimeline(context, run),
+      };
+    }
     const steps = run.phases.flatMap((phase) => [...phase.steps, ...phase.recovery]);
     const now = run.prompt
       ? ['', 'Waiting for an answer to:', ...run.prompt.blocks]
@@ -75,6 +97,7 @@ export const runsShow: Runbook<OneRun> = {
         ...now,
         ...(run.report ? ['', ...run.report.blocks] : []),
       ],
+      attachment: await saveTimeline(context, await timelineOf(world, run)),
       result: {
         ...summaryOf(run),
         steps: steps.map(({ id, title, status, note = null }) => ({ id, title, status, note })),
@@ -91,7 +114,9 @@ export const runsCancel: Runbook<OneRun> = {
   input: oneRun,
   title: ({ id }) => `Cancel run ${id}`,
   async run({ world, requester }, { id }) {
-    const run = await world.desk.cancel((await world.desk.find(id)).id, requester).catch(asRefusal);
+    const run = await world.desk
+      .cancel((await world.desk.find(id, requester)).id, requester)
+      .catch(asRefusal);
     const outlook = hasEnded(run)
       ? 'Cancelled, with everything left as it is'
       : 'Cancelling, and putting back what it has changed';
@@ -106,7 +131,9 @@ export const runsResume: Runbook<OneRun> = {
   input: oneRun,
   title: ({ id }) => `Resume run ${id}`,
   async run({ world, requester }, { id }) {
-    const run = await world.desk.resume((await world.desk.find(id)).id, requester).catch(asRefusal);
+    const run = await world.desk
+      .resume((await world.desk.find(id, requester)).id, requester)
+      .catch(asRefusal);
     return {
       blocks: [`Resumed: ${run.title} (run ${run.id}).`],
       result: { ...summaryOf(run), resumed: run.id },

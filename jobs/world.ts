@@ -1,3 +1,4 @@
+import type { Journal } from '../src/audit/journal.ts';
 import type { Recent } from '../src/common/recent.ts';
 import type { NodeMachine } from '../src/config/inventory.ts';
 import type { ClusterConfig, Config } from '../src/config/schema.ts';
@@ -32,6 +33,7 @@ export interface World {
   nix: Nix;
   desk: RunDesk;
   notices: Notices;
+  journal: Journal;
 }
 
 export type Context = engine.Context<World>;

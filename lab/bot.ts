@@ -57,6 +57,7 @@ export function labConfig({ site, fleet, flake, pki, ssh, labUrl, confirmWithin 
       viewer: { users: [USERS.viewer.id] },
     },
     runs: { confirmWithin, retryFor: '30s' },
+    limits: { commandsPerMinute: 600, openRuns: 100 },
     ssh: {
       user: ssh.user,
       port: PORTS.ssh,

@@ -1,3 +1,4 @@
+import { join } from 'node:path';
 import { raise } from '../src/common/errors.ts';
 import { unknownName } from '../src/common/names.ts';
 import { listNodes } from '../src/kube/nodes.ts';
@@ -15,6 +16,7 @@ import { Installation } from './machine/installation.ts';
 import { LabMachine } from './machine/machine.ts';
 import { MicrovmUnit } from './machine/microvm-unit.ts';
 import type { SshAccess } from './machine/ssh-access.ts';
+import { PACKAGE_ROOT } from './package-root.ts';
 import type { Site } from './site.ts';
 import { NIX_PROGRAMS } from './tools/index.ts';
 import { hostsOf, type NodeSpec } from './topology.ts';
@@ -131,6 +133,17 @@ export class Fleet {
       );
       return ready.length === nodes.length;
     });
+    await wait('the rights of the bot', () =>
+      this.site.run([
+        this.site.tool('kubectl'),
+        `--kubeconfig=${this.#parts.pki.adminKubeconfig}`,
+        `--cache-dir=${this.site.path('pki/cache')}`,
+        'apply',
+        '--validate=false',
+        '--filename',
+        join(PACKAGE_ROOT, 'deploy/rbac.yaml'),
+      ]),
+    );
     await wait('the API', () =>
       installWorkloads(api, topology.distribution === 'k3s' ? 'cilium' : 'canal').then(() => true),
     );

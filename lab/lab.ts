@@ -115,8 +115,8 @@ export class Lab {
   async #bringUp(): Promise<void> {
     await Promise.all([this.flake.create(), this.fleet.assemble(), this.bot.configure(this.config())]);
     await this.fleet.boot();
-    this.bot.start();
     await this.fleet.untilReady();
+    this.bot.start();
     await this.untilBotConnects();
     await this.#describe();
   }

@@ -4,15 +4,17 @@ import { delimiter } from 'node:path';
 import { commands } from '../commands/index.ts';
 import { choresOf } from '../jobs/chores.ts';
 import { runbooks } from '../jobs/index.ts';
+import { describeFreeze } from '../jobs/steps/freezes.ts';
 import type { Cluster, World } from '../jobs/world.ts';
+import { Journal } from './audit/journal.ts';
 import { dialDirectly, parseAddress } from './common/dial.ts';
-import { Refusal, raise } from './common/errors.ts';
+import { raise } from './common/errors.ts';
 import { createLog, type Log } from './common/log.ts';
 import { unknownName } from './common/names.ts';
 import { Recent } from './common/recent.ts';
-import { redactor } from './common/redact.ts';
+import { type Redact, redactor } from './common/redact.ts';
 import { SECOND } from './common/time.ts';
-import { findCluster, machineSettings, nodeMachines } from './config/inventory.ts';
+import { machineSettings, nodeMachines } from './config/inventory.ts';
 import { loadConfig } from './config/load.ts';
 import type { ClusterConfig, Config } from './config/schema.ts';
 import { type EtcdAccess, EtcdCluster } from './etcd/cluster.ts';
@@ -23,13 +25,14 @@ import { Nix } from './hosts/nix.ts';
 import { KubeApi, loadKubeconfig } from './kube/api.ts';
 import { isWitness, listNodes, memberNameOf } from './kube/nodes.ts';
 import { Reception } from './requests/reception.ts';
-import type { Engine } from './runs/advance.ts';
+import type { Engine, Policy } from './runs/advance.ts';
 import { RunSystem } from './runs/run-system.ts';
 
 /** Slipway, wired together, for a front end to drive. */
 export interface App {
   config: Config;
   log: Log;
+  redact: Redact;
   runs: RunSystem;
   reception: Reception<World>;
   startWorking(): Promise<void>;
@@ -116,10 +119,19 @@ function connectCluster(
   };
 }
 
+function policyFor(config: Config, cluster = ''): Policy {
+  const { allowChanges = false, twoPerson = 'off' } = config.clusters[cluster] ?? {};
+  return {
+    readOnly: allowChanges
+      ? undefined
+      : `The cluster ${cluster} is read-only. To allow changes, set clusters.${cluster}.allowChanges to true in the config.`,
+    frozen: () => describeFreeze({ config }, cluster),
+    twoPerson,
+  };
+}
+
 export async function openApp(configFile: string, logLevel?: string): Promise<App> {
   const { config, secrets } = loadConfig(configFile);
-  const redact = redactor(secrets);
-  const log = createLog(logLevel ?? config.logLevel, redact);
   const { stateDir, programs } = config;
   Object.assign(process.env, programs.env);
   process.env.PATH = [...programs.path, process.env.PATH].join(delimiter);
@@ -137,13 +149,16 @@ export async function openApp(configFile: string, logLevel?: string): Promise<Ap
     ]),
   );
 
+  const redact = redactor([...secrets, ...[...clusters.values()].flatMap(({ kube }) => kube.secrets)]);
+  const log = createLog(logLevel ?? config.logLevel, redact);
   mkdirSync(stateDir, { recursive: true, mode: 0o700 });
+  const journal = new Journal(stateDir, redact, log);
+  const shared = { stateDir, redact, log, journal };
   const runs = await RunSystem.open({
+    ...shared,
     redisUrl: config.redis.url,
-    stateDir,
     keepMs: config.runs.keepFor,
-    redact,
-    log,
+    mostOpenRuns: config.limits.openRuns,
   });
   const world: World = {
     config,
@@ -152,29 +167,27 @@ export async function openApp(configFile: string, logLevel?: string): Promise<Ap
     nix: new Nix(stateDir),
     desk: runs.desk,
     notices: runs.notices,
+    journal,
   };
   const engine: Engine<World> = {
+    ...shared,
     world,
     runbooks,
-    stateDir,
-    redact,
-    log,
     confirmWithinMs: config.runs.confirmWithin,
     retryForMs: config.runs.retryFor,
-    allowChange({ cluster }) {
-      const [name, { allowChanges }] = findCluster(config, cluster);
-      if (allowChanges) return;
-      throw new Refusal(
-        `The cluster ${name} is read-only. To allow changes, set clusters.${name}.allowChanges to true in the config.`,
-      );
-    },
+    policyFor: (cluster) => policyFor(config, cluster),
   };
 
   return {
     config,
     log,
+    redact,
     runs,
-    reception: new Reception(commands, world),
+    reception: new Reception(commands, world, {
+      desk: runs.desk,
+      journal,
+      commandsPerMinute: config.limits.commandsPerMinute,
+    }),
     startWorking: () => runs.startWorking(engine),
     startChores: () => runs.startChores(choresOf(world)),
     async close() {

@@ -1,6 +1,7 @@
 import { join } from 'node:path';
 import { Failure, messageOf, raise, UsageError } from '../../src/common/errors.ts';
 import type { ProgramOptions } from '../../src/common/program.ts';
+import { lineRedactor } from '../../src/common/redact.ts';
 import { findGuest, type Guest } from '../../src/config/inventory.ts';
 import type { FlakeConfig } from '../../src/config/schema.ts';
 import { BuildLog } from '../../src/hosts/build-log.ts';
@@ -57,7 +58,7 @@ function buildStep(guestName: string, pinned: PinnedFlake): Step {
       const { world, signal } = step;
       const guest = findGuest(world.config, guestName);
       const attachment = `build-${guestName}.log`;
-      const log = new BuildLog(join(step.folder, attachment), step.redact, step.progress);
+      const log = new BuildLog(join(step.folder, attachment), lineRedactor(step.redact), step.progress);
       const timeoutMs = world.cluster(guest.cluster).config.timeouts.build;
       try {
         const build = await evaluateAndBuild(world, guest, pinned, {

@@ -63,7 +63,7 @@ export async function createPki(site: Site): Promise<Pki> {
   const tokens = { admin: randomBytes(24).toString('hex'), slipway: randomBytes(24).toString('hex') };
   await writeFile(
     file('tokens.csv'),
-    `${tokens.admin},admin,admin,system:masters\n${tokens.slipway},slipway,slipway,system:masters\n`,
+    `${tokens.admin},admin,admin,system:masters\n${tokens.slipway},system:serviceaccount:kube-system:slipway,slipway\n`,
     { mode: 0o600 },
   );
   const kubeconfig = async (user: keyof typeof tokens): Promise<string> => {

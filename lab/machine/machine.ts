@@ -65,7 +65,7 @@ export class LabMachine {
     for (const tool of HARMLESS_TOOLS.split(' ')) await this.addTool(tool, findOnPath(tool));
     await writeFile(
       this.path('bin/sudo'),
-      '#!/bin/sh\n[ "$1" = -n ] || { echo "sudo: a terminal is required" >&2; exit 1; }\nshift\nexec "$@"\n',
+      '#!/bin/sh\n[ "$1" = -n ] || { echo "sudo: a terminal is required" >&2; exit 1; }\nshift\necho "$*" >> "$HOME/sudo.log"\nexec "$@"\n',
       { mode: 0o755 },
     );
     this.simulate('systemctl', (args) => this.systemd.systemctl(args));

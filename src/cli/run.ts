@@ -35,7 +35,7 @@ function terminalUser(): Actor {
     via: 'terminal',
     id,
     name: process.env.SUDO_USER ? `${process.env.SUDO_USER} as ${name}` : name,
-    role: 'admin',
+    rights: [{ role: 'admin' }],
   };
 }
 
@@ -120,10 +120,12 @@ export async function run(text: string, options: RunOptions): Promise<number> {
   try {
     const session = new Session(app, options.yes ?? false);
     const { command, values } = parseCommand(text, app.reception.commands);
-    const request = app.reception.prepare(command.name, values, session.actor);
-    const announceIn = request.kind === 'change' ? app.config.discord?.channel : undefined;
+    const announceIn = app.config.discord?.channel;
     const channel = announceIn === undefined ? undefined : { id: announceIn, isThread: false };
-    const { id } = await app.runs.desk.submit({ ...request, channel }, randomUUID());
+    const { id } = await app.reception.submit(command.name, values, session.actor, {
+      requestId: randomUUID(),
+      channel,
+    });
 
     let ended = await session.follow(id);
     const resumed = z.object({ resumed: z.string() }).safeParse(ended.result);

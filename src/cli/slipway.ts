@@ -3,6 +3,7 @@ import { readFileSync } from 'node:fs';
 import { Command, CommanderError } from 'commander';
 import { plainText } from '../common/blocks.ts';
 import { Failure, messageOf, Unreachable, UsageError } from '../common/errors.ts';
+import type { AuditOptions } from './audit.ts';
 import type { RunOptions } from './run.ts';
 
 // Each subcommand is imported when it is used, so that `run` never loads discord.js and the bot never loads the lab.
@@ -29,6 +30,20 @@ program
   .action(async (words: string[], options: RunOptions) => {
     process.exitCode = await (await import('./run.ts')).run(words.join(' '), options);
   });
+
+program
+  .command('worker')
+  .description('work the queues beside a bot, sharing its Redis and state folder')
+  .requiredOption('--config <file>', 'the config file')
+  .action(async ({ config }: { config: string }) => (await import('./worker.ts')).worker(config));
+
+program
+  .command('audit')
+  .description('print the audit journal as JSON Lines')
+  .requiredOption('--config <file>', 'the config file')
+  .option('--run <id>', 'only this run')
+  .option('--since <when>', 'a date such as 2026-12-01, or a duration such as 12h')
+  .action(async (options: AuditOptions) => (await import('./audit.ts')).audit(options));
 
 program
   .command('lab')

@@ -3,9 +3,6 @@ import type { Block } from './blocks.ts';
 /** The request, its target or the config is wrong. Nothing was started. */
 export class UsageError extends Error {}
 
-/** The person lacks the role. */
-export class AccessDenied extends UsageError {}
-
 /** A system did not answer. Whether a change that was sent to it took effect is unknown. */
 export class Unreachable extends Error {}
 

@@ -1,12 +1,15 @@
 import { spawn } from 'node:child_process';
+import type { Readable } from 'node:stream';
 import { StringDecoder } from 'node:string_decoder';
 import { codeOf, Failure } from './errors.ts';
-import { formatDuration, lastLines } from './format.ts';
+import { formatBytes, formatDuration, lastLines } from './format.ts';
 
 export interface ProgramResult {
   code: number;
   stdout: string;
   stderr: string;
+  /** Only the end of the standard output was kept. */
+  isCut?: boolean;
 }
 
 export interface ProgramOptions {
@@ -15,32 +18,41 @@ export interface ProgramOptions {
   onErrorLine?: (line: string) => void;
 }
 
-const MOST_STDOUT = 16 * 1024 * 1024;
+const MOST_STDOUT = 4 * 1024 * 1024;
 const MOST_STDERR = 64 * 1024;
 
 /** Keeps the end of a stream, so that no program can fill the bot's memory. */
-export class Capture {
+class Tail {
   text = '';
+  isCut = false;
   #partialLine = '';
   readonly #decoder = new StringDecoder();
 
-  private constructor(
+  constructor(
     private readonly most: number,
     private readonly onLine?: (line: string) => void,
   ) {}
 
-  static pair(options: ProgramOptions): { stdout: Capture; stderr: Capture } {
-    return { stdout: new Capture(MOST_STDOUT), stderr: new Capture(MOST_STDERR, options.onErrorLine) };
-  }
-
   readonly add = (chunk: Buffer): void => {
     const text = this.#decoder.write(chunk);
-    this.text = (this.text + text).slice(-this.most);
+    this.isCut ||= this.text.length + text.length > this.most;
+    this.text = this.isCut ? (this.text + text).slice(-this.most) : this.text + text;
     if (!this.onLine) return;
     const lines = (this.#partialLine + text).split('\n');
-    this.#partialLine = (lines.pop() ?? '').slice(0, this.most);
+    this.#partialLine = (lines.pop() ?? '').slice(0, MOST_STDERR);
     for (const line of lines) this.onLine(line);
   };
+}
+
+/** Starts collecting a program's output, and returns the way to turn its exit code into a result. */
+export function capture(
+  from: { stdout: Readable; stderr: Readable },
+  { onErrorLine }: Partial<ProgramOptions>,
+): (code: number) => ProgramResult {
+  const [stdout, stderr] = [new Tail(MOST_STDOUT), new Tail(MOST_STDERR, onErrorLine)];
+  from.stdout.on('data', stdout.add);
+  from.stderr.on('data', stderr.add);
+  return (code) => ({ code, stdout: stdout.text, stderr: stderr.text, isCut: stdout.isCut });
 }
 
 type LocalOptions = ProgramOptions & { env?: NodeJS.ProcessEnv; cwd?: string };
@@ -56,9 +68,7 @@ export function runProgram(argv: readonly string[], options: LocalOptions): Prom
       stdio: ['ignore', 'pipe', 'pipe'],
       detached: true,
     });
-    const { stdout, stderr } = Capture.pair(options);
-    child.stdout.on('data', stdout.add);
-    child.stderr.on('data', stderr.add);
+    const resultOf = capture(child, options);
 
     const stop = (reason: unknown): void => {
       if (child.pid) signalProcess(-child.pid, 'SIGTERM');
@@ -78,13 +88,15 @@ export function runProgram(argv: readonly string[], options: LocalOptions): Prom
     child.on('close', (code) => {
       clearTimeout(timer);
       options.signal?.removeEventListener('abort', abort);
-      resolve({ code: code ?? 128, stdout: stdout.text, stderr: stderr.text });
+      resolve(resultOf(code ?? 128));
     });
   });
 }
 
 /** The standard output of a program that succeeded; otherwise a failure with its last lines. */
 export function outputOf(result: ProgramResult, what: string): string {
+  if (result.code === 0 && result.isCut)
+    throw new Failure(`${what} printed more than the limit of ${formatBytes(MOST_STDOUT)}`);
   if (result.code === 0) return result.stdout;
   const lines = lastLines(result.stderr || result.stdout, 12);
   if (!lines.includes('\n')) throw new Failure(`${what} failed: ${lines || `exit ${result.code}`}`);

@@ -91,6 +91,7 @@ function keysAt(schema: z.core.$ZodType | undefined, path: PropertyKey[]): strin
   if (schema instanceof z.ZodObject) {
     return first === undefined ? Object.keys(schema.shape) : keysAt(schema.shape[String(first)], rest);
   }
+  if (schema instanceof z.ZodPipe) return keysAt(schema.out, path);
   if (schema instanceof z.ZodRecord) return keysAt(schema.valueType, rest);
   if (schema instanceof z.ZodArray) return keysAt(schema.element, rest);
   if (schema instanceof z.ZodOptional || schema instanceof z.ZodDefault || schema instanceof z.ZodPrefault) {
@@ -105,6 +106,8 @@ function offsetOf(document: Document, path: PropertyKey[]): number {
   let offset = 0;
   for (const part of path) {
     if (isAlias(node)) node = node.resolve(document);
+    // A single item may stand for a list of one.
+    if (part === 0 && isMap(node)) continue;
     const pair = isMap(node)
       ? node.items.find(({ key }) => isScalar(key) && String(key.value) === part)
       : undefined;

@@ -34,6 +34,13 @@ export function referenceProblems(config: Config): Problem[] {
   }
   machines.push(...members);
 
+  for (const [role, grants] of Object.entries(config.access)) {
+    grants.forEach(({ clusters = [] }, index) => {
+      for (const cluster of clusters)
+        mustBeIn(Object.keys(config.clusters), 'cluster', cluster, ['access', role, index, 'clusters']);
+    });
+  }
+
   for (const [clusterName, cluster] of Object.entries(config.clusters)) {
     const at = (...rest: PropertyKey[]): PropertyKey[] => ['clusters', clusterName, ...rest];
     const guests = Object.keys(cluster.guests);

@@ -12,9 +12,15 @@ import {
   size,
 } from './values.ts';
 
-const grant = z
-  .strictObject({ users: z.array(discordId).default([]), roles: z.array(discordId).default([]) })
-  .prefault({});
+const grant = z.strictObject({
+  users: z.array(discordId).default([]),
+  roles: z.array(discordId).default([]),
+  clusters: z.array(name).min(1).optional(),
+  channels: z.array(discordId).min(1).optional(),
+});
+
+/** One grant, or a list of them. */
+const grants = z.preprocess((given) => (Array.isArray(given) ? given : [given]), z.array(grant)).default([]);
 
 const gateBasics = {
   name: z.string().min(1).max(60),
@@ -150,6 +156,7 @@ export function configSchema(around: Surroundings) {
   const cluster = z.strictObject({
     distribution: z.enum(['k3s', 'rke2', 'harvester']).default('k3s'),
     allowChanges: z.boolean().default(false),
+    twoPerson: z.enum(['off', 'irreversible', 'all']).default('off'),
     kubeconfig: path,
     context: z.string().optional(),
     etcd: etcd.prefault({}),
@@ -189,13 +196,16 @@ export function configSchema(around: Surroundings) {
           .optional(),
       })
       .prefault({}),
-    access: z.strictObject({ viewer: grant, operator: grant, admin: grant }).prefault({}),
+    access: z.strictObject({ viewer: grants, operator: grants, admin: grants }).prefault({}),
     runs: z
       .strictObject({
         confirmWithin: duration.prefault('15m'),
         retryFor: duration.prefault('2m'),
         keepFor: duration.prefault('21d'),
       })
+      .prefault({}),
+    limits: z
+      .strictObject({ commandsPerMinute: z.int().min(1).default(30), openRuns: z.int().min(1).default(20) })
       .prefault({}),
     ssh: z.strictObject(login).prefault({}),
     hosts: z

@@ -4,6 +4,7 @@ import {
   DiscordjsErrorCodes,
   Events,
   GatewayCloseCodes,
+  GatewayDispatchEvents,
   GatewayIntentBits,
   Options,
   REST,
@@ -12,6 +13,7 @@ import {
 import { z } from 'zod';
 import { codeOf, messageOf, UsageError } from '../common/errors.ts';
 import type { Log } from '../common/log.ts';
+import type { Redact } from '../common/redact.ts';
 import { MINUTE, pause, SECOND } from '../common/time.ts';
 import type { Config } from '../config/schema.ts';
 import type { Reception } from '../requests/reception.ts';
@@ -25,6 +27,7 @@ interface BotParts<W> {
   reception: Reception<W>;
   runs: RunSystem;
   log: Log;
+  redact: Redact;
 }
 
 type Settings = NonNullable<Config['discord']>;
@@ -49,7 +52,7 @@ function asSettingsError(error: unknown, { guild }: Settings): UsageError | unde
 }
 
 async function logIn<W>(settings: Settings, rest: REST, parts: BotParts<W>): Promise<Client> {
-  const { config, reception, runs, log } = parts;
+  const { config, reception, runs, log, redact } = parts;
   const { id } = z.object({ id: z.string() }).parse(await rest.get(Routes.currentApplication()));
   await registerCommands(rest, id, settings.guild, reception.commands);
 
@@ -60,6 +63,7 @@ async function logIn<W>(settings: Settings, rest: REST, parts: BotParts<W>): Pro
     reception,
     desk: runs.desk,
     log,
+    redact,
   });
   const client = new Client({
     intents: [GatewayIntentBits.Guilds],
@@ -67,6 +71,7 @@ async function logIn<W>(settings: Settings, rest: REST, parts: BotParts<W>): Pro
     makeCache: Options.cacheWithLimits({ MessageManager: 0 }),
     rest: settings.api ? { api: settings.api } : {},
   });
+  client.ws.on(GatewayDispatchEvents.InteractionCreate, (raw) => interactions.notePlace(raw));
   client.on(Events.InteractionCreate, (interaction) => void interactions.handle(interaction));
   client.on(Events.Error, (error) => log.warn({ reason: error.message }, 'Discord error'));
   client.once(Events.ClientReady, () => log.info('Connected to Discord'));

@@ -1,6 +1,8 @@
 import {
+  type APIInteraction,
   type AutocompleteInteraction,
   type ButtonInteraction,
+  ChannelType,
   type ChatInputCommandInteraction,
   ComponentType,
   type Interaction,
@@ -8,10 +10,11 @@ import {
   type ModalSubmitInteraction,
   TextInputStyle,
 } from 'discord.js';
-import { type Actor, type Grants, requireRole, roleOf } from '../access/roles.ts';
-import { messageOf, raise, Unreachable, UsageError } from '../common/errors.ts';
+import { type Actor, type Grants, requireRole, rightsOf } from '../access/roles.ts';
+import { messageOf, Refusal, raise, Unreachable, UsageError } from '../common/errors.ts';
 import { truncate } from '../common/format.ts';
 import type { Log } from '../common/log.ts';
+import type { Redact } from '../common/redact.ts';
 import { MINUTE, SECOND, withTimeLimit } from '../common/time.ts';
 import type { Values } from '../requests/command.ts';
 import type { Reception } from '../requests/reception.ts';
@@ -28,6 +31,7 @@ export interface InteractionParts<W> {
   reception: Reception<W>;
   desk: RunDesk;
   log: Log;
+  redact: Redact;
 }
 
 type WithOptions = ChatInputCommandInteraction | AutocompleteInteraction;
@@ -36,6 +40,11 @@ type WithOptions = ChatInputCommandInteraction | AutocompleteInteraction;
 const ANSWER_AT_ONCE_MS = 0.7 * SECOND;
 const LONGEST_READ_MS = 5 * MINUTE;
 const TYPED_FIELD = 'name';
+const THREAD_TYPES: unknown[] = [
+  ChannelType.PublicThread,
+  ChannelType.PrivateThread,
+  ChannelType.AnnouncementThread,
+];
 
 function commandIn(interaction: WithOptions): { name: string; values: Values } {
   const subcommand = interaction.options.getSubcommand(false);
@@ -50,7 +59,17 @@ function commandIn(interaction: WithOptions): { name: string; values: Values } {
 
 /** Answers commands, autocomplete, clicks and modals. Rights are worked out afresh for each one. */
 export class Interactions<W> {
+  readonly #places = new Map<string, { isThread: boolean; parentId?: string }>();
+
   constructor(private readonly parts: InteractionParts<W>) {}
+
+  /** discord.js knows a channel only from its cache, but every interaction says for itself where it was typed. */
+  notePlace({ id, channel }: APIInteraction): void {
+    const isThread = THREAD_TYPES.includes(channel?.type);
+    const parent = isThread && channel && 'parent_id' in channel ? channel.parent_id : undefined;
+    this.#places.set(id, { isThread, parentId: parent ?? undefined });
+    setTimeout(() => this.#places.delete(id), 10 * SECOND).unref();
+  }
 
   async handle(interaction: Interaction): Promise<void> {
     const actor = this.#actorOf(interaction);
@@ -59,21 +78,36 @@ export class Interactions<W> {
       else if (interaction.isChatInputCommand()) await this.#command(interaction, actor);
       else if (interaction.isButton() || interaction.isModalSubmit()) await this.#click(interaction, actor);
     } catch (error) {
-      const isExpected = error instanceof UsageError || error instanceof Unreachable;
+      const isExpected =
+        error instanceof UsageError || error instanceof Unreachable || error instanceof Refusal;
+      if (interaction.isButton() || interaction.isModalSubmit()) {
+        await this.parts.reception.recordRefusal(
+          actor,
+          `Pressing ${interaction.customId}`,
+          error,
+          parseCustomId(interaction.customId)?.run,
+        );
+      }
       if (!isExpected)
         this.parts.log.error({ reason: String(error), user: actor.id }, 'Could not handle an interaction');
       if (!interaction.isRepliable() || interaction.replied || interaction.deferred) return;
       const text = isExpected ? messageOf(error) : `That did not go through: ${messageOf(error)}`;
       await interaction
-        .reply({ content: render([text]).content, flags: MessageFlags.Ephemeral })
+        .reply({ content: render([this.parts.redact(text)]).content, flags: MessageFlags.Ephemeral })
         .catch(() => undefined);
     }
   }
 
-  #actorOf({ user, member, guildId }: Interaction): Actor {
+  #actorOf({ id, user, member, guildId, channelId }: Interaction): Actor {
     const roles = Array.isArray(member?.roles) ? member.roles : [...(member?.roles.cache.keys() ?? [])];
-    const role = guildId === this.parts.guild ? roleOf(this.parts.grants, user.id, roles) : undefined;
-    return { via: 'discord', id: user.id, name: user.username, role };
+    const channelIds = [channelId, this.#places.get(id)?.parentId].filter(
+      (known) => typeof known === 'string',
+    );
+    const rights =
+      guildId === this.parts.guild
+        ? rightsOf(this.parts.grants, { userId: user.id, roleIds: roles, channelIds })
+        : [];
+    return { via: 'discord', id: user.id, name: user.username, rights };
   }
 
   async #autocomplete(interaction: AutocompleteInteraction, actor: Actor): Promise<void> {
@@ -92,16 +126,18 @@ export class Interactions<W> {
   async #command(interaction: ChatInputCommandInteraction, actor: Actor): Promise<void> {
     const { reception, desk } = this.parts;
     const { name, values } = commandIn(interaction);
-    const request = reception.prepare(name, values, actor);
-    const channel = { id: interaction.channelId, isThread: interaction.channel?.isThread() ?? false };
-    const { id, isRepeat } = await desk.submit(
-      request.kind === 'change' ? { ...request, channel } : request,
-      interaction.id,
-    );
+    const channel = {
+      id: interaction.channelId,
+      isThread: this.#places.get(interaction.id)?.isThread ?? false,
+    };
+    const { id, isRepeat, kind, title } = await reception.submit(name, values, actor, {
+      requestId: interaction.id,
+      channel,
+    });
     if (isRepeat) return;
-    if (request.kind === 'change') {
+    if (kind === 'change') {
       await interaction.reply({
-        content: escapeText(`Started run ${id}: ${request.title}.`),
+        content: escapeText(this.parts.redact(`Started run ${id}: ${title}.`)),
         flags: MessageFlags.Ephemeral,
       });
       return;

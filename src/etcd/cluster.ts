@@ -142,9 +142,9 @@ export class EtcdCluster {
     return client;
   }
 
-  async #open({ dial, address }: Route): Promise<MemberClient> {
+  async #open(route: Route): Promise<MemberClient> {
     this.#credentials ??= this.access.credentials();
-    return await MemberClient.open(dial, address, await this.#credentials, this.access.serverName);
+    return await MemberClient.open(route, await this.#credentials, this.access.serverName);
   }
 
   #drop(key: string): void {

@@ -3,6 +3,7 @@ import { noop } from 'cockatiel';
 import { Etcd3 } from 'etcd3';
 import type { Address, Dial } from '../common/dial.ts';
 import { Failure, messageOf, Unreachable } from '../common/errors.ts';
+import { announce } from '../common/remote-calls.ts';
 import { MINUTE, SECOND } from '../common/time.ts';
 import { Tunnel } from './tunnel.ts';
 
@@ -54,11 +55,11 @@ export class MemberClient {
   private constructor(
     private readonly etcd: Etcd3,
     private readonly tunnel: Tunnel,
+    private readonly target: string,
   ) {}
 
   static async open(
-    dial: Dial,
-    address: Address,
+    { via, dial, address }: { via: string; dial: Dial; address: Address },
     credentials: Credentials,
     serverName: string,
   ): Promise<MemberClient> {
@@ -74,7 +75,7 @@ export class MemberClient {
       // Left to itself, etcd3 sends a mutation up to three times.
       faultHandling: { host: () => noop, global: noop },
     });
-    return new MemberClient(etcd, tunnel);
+    return new MemberClient(etcd, tunnel, `${address.host}:${address.port} via ${via}`);
   }
 
   async status(deadline: number): Promise<MemberStatus> {
@@ -116,36 +117,43 @@ export class MemberClient {
 
   /** Only the leader accepts this. */
   async moveLeader(toId: string): Promise<void> {
+    await this.#announce(`move-leader ${toId}`);
     await this.#call(
       this.etcd.maintenance.moveLeader({ targetID: decimalId(toId) }, within(CHANGE_TIMEOUT_MS)),
     );
   }
 
   async remove(id: string): Promise<void> {
+    await this.#announce(`member remove ${id}`);
     await this.#call(this.etcd.cluster.memberRemove({ ID: decimalId(id) }, within(CHANGE_TIMEOUT_MS)));
   }
 
   async promote(id: string): Promise<void> {
+    await this.#announce(`member promote ${id}`);
     await this.#call(this.etcd.cluster.memberPromote({ ID: decimalId(id) }, within(CHANGE_TIMEOUT_MS)));
   }
 
   /** Drops all history before this revision. */
   async compact(revision: string): Promise<void> {
+    await this.#announce(`compact ${revision}`);
     await this.#call(this.etcd.kv.compact({ revision, physical: true }, within(LONG_TIMEOUT_MS)));
   }
 
   /** The member serves nothing until this returns. */
   async defragment(): Promise<void> {
+    await this.#announce('defrag');
     await this.#call(this.etcd.maintenance.defragment(within(LONG_TIMEOUT_MS)));
   }
 
   async disarmNoSpace(memberId: string): Promise<void> {
+    await this.#announce(`alarm disarm ${memberId}`);
     const request = { action: 'Deactivate', alarm: 'Nospace', memberID: decimalId(memberId) } as const;
     await this.#call(this.etcd.maintenance.alarm(request, within(CHANGE_TIMEOUT_MS)));
   }
 
   /** The database and then its hash, at the pace of the reader. */
   async *snapshot(signal: AbortSignal): AsyncGenerator<Buffer> {
+    await this.#announce('snapshot save', false);
     // etcd3's own type hides that this is a Node stream.
     const stream = (await this.etcd.maintenance.snapshot(within(LONG_TIMEOUT_MS))) as unknown as Readable & {
       cancel(): void;
@@ -170,6 +178,10 @@ export class MemberClient {
   close(): void {
     this.etcd.close();
     this.tunnel.close();
+  }
+
+  #announce(command: string, changes = true): Promise<void> {
+    return announce({ system: 'etcd', target: this.target, command, changes });
   }
 
   async #call<T>(call: Promise<T>): Promise<T> {

@@ -1,7 +1,7 @@
 import { closeSync, mkdirSync, openSync, writeSync } from 'node:fs';
 import { dirname } from 'node:path';
 import { z } from 'zod';
-import { lastLines, printable } from '../common/format.ts';
+import { formatBytes, lastLines, printable } from '../common/format.ts';
 import type { Redact } from '../common/redact.ts';
 
 // From Nix's `src/libutil/logging.hh`.
@@ -95,6 +95,8 @@ export class BuildLog {
     if (this.#file === undefined || this.#bytes > MOST_FILE_BYTES) return;
     try {
       this.#bytes += writeSync(this.#file, `${text}\n`);
+      if (this.#bytes > MOST_FILE_BYTES)
+        writeSync(this.#file, `[The log stops here, at its limit of ${formatBytes(MOST_FILE_BYTES)}]\n`);
     } catch {
       // A full disk costs the attachment, not the build: the last lines are in memory.
       this.close();

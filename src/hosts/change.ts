@@ -48,7 +48,7 @@ export async function applyChange(machine: Machine, change: Change): Promise<Pro
       elif [ -e ${marker}.begun ]; then echo interrupted
       else cat last-error.log >&2; exit 1
       fi`,
-    change,
+    { ...change, change: change.script },
   );
   const [status = '', ...log] = output.split('\n');
   if (/^\d+$/.test(status)) return { code: Number(status), stdout: log.join('\n'), stderr: '' };

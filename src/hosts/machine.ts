@@ -3,7 +3,8 @@ import pLimit from 'p-limit';
 import type { Client, ClientChannel } from 'ssh2';
 import { type Address, ConnectionRefused } from '../common/dial.ts';
 import { messageOf, Unreachable } from '../common/errors.ts';
-import { Capture, outputOf, type ProgramOptions, type ProgramResult } from '../common/program.ts';
+import { capture, outputOf, type ProgramOptions, type ProgramResult } from '../common/program.ts';
+import { announce } from '../common/remote-calls.ts';
 import { SECOND, withDeadline, withTimeLimit } from '../common/time.ts';
 import type { MachineSettings } from '../config/inventory.ts';
 import { openConnection } from './connection.ts';
@@ -14,7 +15,11 @@ const MOST_SESSIONS = 5;
 const CHANNEL_TIMEOUT_MS = 10 * SECOND;
 const DEFAULT_TIMEOUT_MS = 30 * SECOND;
 
-export type RemoteOptions = Partial<ProgramOptions> & { /** Without sudo. */ asLoginUser?: boolean };
+export type RemoteOptions = Partial<ProgramOptions> & {
+  /** Without sudo. */ asLoginUser?: boolean;
+  /** What the script carries out, if it is the wrapping around a change. */
+  change?: Script;
+};
 
 /** One machine, over one SSH connection that is opened on demand and again after it drops. */
 export class Machine {
@@ -32,23 +37,30 @@ export class Machine {
   }
 
   /** Throws `Unreachable` if no exit code came back: the script may or may not have finished. */
-  run(script: Script, options: RemoteOptions = {}): Promise<ProgramResult> {
+  async run(script: Script, options: RemoteOptions = {}): Promise<ProgramResult> {
     const { timeoutMs = DEFAULT_TIMEOUT_MS } = options;
     // The script goes in on standard input, so the login shell, be it fish or nushell, never parses it.
     const command = [...(options.asLoginUser ? [] : this.settings.sudo), 'sh', '-s'].join(' ');
-    return this.#sessions(() =>
+    const { change } = options;
+    await announce({
+      system: 'ssh',
+      target: this.name,
+      command: (change ?? script).text.trim(),
+      changes: change !== undefined,
+    });
+    return await this.#sessions(() =>
       withTimeLimit(timeoutMs, options.signal, async (signal) => {
         const channel = await this.#open<ClientChannel>((client, opened) => client.exec(command, opened));
         return await new Promise<ProgramResult>((resolve, reject) => {
-          const { stdout, stderr } = Capture.pair({ ...options, timeoutMs });
+          const resultOf = capture({ stdout: channel, stderr: channel.stderr }, options);
           const abort = (): void => {
             reject(options.signal?.reason ?? new Unreachable(`${this.name}: ${messageOf(signal.reason)}`));
             channel.close();
           };
-          channel.on('data', stdout.add).on('error', reject).stderr.on('data', stderr.add);
+          channel.on('error', reject);
           channel.on('close', (code: number | null | undefined) => {
             signal.removeEventListener('abort', abort);
-            if (typeof code === 'number') resolve({ code, stdout: stdout.text, stderr: stderr.text });
+            if (typeof code === 'number') resolve(resultOf(code));
             else reject(new Unreachable(`SSH to ${this.name} dropped in the middle of a command`));
           });
           if (signal.aborted) return abort();

@@ -4,6 +4,7 @@ import { join } from 'node:path';
 import { z } from 'zod';
 import { Failure, Unreachable } from '../common/errors.ts';
 import { outputOf, type ProgramOptions, type ProgramResult, runProgram } from '../common/program.ts';
+import { announce } from '../common/remote-calls.ts';
 import { MINUTE } from '../common/time.ts';
 import type { MachineSettings } from '../config/inventory.ts';
 import { type Closure, listClosure, parseClosure } from './closure.ts';
@@ -124,6 +125,12 @@ export class Nix {
     // Relative, because Nix splits NIX_SSHOPTS at spaces.
     const env = { NIX_SSHOPTS: `-F ./${machine.name}.conf` };
     const argv = [...NIX, 'copy', '--no-check-sigs', ...args, `ssh-ng://${machine.name}`];
+    await announce({
+      system: 'nix',
+      target: machine.name,
+      command: argv.slice(NIX.length).join(' '),
+      changes: false,
+    });
     const result = await runProgram(argv, { ...options, cwd, env });
     if (result.code !== 0 && /lacks a (valid )?signature/.test(result.stderr)) {
       const user = args.includes('--to')

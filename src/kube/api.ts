@@ -8,6 +8,7 @@ import { z } from 'zod';
 import { type Address, type Dial, parseAddress } from '../common/dial.ts';
 import { codeOf, Failure, messageOf, raise, Unreachable, UsageError } from '../common/errors.ts';
 import { truncate } from '../common/format.ts';
+import { announce } from '../common/remote-calls.ts';
 import { SECOND, withDeadline, withTimeLimit } from '../common/time.ts';
 
 /** The API answered, and said no. */
@@ -101,6 +102,12 @@ export class KubeApi {
     this.#server = new URL((config.getCurrentCluster() ?? raise(new Error('No current cluster'))).server);
   }
 
+  /** What its login holds, for the redactor. */
+  get secrets(): string[] {
+    const { token, password, keyData } = this.config.getCurrentUser() ?? {};
+    return [token, password, keyData].filter((secret) => secret !== undefined);
+  }
+
   get address(): Address {
     return parseAddress(this.#server.href);
   }
@@ -111,8 +118,16 @@ export class KubeApi {
   }
 
   /** Sent once. If it throws `Unreachable`, a change may or may not have been applied. */
-  send(method: Method, path: string, call: Call = {}): Promise<string> {
-    return withTimeLimit(call.timeoutMs ?? DEFAULT_TIMEOUT_MS, call.signal, async (signal) => {
+  async send(method: Method, path: string, call: Call = {}): Promise<string> {
+    if (method !== 'GET') {
+      await announce({
+        system: 'kubernetes',
+        target: this.#server.host,
+        command: `${method} ${path} ${JSON.stringify(call.body)}`,
+        changes: true,
+      });
+    }
+    return await withTimeLimit(call.timeoutMs ?? DEFAULT_TIMEOUT_MS, call.signal, async (signal) => {
       try {
         return await text(await this.#open(method, path, call, signal));
       } catch (error) {

@@ -4,6 +4,8 @@ import type { Runbook } from '../runs/runbook.ts';
 export interface Suggestion {
   value: string;
   label?: string;
+  /** It is shown only to those who may run the command there. */
+  cluster: string | undefined;
 }
 
 export interface Option<W> {

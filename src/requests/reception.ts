@@ -1,8 +1,11 @@
+import { Allowance } from '../access/allowance.ts';
 import { type Actor, holds, requireRole } from '../access/roles.ts';
-import { raise, UsageError } from '../common/errors.ts';
+import type { Journal } from '../audit/journal.ts';
+import { messageOf, raise, UsageError } from '../common/errors.ts';
+import { formatDuration, truncate } from '../common/format.ts';
 import { normalise, unknownName } from '../common/names.ts';
 import { SECOND, withDeadline } from '../common/time.ts';
-import type { NewRun } from '../runs/desk.ts';
+import type { NewRun, RunDesk } from '../runs/desk.ts';
 import type { Command, Given, Suggestion, Values } from './command.ts';
 import { formatCommand } from './command-text.ts';
 
@@ -30,14 +33,71 @@ function givenFrom(values: Values): Given {
   };
 }
 
+interface Origin {
+  /** The same for a request that is delivered twice. */
+  requestId: string;
+  channel: NewRun['channel'];
+}
+
+type Submitted = Pick<NewRun, 'kind' | 'title'> & { id: string; isRepeat: boolean };
+
 /** The one way from a command to a run, so that every front end gets the same checks. */
 export class Reception<W> {
+  readonly #commands: Allowance;
+  readonly #refusals: Allowance;
+
   constructor(
     readonly commands: readonly Command<W>[],
     private readonly world: W,
-  ) {}
+    private readonly parts: { desk: RunDesk; journal: Journal; commandsPerMinute: number },
+  ) {
+    this.#commands = new Allowance(parts.commandsPerMinute);
+    this.#refusals = new Allowance(parts.commandsPerMinute);
+  }
 
-  prepare(name: string, rawValues: Values, requester: Actor): NewRun {
+  /** Starts the run, or journals why not and throws that. A change is drawn in `channel`. */
+  async submit(
+    name: string,
+    values: Values,
+    requester: Actor,
+    { requestId, channel }: Origin,
+  ): Promise<Submitted> {
+    try {
+      const request = this.#prepare(name, values, requester);
+      // A freeze must get through, however much its sender has typed.
+      const waitMs = name === 'freeze' ? 0 : this.#commands.waitFor(requester.id);
+      if (waitMs > 0)
+        throw new UsageError(
+          `That is over the limit of ${this.#commands.perMinute} commands a minute. Try again in ${formatDuration(Math.max(SECOND, waitMs))}.`,
+        );
+      const submitted = await this.parts.desk.submit(
+        request.kind === 'change' ? { ...request, channel } : request,
+        requestId,
+      );
+      return { ...submitted, kind: request.kind, title: request.title };
+    } catch (error) {
+      await this.recordRefusal(
+        requester,
+        formatCommand(this.#find(name) ?? { name, options: [] }, values),
+        error,
+      );
+      throw error;
+    }
+  }
+
+  /** Within an allowance of its own, so that a stranger can't fill the disk. */
+  async recordRefusal(by: Actor, attempt: string, error: unknown, run?: string): Promise<void> {
+    if (this.#refusals.waitFor(by.id) > 0) return;
+    await this.parts.journal.record({
+      type: 'refusal',
+      by,
+      run,
+      text: truncate(attempt, 1000),
+      details: truncate(messageOf(error), 1000),
+    });
+  }
+
+  #prepare(name: string, rawValues: Values, requester: Actor): NewRun {
     requireRole(requester, 'viewer', 'Slipway');
     const command =
       this.#find(name) ??
@@ -52,10 +112,12 @@ export class Reception<W> {
     const values = tidy(rawValues);
     const given = givenFrom(values);
     const { runbook, input, cluster } = command.start(given, this.world, requester);
+    requireRole(requester, command.role, `/${name}`, cluster);
     return {
       runbook: runbook.name,
       runbookVersion: runbook.version,
       kind: runbook.kind,
+      harmless: runbook.harmless ?? false,
       command: formatCommand(command, values),
       title: runbook.title(input),
       cluster,
@@ -76,6 +138,7 @@ export class Reception<W> {
     const all = await withDeadline(lookUp(), SUGGEST_WITHIN_MS, 'Autocomplete').catch(() => []);
     const typed = normalise(String(values[optionName] ?? ''));
     return all
+      .filter(({ cluster }) => holds(actor, command.role, cluster))
       .filter(({ value, label }) => normalise(`${value} ${label ?? ''}`).includes(typed))
       .slice(0, MOST_SUGGESTIONS);
   }

@@ -1,8 +1,10 @@
 import { join } from 'node:path';
-import { Failure, Unreachable, UsageError } from '../common/errors.ts';
+import type { Journal } from '../audit/journal.ts';
+import { Failure, Refusal, Unreachable, UsageError } from '../common/errors.ts';
 import type { Log } from '../common/log.ts';
 import type { Redact } from '../common/redact.ts';
-import { Approvals } from './approvals.ts';
+import { overseeing } from '../common/remote-calls.ts';
+import { Approvals, type TwoPersonRule } from './approvals.ts';
 import type { Claim } from './claim.ts';
 import { Cancelled, Stop } from './interruptions.ts';
 import { PhaseRunner, Recovered } from './phase-runner.ts';
@@ -12,11 +14,19 @@ import type { Runbook } from './runbook.ts';
 import type { Execution } from './step-runner.ts';
 import { closePrompt, stop } from './transitions.ts';
 
+/** What a cluster's owner allows. */
+export interface Policy {
+  /** Why it takes no changes at all, if it is read-only. */
+  readOnly?: string;
+  frozen(): Promise<string | undefined>;
+  twoPerson: TwoPersonRule;
+}
+
 export interface Engine<W> {
   world: W;
   runbooks: readonly Runbook<W>[];
-  /** Throws a `Refusal` if this run may not change its cluster. */
-  allowChange(run: Run): void;
+  policyFor(cluster: string | undefined): Policy;
+  journal: Journal;
   stateDir: string;
   confirmWithinMs: number;
   retryForMs: number;
@@ -50,7 +60,8 @@ function runbookFor<W>(engine: Engine<W>, run: Run): Runbook<W> | undefined {
 }
 
 async function replay<W>(engine: Engine<W>, claim: Claim): Promise<Stop> {
-  const approvals = new Approvals(claim, engine.confirmWithinMs);
+  const policy = engine.policyFor(claim.run.cluster);
+  const approvals = new Approvals(claim, engine.confirmWithinMs, policy.twoPerson);
   await approvals.waitForOpenPrompt();
 
   const runbook = runbookFor(engine, claim.run);
@@ -60,8 +71,10 @@ async function replay<W>(engine: Engine<W>, claim: Claim): Promise<Stop> {
     );
     throw hasChangedAnything(claim.run) ? needsAttention(claim.run, troubleOf(error, claim.run)) : error;
   }
-  if (runbook.kind === 'change' && !runbook.harmless && !claim.run.dryRun && !hasChangedAnything(claim.run)) {
-    engine.allowChange(claim.run);
+  const { id, kind, harmless, dryRun, cluster } = claim.run;
+  if (kind === 'change' && !harmless && !dryRun && !hasChangedAnything(claim.run)) {
+    const objection = policy.readOnly ?? (await policy.frozen());
+    if (objection) throw new Refusal(objection);
   }
   await claim.write((run) => {
     if (!run.queuedBehind) run.state = 'running';
@@ -71,6 +84,19 @@ async function replay<W>(engine: Engine<W>, claim: Claim): Promise<Stop> {
     claim,
     approvals,
     retryForMs: engine.retryForMs,
+    frozen: policy.frozen,
+    oversee: (mayChange, work) =>
+      overseeing(async ({ system, target, command, changes }) => {
+        if (changes && !mayChange) throw new Error(`A change outside a changing step: ${command}`);
+        await engine.journal.record({
+          type: 'remote',
+          run: id,
+          cluster,
+          text: command,
+          details: { system, target, changes },
+        });
+        if (changes) await claim.assertOwned();
+      }, work),
     context: (mode) => ({
       world: engine.world,
       runId: claim.run.id,
@@ -81,9 +107,11 @@ async function replay<W>(engine: Engine<W>, claim: Claim): Promise<Stop> {
       progress: (text) => claim.progress(text),
     }),
   };
-  const { result, ...report } = await runbook.run(
-    { ...execution.context('forward'), phase: (phase) => new PhaseRunner(execution, phase).run() },
-    runbook.input.parse(claim.run.input),
+  const { result, ...report } = await execution.oversee(false, () =>
+    runbook.run(
+      { ...execution.context('forward'), phase: (phase) => new PhaseRunner(execution, phase).run() },
+      runbook.input.parse(claim.run.input),
+    ),
   );
   return new Stop('succeeded', report, result);
 }

@@ -8,6 +8,8 @@ import { accountOf } from './reports.ts';
 import type { Confirmation, Question } from './runbook.ts';
 import { closePrompt, isBlocking, openPrompt } from './transitions.ts';
 
+const CONSENT_GRACE_MS = MINUTE;
+
 function digestOf(value: unknown): string {
   return createHash('sha256')
     .update(JSON.stringify(value ?? null))
@@ -32,30 +34,48 @@ export function promptFor(
   };
 }
 
+export type TwoPersonRule = 'off' | 'irreversible' | 'all';
+
 /** Asks people, and parks the run until they answer. */
 export class Approvals {
   constructor(
     private readonly claim: Claim,
     private readonly confirmWithinMs: number,
+    private readonly twoPerson: TwoPersonRule,
   ) {}
 
   /** Returns only if exactly this has been confirmed. */
-  async confirm(key: string, confirmation: Confirmation, kind: 'first-plan' | 'question'): Promise<void> {
+  async confirm(
+    key: string,
+    confirmation: Confirmation,
+    of: 'plan' | 'step' | 'irreversible',
+  ): Promise<void> {
     const { run } = this.claim;
     const { label, typed, alternative, role = run.role } = confirmation;
     const digest = digestOf([confirmation.boundTo, typed]);
     const earlier = run.answers[key];
-    if (earlier?.digest === digest && earlier.choice === 'confirm') return;
-    const preface: Block[] = earlier
-      ? ['🔁 Things have changed since that was confirmed. Look again.', '']
-      : [];
+    const isSame = earlier?.digest === digest && earlier.choice === 'confirm';
+    // A confirmed plan may queue for as long as it takes. Consent to what can't be undone does not keep.
+    if (
+      isSame &&
+      (of !== 'irreversible' || Date.now() - earlier.at < this.confirmWithinMs + CONSENT_GRACE_MS)
+    )
+      return;
+    const why = isSame ? 'That was confirmed too long ago.' : 'Things have changed since that was confirmed.';
+    const preface: Block[] = earlier ? [`🔁 ${why} Look again.`, ''] : [];
+    const needsSecondPerson = this.twoPerson === 'all' || this.twoPerson === of;
     await this.#open({
-      kind,
+      kind: of === 'plan' && !hasChangedAnything(run) ? 'first-plan' : 'question',
       key,
       digest,
-      blocks: [...preface, ...confirmation.blocks],
+      boundTo: confirmation.boundTo,
+      blocks: [
+        ...preface,
+        ...(needsSecondPerson ? [`👥 Someone other than ${run.requester.name} must confirm this.`] : []),
+        ...confirmation.blocks,
+      ],
       choices: [
-        { id: 'confirm', label, style: typed ? 'danger' : 'primary', role, typed },
+        { id: 'confirm', label, style: typed ? 'danger' : 'primary', role, typed, needsSecondPerson },
         ...(alternative
           ? [{ id: 'decline', label: alternative, style: 'plain' as const, role: run.role }]
           : []),
@@ -65,7 +85,13 @@ export class Approvals {
   }
 
   ask(question: Question): Promise<never> {
-    return this.#open(promptFor('question', question, this.claim.run));
+    const prompt = promptFor('question', question, this.claim.run);
+    // A red button goes beyond what the plan said.
+    const choices = prompt.choices.map((choice) => ({
+      ...choice,
+      needsSecondPerson: this.twoPerson === 'all' && choice.style === 'danger',
+    }));
+    return this.#open({ ...prompt, choices });
   }
 
   async #open(prompt: Omit<Prompt, 'number'>): Promise<never> {

@@ -6,6 +6,8 @@ import { hasStopped, type PhaseRecord, type Run } from './record.ts';
 import { Disowned, type Edit, type RunStore } from './store.ts';
 
 const PROGRESS_EVERY_MS = 700;
+/** Well inside the time that another worker waits before it takes a run over. */
+const FRESH_MS = 2000;
 
 /** One worker's hold on one run. A later claim by any worker ends it, and the store then refuses its writes. */
 export class Claim {
@@ -85,6 +87,16 @@ export class Claim {
   #dropProgress(): void {
     clearTimeout(this.#progress?.timer);
     this.#progress = undefined;
+  }
+
+  /** Returns only on an answer from just now: a process can be frozen while it waits for one. */
+  async assertOwned(): Promise<void> {
+    for (;;) {
+      const askedAt = Date.now();
+      if ((await this.store.ownerOf(this.run.id)) !== this.owner) this.halt(new Disowned());
+      this.#halt.signal.throwIfAborted();
+      if (Date.now() - askedAt < FRESH_MS) return;
+    }
   }
 
   takeLocks(names: string[]): Promise<string | undefined> {

@@ -1,5 +1,6 @@
 import { randomInt } from 'node:crypto';
-import type { Actor } from '../access/roles.ts';
+import { type Actor, holds } from '../access/roles.ts';
+import type { Entry, Journal } from '../audit/journal.ts';
 import { raise, Unreachable, UsageError } from '../common/errors.ts';
 import { normalise, unknownName } from '../common/names.ts';
 import type { Changes } from './changes.ts';
@@ -13,6 +14,7 @@ export type NewRun = Pick<
   | 'runbook'
   | 'runbookVersion'
   | 'kind'
+  | 'harmless'
   | 'command'
   | 'title'
   | 'cluster'
@@ -36,6 +38,7 @@ export class RunDesk {
     readonly store: RunStore,
     private readonly queues: RunQueues,
     readonly changes: Changes,
+    private readonly journal: Journal,
   ) {}
 
   /** Starts one run however often the same `requestId` arrives. */
@@ -55,25 +58,40 @@ export class RunDesk {
       answers: {},
       committed: false,
     };
-    const id = await this.store.create(run, requestId, notAfter).catch(() => {
+    // Written first, so that no change ever starts unrecorded.
+    const entry: Entry = {
+      type: 'request',
+      run: run.id,
+      cluster: run.cluster,
+      by: run.requester,
+      text: run.command,
+    };
+    await (run.kind === 'change' && !run.harmless ? this.journal.require(entry) : this.journal.record(entry));
+    const id = await this.store.create(run, requestId, notAfter).catch((error) => {
+      if (error instanceof UsageError) throw error;
       throw new Unreachable(
         "Redis stopped answering. Unless /runs list shows this run, it won't ever start.",
       );
     });
     // The record is what counts: a worker's sweep adds the job if this fails.
     if (id === run.id) void this.queues.enqueue(run).catch(() => undefined);
+    else await this.journal.record({ type: 'outcome', run: run.id, text: `a redelivery of run ${id}` });
     return { id, isRepeat: id !== run.id };
   }
 
-  /** A run by an id that a person typed. */
-  async find(typed: string): Promise<Run> {
+  /** The latest changing runs in the clusters that this person may see. */
+  async recentFor(actor: Actor, most: number): Promise<Run[]> {
+    return (await this.store.recentChanges(most)).filter(({ cluster }) => holds(actor, 'viewer', cluster));
+  }
+
+  /** A run by an id that this person typed. */
+  async find(typed: string, actor: Actor): Promise<Run> {
     const run = await this.store.get(normalise(typed));
-    if (run) return run;
-    const recent = await this.store.recentChanges(100);
+    if (run && holds(actor, 'viewer', run.cluster)) return run;
     throw unknownName(
       'run',
       typed,
-      recent.map(({ id }) => id),
+      (await this.recentFor(actor, 100)).map(({ id }) => id),
     );
   }
 

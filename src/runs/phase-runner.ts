@@ -4,7 +4,7 @@ import { redactDeep } from '../common/redact.ts';
 import { phaseIn } from './claim.ts';
 import { Cancelled, Stop } from './interruptions.ts';
 import { holdLocks } from './locks.ts';
-import { hasChangedAnything, type PhaseRecord, type Run, type StepRecord, type Trouble } from './record.ts';
+import type { PhaseRecord, Run, StepRecord, Trouble } from './record.ts';
 import { needsAttention, troubleOf } from './reports.ts';
 import type { FinishedPhase, Phase, Step } from './runbook.ts';
 import { type Execution, recallFrom, StepRunner } from './step-runner.ts';
@@ -66,8 +66,10 @@ export class PhaseRunner<W, Facts> {
       throw new Stop('succeeded', { blocks }, { dryRun: true, plan: plainText(plan.blocks), facts });
     }
     const steps = recordsFor(this.phase.steps(facts));
-    if (this.#run.dryRun && steps.some(({ effect }) => effect !== 'read')) {
-      throw new Error(`Phase ${this.phase.id} would change something in a dry run`);
+    const isConfirmed =
+      plan !== undefined || Object.keys(this.#run.answers).some((answered) => answered.endsWith('/plan'));
+    if (!isConfirmed && !this.#run.harmless && steps.some(({ effect }) => effect !== 'read')) {
+      throw new Error(`The phase ${this.phase.id} would change something that no plan has shown`);
     }
     await claim.write((run) => {
       const locks = plan?.locks ?? [];
@@ -83,10 +85,8 @@ export class PhaseRunner<W, Facts> {
       };
       run.phases = [...run.phases.filter(({ id }) => id !== record.id), record];
     });
-    if (plan) {
-      const kind = hasChangedAnything(this.#run) ? 'question' : 'first-plan';
-      await approvals.confirm(key, { ...plan, boundTo: [plan.boundTo, plan.locks] }, kind);
-    }
+    if (plan)
+      await approvals.confirm(key, { ...plan, boundTo: { plan: plan.boundTo, locks: plan.locks } }, 'plan');
     await this.#enter('running');
   }
 

@@ -51,6 +51,8 @@ export interface Choice {
   role: Role;
   /** The name that must be typed for the choice to count. */
   typed?: string;
+  /** Under the two-person rule, the requester may not press it. */
+  needsSecondPerson?: boolean;
 }
 
 export interface Prompt {
@@ -61,6 +63,8 @@ export interface Prompt {
   key: string;
   /** A hash of the identities and consequences that an answer is bound to. */
   digest: string;
+  /** Those identities themselves, for the journal. */
+  boundTo?: unknown;
   blocks: Block[];
   choices: Choice[];
   expiresAt?: number;
@@ -69,6 +73,7 @@ export interface Prompt {
 export interface Answer {
   choice: string;
   digest: string;
+  boundTo?: unknown;
   by: Actor;
   at: number;
 }
@@ -84,6 +89,8 @@ export interface Run {
   runbook: string;
   runbookVersion: number;
   kind: RunKind;
+  /** Allowed on a read-only or frozen cluster, and with no confirmation. */
+  harmless: boolean;
   /** The full text of the command. */
   command: string;
   title: string;

@@ -1,5 +1,6 @@
 import { once } from 'node:events';
 import type { Redis } from 'ioredis';
+import type { Journal } from '../audit/journal.ts';
 import { Unreachable } from '../common/errors.ts';
 import type { Log } from '../common/log.ts';
 import type { Redact } from '../common/redact.ts';
@@ -20,6 +21,8 @@ interface Settings {
   redisUrl?: string;
   stateDir: string;
   keepMs: number;
+  mostOpenRuns: number;
+  journal: Journal;
   redact: Redact;
   log: Log;
 }
@@ -48,7 +51,7 @@ export class RunSystem {
     const storeFor = (temper: Temper): RunStore => new RunStore(clients[temper], { ...settings, temper });
     const queues = new RunQueues(clients.patient, settings.log);
     this.#parts = { connection: clients.patient, store: storeFor('patient'), queues, changes };
-    this.desk = new RunDesk(storeFor('hasty'), queues, changes);
+    this.desk = new RunDesk(storeFor('hasty'), queues, changes, settings.journal);
     this.notices = new Notices(clients.patient, settings.redact);
     this.views = new ViewStore(clients.patient);
   }

@@ -22,6 +22,10 @@ if earlier then return {'ok', earlier} end
 if options.notAfter and now > options.notAfter then return {'late'} end
 if (redis.call('HGET', run, 'revision') or '0') ~= ARGV[3] then return {'conflict'} end
 
+if ARGV[3] == '0' and options.openLimit and redis.call('SCARD', prefix .. 'open') >= options.openLimit then
+  return {'full'}
+end
+
 redis.call('SET', receipt, id, 'EX', 900)
 redis.call('HSET', run, 'record', ARGV[4], 'revision', ARGV[3] + 1, 'owner', options.owner or '')
 for _, event in ipairs(cjson.decode(ARGV[5])) do
@@ -40,9 +44,11 @@ if options.releaseLocks then
 end
 if options.keepMs then
   redis.call('SREM', prefix .. 'active', id)
+  redis.call('SREM', prefix .. 'open', id)
   for _, key in ipairs({run, events, prefix .. 'view:' .. id}) do redis.call('PEXPIRE', key, options.keepMs) end
 else
   redis.call('SADD', prefix .. 'active', id)
+  if options.openLimit then redis.call('SADD', prefix .. 'open', id) end
 end
 redis.call('PUBLISH', prefix .. 'changed', id)
 return {'ok', id}

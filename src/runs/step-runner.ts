@@ -9,6 +9,7 @@ import { isWorthShowing, stepLine } from './reports.ts';
 import {
   type Context,
   done,
+  later,
   type Memo,
   notYet,
   type Outcome,
@@ -17,18 +18,29 @@ import {
   type StepContext,
   skipped,
 } from './runbook.ts';
+import type { Effects } from './store.ts';
 import { closePrompt, openPrompt } from './transitions.ts';
 
 const FIRST_RETRY_MS = 250;
 const LONGEST_RETRY_MS = 2000;
 /** Long enough for an election, or for a member that has just restarted to catch up. */
 const GUARD_PATIENCE_MS = 8000;
+const FROZEN_PARK_MS = 3000;
 
 export interface Execution<W> {
   claim: Claim;
   approvals: Approvals;
   retryForMs: number;
+  /** Why no new change may begin now, if none may. */
+  frozen(): Promise<string | undefined>;
+  /** Journals the remote calls that the work makes, and lets a change through only if it may make one. */
+  oversee<T>(mayChange: boolean, work: () => Promise<T>): Promise<T>;
   context(mode: 'forward' | 'recovery'): Context<W>;
+}
+
+function tell(effects: Effects, text: string): void {
+  effects.emit({ type: 'line', text });
+  effects.audit({ type: 'step', text });
 }
 
 export function recallFrom<T>(run: Run, phaseId: string, memo: Memo<T>): T | undefined {
@@ -64,8 +76,8 @@ export class StepRunner<W> {
           phaseIn(run, phaseId).memos[memo.key] = value;
         }),
       recall: (memo) => recallFrom(claim.run, phaseId, memo),
-      say: (text) => claim.write((_, effects) => effects.emit({ type: 'line', text })),
-      confirm: (key, confirmation) => approvals.confirm(scoped(key), confirmation, 'question'),
+      say: (text) => claim.write((_, effects) => tell(effects, text)),
+      confirm: (key, confirmation) => approvals.confirm(scoped(key), confirmation, 'step'),
       ask: (question) => approvals.ask({ ...question, key: scoped(question.key) }),
       answerTo: (key) => claim.run.answers[scoped(key)]?.choice,
     };
@@ -74,7 +86,9 @@ export class StepRunner<W> {
   async run(): Promise<void> {
     if (isSettled(this.#record(this.#claim.run))) return;
     try {
-      const { status, note } = await this.#pursue();
+      const { status, note } = await this.execution.oversee(this.step.effect !== 'read', () =>
+        this.#pursue(),
+      );
       await this.#settle(status, note);
     } catch (error) {
       this.#claim.rethrowInterruption(error);
@@ -93,14 +107,9 @@ export class StepRunner<W> {
     for (;;) {
       let outcome = await this.#tryOnce();
       const waitedMs = Date.now() - startedAt;
-      if (outcome.status === 'not-yet' && outcome.refusal && waitedMs >= GUARD_PATIENCE_MS)
-        throw outcome.refusal;
-      if (
-        outcome.status === 'not-yet' &&
-        !outcome.refusal &&
-        outcome.parkMs === undefined &&
-        waitedMs >= patienceMs
-      ) {
+      if (outcome.status === 'not-yet' && outcome.refusal) {
+        if (waitedMs >= GUARD_PATIENCE_MS) throw outcome.refusal;
+      } else if (outcome.status === 'not-yet' && outcome.parkMs === undefined && waitedMs >= patienceMs) {
         const reason = `${outcome.reason} (waited ${formatDuration(patienceMs)})`;
         if (!this.step.onTimeout) throw new Failure(reason);
         outcome = await this.step.onTimeout(this.#context, reason);
@@ -122,10 +131,16 @@ export class StepRunner<W> {
           ? skipped(this.#context.answerTo(step.consent?.key ?? '') === 'decline' ? 'declined' : 'already so')
           : done(`${step.title}: done`);
       }
+      const frozen = await this.#freeze();
+      if (frozen) return later(`⏸ Paused. ${frozen}`, FROZEN_PARK_MS);
       // Past the point of no return, stopping to ask would leave the cluster halfway.
       if (step.consent && !this.#claim.run.committed) {
         const confirmation = await step.consent.describe(this.#context);
-        await this.#context.confirm(step.consent.key, { role: 'admin', ...confirmation });
+        await this.execution.approvals.confirm(
+          `${this.phaseId}/${step.consent.key}`,
+          { role: 'admin', ...confirmation },
+          'irreversible',
+        );
       }
       const objection = await step.guard?.(this.#context);
       if (objection) return objection;
@@ -138,10 +153,25 @@ export class StepRunner<W> {
     }
   }
 
+  /** A freeze holds back a change that has not begun. It never holds back a rollback, or splits irreversible steps. */
+  async #freeze(): Promise<string | undefined> {
+    const { run } = this.#claim;
+    const isNewChange =
+      (this.step.effect !== 'read' || this.step.consent) && this.#record(run).begunAt === undefined;
+    return isNewChange && this.mode === 'forward' && !run.committed && !run.harmless
+      ? await this.execution.frozen()
+      : undefined;
+  }
+
   #recordIntent(): Promise<void> {
-    return this.#claim.write((run) => {
+    return this.#claim.write((run, effects) => {
       if (this.mode === 'forward' && run.cancelledBy) throw new Cancelled();
       const record = this.#record(run);
+      if (record.status !== 'started' && record.effect !== 'read') {
+        const approvals = Object.values(run.answers).filter(({ choice }) => choice === 'confirm');
+        const details = { approvedBy: approvals.map(({ by }) => by.name) };
+        effects.audit({ type: 'intent', text: record.title, identities: approvals.at(-1)?.boundTo, details });
+      }
       record.status = 'started';
       record.begunAt ??= Date.now();
       delete record.note;
@@ -165,7 +195,7 @@ export class StepRunner<W> {
       const record = Object.assign(this.#record(run), { status, note: note && this.#context.redact(note) });
       delete run.activity;
       closePrompt(run, effects, 'No longer needed');
-      if (isWorthShowing(record)) effects.emit({ type: 'line', text: stepLine(record) });
+      if (isWorthShowing(record)) tell(effects, stepLine(record));
     });
   }
 

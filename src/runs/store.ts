@@ -1,9 +1,18 @@
 import { randomUUID } from 'node:crypto';
 import type { Redis } from 'ioredis';
+import type { Entry, Journal } from '../audit/journal.ts';
 import { raise, Unreachable, UsageError } from '../common/errors.ts';
 import { type Redact, redactDeep } from '../common/redact.ts';
 import { MINUTE } from '../common/time.ts';
-import { decodeRun, hasEnded, isQuiet, type Run, type RunEvent, type StoredEvent } from './record.ts';
+import {
+  decodeRun,
+  hasEnded,
+  isQuiet,
+  NewerFormat,
+  type Run,
+  type RunEvent,
+  type StoredEvent,
+} from './record.ts';
 import { HASTY_TIMEOUT_MS, PREFIX, runScript, type Temper } from './redis.ts';
 import { COMMIT, NEXT_FENCE, TAKE_LOCKS } from './scripts.ts';
 
@@ -14,6 +23,8 @@ export class Disowned extends Error {}
 export interface Effects {
   emit(event: RunEvent): void;
   releaseLocks(): void;
+  /** Goes to the journal once the write has landed. */
+  audit(entry: Entry): void;
 }
 
 /** Changes the record in place. It is run again on a fresh copy if someone else wrote first. */
@@ -22,12 +33,15 @@ export type Edit = (run: Run, effects: Effects) => void;
 interface StoreSettings {
   temper: Temper;
   keepMs: number;
+  mostOpenRuns: number;
   redact: Redact;
+  journal: Journal;
 }
 
 interface Write {
   revision: string;
   events: RunEvent[];
+  entries: Entry[];
   releaseLocks: boolean;
   receipt: string;
   notAfter?: number;
@@ -50,7 +64,14 @@ export class RunStore {
 
   /** Returns the run's id, which is that of an earlier run if the same request came before. */
   async create(run: Run, requestId: string, notAfter: number | undefined): Promise<string> {
-    const write = { revision: '0', events: [], releaseLocks: false, receipt: requestId, notAfter };
+    const write = {
+      revision: '0',
+      events: [],
+      entries: [],
+      releaseLocks: false,
+      receipt: requestId,
+      notAfter,
+    };
     return (await this.#commit(run, write)) ?? raise(new Error(`The run id ${run.id} is taken`));
   }
 
@@ -67,27 +88,39 @@ export class RunStore {
       ]);
       if (!json || !revision) throw new UsageError(`Run ${id} is no longer stored.`);
       const run = decodeRun(json);
-      const write: Write = { revision, events: [], releaseLocks: false, receipt: randomUUID(), notAfter };
+      const write: Write = {
+        revision,
+        events: [],
+        entries: [],
+        releaseLocks: false,
+        receipt: randomUUID(),
+        notAfter,
+      };
       edit(run, {
         emit: (event) => write.events.push(event),
+        audit: (entry) => write.entries.push({ run: id, cluster: run.cluster, ...entry }),
         releaseLocks: () => {
           write.releaseLocks = true;
         },
       });
-      const unchanged = write.events.length === 0 && !write.releaseLocks && JSON.stringify(run) === json;
+      const unchanged =
+        write.events.length + write.entries.length === 0 &&
+        !write.releaseLocks &&
+        JSON.stringify(run) === json;
       if (unchanged || (await this.#commit(run, write))) return run;
     }
   }
 
   async #commit(run: Run, write: Write): Promise<string | undefined> {
-    const { redact, keepMs } = this.settings;
-    const { report, result, prompt, activity } = run;
-    Object.assign(run, redactDeep({ report, result, prompt, activity }, redact));
+    const { redact, keepMs, journal, mostOpenRuns } = this.settings;
+    const { report, result, prompt, activity, command, title } = run;
+    Object.assign(run, redactDeep({ report, result, prompt, activity, command, title }, redact));
     const isListed = run.kind === 'change' && !isQuiet(run);
     const options = {
       receipt: write.receipt,
       notAfter: write.notAfter,
       owner: run.owner,
+      openLimit: run.kind === 'change' && !run.harmless ? mostOpenRuns : undefined,
       listed: isListed,
       drawn: isListed && run.channel !== undefined,
       releaseLocks: write.releaseLocks || hasEnded(run),
@@ -97,6 +130,12 @@ export class RunStore {
     const payload = [run, events, options].map((part) => JSON.stringify(part));
     const [status, id] = await runScript(this.redis, COMMIT, run.id, write.revision, ...payload);
     if (status === 'late') throw new Unreachable('Redis answered too late');
+    if (status === 'full') {
+      throw new UsageError(
+        `${mostOpenRuns} changing runs are open, which is the limit. Finish or cancel one first: /runs list`,
+      );
+    }
+    if (status === 'ok') await journal.record(...write.entries);
     return id;
   }
 
@@ -119,16 +158,28 @@ export class RunStore {
   }
 
   async #getAll(ids: string[]): Promise<Run[]> {
-    return (await Promise.all(ids.map((id) => this.get(id)))).filter((run) => run !== undefined);
+    // One record from a newer release must not hide all the others.
+    const runs = ids.map((id) =>
+      this.get(id).catch((error) => (error instanceof NewerFormat ? undefined : raise(error))),
+    );
+    return (await Promise.all(runs)).filter((run) => run !== undefined);
   }
 
-  /** Drops runs whose records have expired from the list, and returns their ids. */
-  async forgetExpired(): Promise<string[]> {
-    const old = await this.redis.zrangebyscore(`${PREFIX}changes`, 0, Date.now() - this.settings.keepMs);
-    const exists = await Promise.all(old.map((id) => this.redis.exists(`${PREFIX}run:${id}`)));
-    const gone = old.filter((_, index) => !exists[index]);
+  /** Those of these runs whose records have expired. */
+  async expiredAmong(ids: string[]): Promise<string[]> {
+    const exists = await Promise.all(ids.map((id) => this.redis.exists(`${PREFIX}run:${id}`)));
+    return ids.filter((_, index) => !exists[index]);
+  }
+
+  async unlistExpired(): Promise<void> {
+    const gone = await this.expiredAmong(
+      await this.redis.zrangebyscore(`${PREFIX}changes`, 0, Date.now() - this.settings.keepMs),
+    );
     if (gone.length > 0) await this.redis.zrem(`${PREFIX}changes`, ...gone);
-    return gone;
+  }
+
+  async ownerOf(id: string): Promise<string | null> {
+    return await this.redis.hget(`${PREFIX}run:${id}`, 'owner');
   }
 
   /** Returns the id of the run that is in the way, or nothing once all the locks are held. */

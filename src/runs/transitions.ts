@@ -1,4 +1,5 @@
-import { type Actor, requireRole } from '../access/roles.ts';
+import { AccessDenied, type Actor, requireRole } from '../access/roles.ts';
+import { plainText } from '../common/blocks.ts';
 import { UsageError } from '../common/errors.ts';
 import { truncate } from '../common/format.ts';
 import { normalise } from '../common/names.ts';
@@ -29,6 +30,7 @@ export function openPrompt(run: Run, effects: Effects, prompt: Omit<Prompt, 'num
   }
   delete run.answers[prompt.key];
   effects.emit({ type: 'prompt', prompt: run.prompt });
+  effects.audit({ type: 'question', text: plainText(prompt.blocks), identities: prompt.boundTo });
 }
 
 export function closePrompt(run: Run, effects: Effects, text: string): void {
@@ -46,6 +48,12 @@ export function stop(run: Run, effects: Effects, state: RunState, report: Report
   delete run.activity;
   delete run.queuedBehind;
   effects.emit({ type: 'stop', state, report });
+  // A read's answer is no event in the cluster's history.
+  effects.audit({
+    type: 'outcome',
+    text: state,
+    details: run.kind === 'change' || state !== 'succeeded' ? plainText(report.blocks) : undefined,
+  });
 }
 
 export interface Click {
@@ -57,13 +65,19 @@ export interface Click {
 
 /** The choice behind a button, if the button is still live and this person may press it. */
 export function pressable(run: Run, click: Click, now: number): { prompt: Prompt; choice: Choice } {
-  requireRole(click.actor, 'viewer', 'This button');
+  requireRole(click.actor, 'viewer', 'This button', run.cluster);
   const { prompt } = run;
   const choice = prompt?.choices.find(({ id }) => id === click.choice);
   if (!prompt || !choice || prompt.number !== click.prompt) {
     throw new UsageError('That button has been used or has expired, so it did nothing.');
   }
-  requireRole(click.actor, choice.role, `"${choice.label}"`);
+  requireRole(click.actor, choice.role, `"${choice.label}"`, run.cluster);
+  // Whoever has a terminal has the config, and could switch the rule off.
+  if (choice.needsSecondPerson && click.actor.via === 'discord' && click.actor.id === run.requester.id) {
+    throw new AccessDenied(
+      `You asked for this run, so under the two-person rule another ${choice.role} must approve it.`,
+    );
+  }
   if (prompt.expiresAt !== undefined && now >= prompt.expiresAt) {
     throw new UsageError('That button has expired, so it did nothing.');
   }
@@ -82,8 +96,20 @@ export function answer(run: Run, effects: Effects, click: Click, now: number): v
     return;
   }
   if (prompt.kind !== 'lapsed') {
-    run.answers[prompt.key] = { choice: choice.id, digest: prompt.digest, by: click.actor, at: now };
+    run.answers[prompt.key] = {
+      choice: choice.id,
+      digest: prompt.digest,
+      boundTo: prompt.boundTo,
+      by: click.actor,
+      at: now,
+    };
   }
+  effects.audit({
+    type: choice.id === 'confirm' ? 'approval' : 'decision',
+    text: choice.label,
+    by: click.actor,
+    identities: prompt.boundTo,
+  });
   closePrompt(run, effects, `${click.actor.name} chose "${choice.label}"`);
   if (run.state === 'waiting') run.state = 'queued';
 }
@@ -98,9 +124,10 @@ export function cancelBlocker(run: Run): string | undefined {
 }
 
 export function requestCancel(run: Run, effects: Effects, actor: Actor): void {
-  requireRole(actor, run.role, `Cancelling run ${run.id}`);
+  requireRole(actor, run.role, `Cancelling run ${run.id}`, run.cluster);
   const blocker = cancelBlocker(run);
   if (blocker) throw new UsageError(blocker);
+  effects.audit({ type: 'decision', text: 'Cancel', by: actor });
   if (run.state === 'needs-attention') {
     abandon(run, effects, `Cancelled by ${actor.name}.`);
     return;
@@ -122,7 +149,7 @@ export function abandon(run: Run, effects: Effects, why: string): void {
 }
 
 export function resume(run: Run, effects: Effects, actor: Actor): void {
-  requireRole(actor, run.role, `Resuming run ${run.id}`);
+  requireRole(actor, run.role, `Resuming run ${run.id}`, run.cluster);
   if (run.prompt?.kind === 'lapsed') {
     answer(run, effects, { prompt: run.prompt.number, choice: 'again', actor }, Date.now());
     return;
@@ -132,6 +159,7 @@ export function resume(run: Run, effects: Effects, actor: Actor): void {
   }
   run.state = 'queued';
   run.attempt += 1;
+  effects.audit({ type: 'decision', text: 'Resume', by: actor });
   delete run.report;
   delete run.result;
   effects.emit({ type: 'line', text: `▶️ Resumed by ${actor.name}` });

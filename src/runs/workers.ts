@@ -1,4 +1,4 @@
-import { rm } from 'node:fs/promises';
+import { readdir, rm } from 'node:fs/promises';
 import { DelayedError, type Job, Worker } from 'bullmq';
 import type { Redis } from 'ioredis';
 import { MINUTE, pause, SECOND } from '../common/time.ts';
@@ -10,12 +10,13 @@ import { QUEUE_PREFIX, type RunQueues } from './queues.ts';
 import { hasEnded, type Run } from './record.ts';
 import { Disowned, type RunStore } from './store.ts';
 
-/** A dead worker's job is picked up within the sum of these two. */
-const LOCK_MS = 8 * SECOND;
-const STALL_CHECK_MS = 3 * SECOND;
+/** A dead worker's job is picked up after its lock has run out and two checks have passed. */
+const LOCK_MS = 6 * SECOND;
+const STALL_CHECK_MS = 2 * SECOND;
 /** A backstop: a lost wake-up costs this much at most. */
 const LONGEST_PARK_MS = MINUTE;
 const SWEEP_EVERY_MS = 3 * SECOND;
+const SWEEPS_PER_CLEAN_UP = 100;
 const CONCURRENCY = { read: 16, change: 8 };
 
 export interface WorkerParts {
@@ -98,16 +99,23 @@ export class Workers<W> {
     }
   }
 
-  /** Gives a job to any run that lost its own, and deletes the files of runs that have expired. */
+  async #cleanUp(): Promise<void> {
+    const { store } = this.parts;
+    const { stateDir } = this.engine;
+    await store.unlistExpired();
+    for (const id of await store.expiredAmong(await readdir(runFolder(stateDir, '')).catch(() => []))) {
+      await rm(runFolder(stateDir, id), { recursive: true, force: true });
+    }
+  }
+
+  /** Gives a job to any run that lost its own. */
   async #sweepUntilStopped(): Promise<void> {
     const { store, queues } = this.parts;
     const { signal } = this.#stopping;
-    while (!signal.aborted) {
+    for (let sweeps = 0; !signal.aborted; sweeps += 1) {
       try {
         for (const run of await store.activeRuns()) await queues.enqueue(run);
-        for (const id of await store.forgetExpired()) {
-          await rm(runFolder(this.engine.stateDir, id), { recursive: true, force: true });
-        }
+        if (sweeps % SWEEPS_PER_CLEAN_UP === 0) await this.#cleanUp();
       } catch (error) {
         if (!signal.aborted) this.engine.log.warn({ err: error }, 'Sweep failed');
       }

@@ -2,13 +2,14 @@ import { randomUUID } from 'node:crypto';
 import { rmSync } from 'node:fs';
 import { afterEach, beforeEach, expect } from 'vitest';
 import { z } from 'zod';
+import { Journal } from '../../src/audit/journal.ts';
 import { createLog } from '../../src/common/log.ts';
 import { redactor } from '../../src/common/redact.ts';
 import { RunSystem } from '../../src/runs/run-system.ts';
 import { done } from '../../src/runs/runbook.ts';
 import { scratchFolder } from './lab.ts';
 
-export const actor = (role, name = role) => ({ via: 'terminal', id: name, name, role });
+export const actor = (role, name = role) => ({ via: 'terminal', id: name, name, rights: [{ role }] });
 
 /** The real engine on a real Redis, with runbooks that the test writes. */
 class TestEngine {
@@ -17,20 +18,20 @@ class TestEngine {
   runbooks = [];
   systems = [];
   settings = {};
+  policy = {};
+  frozen = undefined;
 
   async open() {
-    const common = {
-      stateDir: this.stateDir,
-      redact: redactor(['s3cret-value']),
-      log: createLog('silent', String),
-    };
-    const system = await RunSystem.open({ ...common, keepMs: 60_000 });
+    const [redact, log] = [redactor(['s3cret-value']), createLog('silent', String)];
+    this.journal = new Journal(this.stateDir, redact, log);
+    const common = { stateDir: this.stateDir, redact, log, journal: this.journal };
+    const system = await RunSystem.open({ ...common, keepMs: 60_000, mostOpenRuns: 50, ...this.settings });
     this.systems.push(system);
     await system.startWorking({
       ...common,
       world: {},
       runbooks: this.runbooks,
-      allowChange() {},
+      policyFor: () => ({ frozen: async () => this.frozen, twoPerson: 'off', ...this.policy }),
       confirmWithinMs: 60_000,
       retryForMs: 1000,
       ...this.settings,
@@ -50,7 +51,7 @@ class TestEngine {
     return { id, title: id, effect: 'reversible', act, ...rest };
   }
 
-  /** Starts a run of one phase, which by default asks for a confirmation and takes one lock. */
+  /** Starts a run of one phase, which asks for a confirmation and takes one lock. */
   async submit(phase, { requestId = randomUUID(), ...request } = {}) {
     if (this.systems.length === 0) await this.open();
     const name = randomUUID();
@@ -68,6 +69,7 @@ class TestEngine {
       title: 'Test',
       input: null,
       dryRun: false,
+      harmless: false,
     };
     return (
       await this.desk.submit(
@@ -75,6 +77,16 @@ class TestEngine {
         requestId,
       )
     ).id;
+  }
+
+  /** The same, with its plan confirmed and no lock. */
+  async confirmed(phase) {
+    const id = await this.submit({
+      ...phase,
+      plan: () => ({ blocks: ['Do it?'], label: 'Confirm', boundTo: null, locks: [] }),
+    });
+    await this.press(id, 'confirm');
+    return id;
   }
 
   async reaches(id, expected) {

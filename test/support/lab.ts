@@ -58,6 +58,38 @@ export class TestLab {
     return { code, stderr, ...(stdout && JSON.parse(stdout)) };
   }
 
+  async audit(...flags) {
+    const { stdout } = await runProgram(
+      [process.execPath, SLIPWAY, 'audit', '--config', this.lab.bot.configFile, ...flags],
+      { timeoutMs: 60_000 },
+    );
+    return stdout
+      .split('\n')
+      .filter(Boolean)
+      .map((line) => JSON.parse(line));
+  }
+
+  /** For a command whose acknowledgement died with the bot. */
+  async latestRun() {
+    return new RunHandle(this.discord, (await this.audit()).findLast(({ type }) => type === 'request').run);
+  }
+
+  /** What any change by Slipway would show up in. */
+  async fingerprint() {
+    const via = this.fleet.members.find(({ process }) => process?.pid).node;
+    const { nodes } = this.lab.site.topology;
+    const machines = [...new Set(nodes.flatMap(({ name, host }) => [name, host ?? name]))];
+    return {
+      nodes: (await this.get('nodes')).items.map(({ metadata, spec }) => [metadata.uid, spec.unschedulable]),
+      members: await this.members(via),
+      leader: JSON.parse(await this.member(via).etcdctl('endpoint', 'status', '--write-out=json'))[0].Status
+        .leader,
+      changes: machines
+        .filter((name) => existsSync(this.fleet.machine(name).paths.slipway))
+        .map((name) => readdirSync(join(this.fleet.machine(name).paths.slipway, 'markers'))),
+    };
+  }
+
   configWith(adjust) {
     const config = {
       ...this.lab.config(),
@@ -99,10 +131,19 @@ export class TestLab {
     return JSON.parse(await this.kubectl('get', ...args, '--output=json'));
   }
 
-  async apply(...items) {
+  fileWith(manifest) {
     const file = join(this.dir, `${randomUUID()}.json`);
-    writeFileSync(file, JSON.stringify({ apiVersion: 'v1', kind: 'List', items }));
-    await this.kubectl('apply', '--validate=false', '--filename', file);
+    writeFileSync(file, JSON.stringify(manifest));
+    return file;
+  }
+
+  async apply(...items) {
+    await this.kubectl(
+      'apply',
+      '--validate=false',
+      '--filename',
+      this.fileWith({ apiVersion: 'v1', kind: 'List', items }),
+    );
   }
 
   async node(name) {

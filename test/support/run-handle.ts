@@ -72,6 +72,15 @@ export class RunHandle {
     return asked;
   }
 
+  /** Confirms the open prompt, if there is one. True once the run has stopped. */
+  async confirmWhatIsAsked(typed) {
+    for (const message of this.thread) {
+      const label = labelsOf(message).find((text) => text.startsWith('Confirm'));
+      if (label) await this.press(message, label, { typed });
+    }
+    return this.#unreadEnd() !== undefined;
+  }
+
   saw(text) {
     return until(`"${text}" in run ${this.id}`, () => this.text.includes(text));
   }

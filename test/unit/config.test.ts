@@ -2,7 +2,7 @@ import { mkdtempSync, rmSync, writeFileSync } from 'node:fs';
 import { homedir, tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { afterAll, expect, test } from 'vitest';
-import { roleOf } from '../../src/access/roles.ts';
+import { rightsOf } from '../../src/access/roles.ts';
 import { findGuest, machineSettings } from '../../src/config/inventory.ts';
 import { loadConfig } from '../../src/config/load.ts';
 
@@ -17,6 +17,9 @@ clusters:
     guests:
       master-1: { host: host-a, role: server }
 `;
+
+const roleOf = (grants, userId, roleIds) =>
+  rightsOf(grants, { userId, roleIds, channelIds: [] }).at(-1)?.role;
 
 function load(text, env = {}) {
   writeFileSync(join(folder, 'slipway.yaml'), text);

@@ -1,6 +1,7 @@
 import { describe, expect, test } from 'vitest';
 import { plainText } from '../../src/common/blocks.ts';
 import { Refusal, Unreachable } from '../../src/common/errors.ts';
+import { announce } from '../../src/common/remote-calls.ts';
 import { sleep } from '../../src/common/time.ts';
 import { Claim } from '../../src/runs/claim.ts';
 import { decodeRun } from '../../src/runs/record.ts';
@@ -50,8 +51,7 @@ describe('a confirmation', () => {
   test('for adjacent irreversible steps is one, typed, by an admin, after which nothing can cancel', async () => {
     const shared = { effect: 'irreversible', consent: consent() };
     let isOver = false;
-    const id = await engine.submit({
-      plan: undefined,
+    const id = await engine.confirmed({
       steps: () => [
         engine.step('a', shared),
         engine.step('b', {
@@ -69,19 +69,18 @@ describe('a confirmation', () => {
     await engine.reaches(id, stepIs('started', 1));
     await expect(engine.desk.cancel(id, actor('admin'))).rejects.toThrow('point of no return');
     isOver = true;
-    expect(await engine.reaches(id, 'succeeded')).toMatchObject({ promptCount: 1 });
+    expect(await engine.reaches(id, 'succeeded')).toMatchObject({ promptCount: 2 });
   });
 
   test('that expires later in a run leaves it parked, and can be asked again', async () => {
     engine.settings = { confirmWithinMs: 700 };
-    const id = await engine.submit({
-      plan: undefined,
+    const id = await engine.confirmed({
       steps: () => [engine.step('a'), engine.step('b', { effect: 'irreversible', consent: consent() })],
     });
     const { prompt } = await engine.reaches(id, { state: 'waiting', prompt: { kind: 'lapsed' } });
     expect(plainText(prompt.blocks)).toMatch(/Done\n• a\n\nNot done\n• b/);
     await expect(
-      engine.desk.answer(id, { prompt: 1, choice: 'confirm', actor: actor('admin'), typed: 'disk' }),
+      engine.desk.answer(id, { prompt: 2, choice: 'confirm', actor: actor('admin'), typed: 'disk' }),
     ).rejects.toThrow('expired');
     await engine.press(id, 'again');
     await engine.press(id, 'confirm', { typed: 'disk' });
@@ -92,8 +91,7 @@ describe('a confirmation', () => {
 
 describe('a step', () => {
   test('that is already done is not done again', async () => {
-    const id = await engine.submit({
-      plan: undefined,
+    const id = await engine.confirmed({
       steps: () => [engine.step('a', { isDone: async () => true })],
     });
     await engine.reaches(id, 'succeeded');
@@ -105,8 +103,7 @@ describe('a step', () => {
       engine.effects.push('sent');
       throw new Unreachable('timed out');
     };
-    const id = await engine.submit({
-      plan: undefined,
+    const id = await engine.confirmed({
       steps: () => [engine.step('a', { act, isDone: async () => engine.effects.length > 0 })],
     });
     await engine.reaches(id, 'succeeded');
@@ -114,8 +111,7 @@ describe('a step', () => {
   });
 
   test('that says "not yet" for too long fails with its last reason', async () => {
-    const id = await engine.submit({
-      plan: undefined,
+    const id = await engine.confirmed({
       steps: () => [engine.step('a', { act: async () => notYet('s3cret-value is cold') })],
     });
     expect((await engine.reaches(id, 'failed')).result.reason).toBe('[redacted] is cold (waited 1s)');
@@ -124,7 +120,7 @@ describe('a step', () => {
   test('that waits long parks the job, so that more runs than workers can wait', async () => {
     const steps = () => [engine.step('a', { act: async () => later('watching', 60_000) })];
     const ids = [];
-    for (let n = 0; n < 12; n += 1) ids.push(await engine.submit({ plan: undefined, steps }));
+    for (let n = 0; n < 12; n += 1) ids.push(await engine.confirmed({ steps }));
     for (const id of ids) await engine.reaches(id, { activity: 'watching' });
     await engine.desk.cancel(ids[0], actor('operator'));
     await engine.reaches(ids[0], 'cancelled');
@@ -132,8 +128,7 @@ describe('a step', () => {
 
   test('is left at a shutdown and taken up by the next worker, without repeating earlier ones', async () => {
     let isFirstWorker = true;
-    const id = await engine.submit({
-      plan: undefined,
+    const id = await engine.confirmed({
       steps: () => [engine.step('a'), isFirstWorker ? hanging('b') : engine.step('b')],
     });
     await engine.reaches(id, stepIs('started', 1));
@@ -153,8 +148,7 @@ describe('recovery', () => {
       .map((id) => engine.step(`undo-${id}`));
 
   test('undoes what had begun, and the report says what, and what comes next', async () => {
-    const id = await engine.submit({
-      plan: undefined,
+    const id = await engine.confirmed({
       steps: () => [engine.step('a'), failing('b'), engine.step('c')],
       recovery: undo,
     });
@@ -166,7 +160,7 @@ describe('recovery', () => {
   });
 
   test('runs on a cancel, which interrupts the step', async () => {
-    const id = await engine.submit({ plan: undefined, steps: () => [hanging('a')], recovery: undo });
+    const id = await engine.confirmed({ steps: () => [hanging('a')], recovery: undo });
     await engine.reaches(id, stepIs('started'));
     await engine.desk.cancel(id, actor('operator'));
     await engine.reaches(id, 'cancelled');
@@ -175,8 +169,7 @@ describe('recovery', () => {
 
   test("has nothing to do after a guard's refusal", async () => {
     const guard = () => Promise.reject(new Refusal('no'));
-    const id = await engine.submit({
-      plan: undefined,
+    const id = await engine.confirmed({
       steps: () => [engine.step('a', { guard })],
       recovery: undo,
     });
@@ -185,8 +178,7 @@ describe('recovery', () => {
 
   test('that fails needs attention, and carries on when resumed', async () => {
     let isFixed = false;
-    const id = await engine.submit({
-      plan: undefined,
+    const id = await engine.confirmed({
       steps: () => [failing('a')],
       recovery: () => [isFixed ? engine.step('undo') : failing('undo')],
     });
@@ -199,8 +191,7 @@ describe('recovery', () => {
   });
 
   test('is not tried past the point of no return', async () => {
-    const id = await engine.submit({
-      plan: undefined,
+    const id = await engine.confirmed({
       steps: () => [engine.step('a', { commits: true }), failing('b')],
       recovery: undo,
     });
@@ -288,5 +279,99 @@ describe('the store', () => {
     const id = await engine.submit({ steps: () => [engine.step('a')] }, { runbookVersion: 0 });
     expect((await engine.reaches(id, 'failed')).result.reason).toContain('version 0');
     expect(engine.effects).toEqual([]);
+  });
+});
+
+describe('the rules that no runbook can opt out of', () => {
+  test('a change needs a confirmed plan', async () => {
+    const id = await engine.submit({ plan: undefined, steps: () => [engine.step('a')] });
+    expect((await engine.reaches(id, 'failed')).result.reason).toContain('no plan has shown');
+    expect(engine.effects).toEqual([]);
+  });
+
+  test("a step that claims only to read can't send a change", async () => {
+    const act = () =>
+      announce({ system: 'etcd', target: 'x', command: 'member remove 1', changes: true }).then(() => done());
+    const id = await engine.confirmed({ steps: () => [engine.step('a', { effect: 'read', act })] });
+    expect((await engine.reaches(id, 'failed')).result.reason).toContain('outside a changing step');
+  });
+
+  test('a freeze pauses a run before its next change, and the run goes on afterwards', async () => {
+    const freezing = engine.step('a', {
+      act: async () => done(Object.assign(engine, { frozen: 'frozen' }).frozen),
+    });
+    const id = await engine.confirmed({ steps: () => [freezing, engine.step('b')] });
+    await engine.reaches(id, { activity: '⏸ Paused. frozen' });
+    expect(engine.effects).toEqual([]);
+    engine.frozen = undefined;
+    await engine.reaches(id, 'succeeded');
+  });
+
+  test('a freeze never holds back a rollback', async () => {
+    const act = () => Promise.reject(new Error(Object.assign(engine, { frozen: 'frozen' }).frozen));
+    await engine.reaches(
+      await engine.confirmed({
+        steps: () => [engine.step('a', { act })],
+        recovery: () => [engine.step('undo')],
+      }),
+      'rolled-back',
+    );
+    expect(engine.effects).toEqual(['undo']);
+  });
+
+  test.each([
+    ['off', [false, false]],
+    ['irreversible', [false, true]],
+    ['all', [true, true]],
+  ])(
+    'with the two-person rule %s, the requester is turned away at the plan and the typed confirmation: %j',
+    async (twoPerson, expected) => {
+      engine.policy = { twoPerson };
+      const [requester, other] = ['one', 'two'].map((name) => ({ ...actor('admin', name), via: 'discord' }));
+      const id = await engine.submit(
+        { steps: () => [engine.step('a', { effect: 'irreversible', consent: consent() })] },
+        { requester },
+      );
+      const isTurnedAway = () =>
+        engine.press(id, 'confirm', { by: requester, typed: 'disk' }).then(
+          () => false,
+          () => engine.press(id, 'confirm', { by: other, typed: 'disk' }).then(() => true),
+        );
+      expect([await isTurnedAway(), await isTurnedAway()]).toEqual(expected);
+      await engine.reaches(id, 'succeeded');
+    },
+  );
+
+  test('beyond the limit of open runs, a new one is refused, but a harmless one is not', async () => {
+    engine.settings = { mostOpenRuns: 2 };
+    const [first] = [await engine.submit({ steps: () => [] }), await engine.submit({ steps: () => [] })];
+    await expect(engine.submit({ steps: () => [] })).rejects.toThrow(
+      '2 changing runs are open, which is the limit',
+    );
+    await engine.submit({ steps: () => [] }, { harmless: true });
+    await engine.press(first, 'cancel');
+    await engine.reaches(first, 'cancelled');
+    await engine.reaches(await engine.submit({ steps: () => [] }), 'waiting');
+  });
+
+  test('a run is forgotten after its retention, and the journal keeps it', async () => {
+    engine.settings = { keepMs: 500 };
+    const id = await engine.confirmed({ steps: () => [engine.step('a')] });
+    await engine.reaches(id, 'succeeded');
+    await expect.poll(() => engine.desk.store.get(id)).toBeUndefined();
+    const types = [];
+    for await (const { type } of engine.journal.read({ run: id })) types.push(type);
+    expect(types.sort()).toEqual(['approval', 'intent', 'outcome', 'question', 'request', 'step']);
+  });
+
+  test('a run whose runbook changed version halfway needs attention, with an account of what it did', async () => {
+    const id = await engine.confirmed({ steps: () => [engine.step('a'), hanging('b')] });
+    await engine.reaches(id, stepIs('started', 1));
+    await engine.systems.pop().close();
+    engine.runbooks[0].version = 2;
+    await engine.open();
+    expect(plainText((await engine.reaches(id, 'needs-attention')).report.blocks)).toMatch(
+      /version 1[\s\S]*Done\n• a/,
+    );
   });
 });

@@ -3,7 +3,7 @@ import fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
 import { commands } from '../../commands/index.ts';
 import { formatBytes, formatDuration, printable } from '../../src/common/format.ts';
-import { redactor } from '../../src/common/redact.ts';
+import { lineRedactor, redactor } from '../../src/common/redact.ts';
 import { escapeText, render } from '../../src/discord/markdown.ts';
 import { sh } from '../../src/hosts/shell.ts';
 import { formatCommand, parseCommand } from '../../src/requests/command-text.ts';
@@ -123,6 +123,8 @@ test.each([
   ['https://me:hunter2@git.example/x', 'https://me:[redacted]@git.example/x'],
   ['a -----BEGIN EC PRIVATE KEY-----\nabc\n-----END EC PRIVATE KEY----- b', 'a [redacted] b'],
   [`K10${'a'.repeat(64)}::server:abc`, '[redacted]'],
+  [`https://${'t'.repeat(20)}@git.example/x`, 'https://[redacted]@git.example/x'],
+  [`Authorization: Bearer ${'t'.repeat(20)}`, 'Authorization: Bearer [redacted]'],
   ['ssh://git@example.org:22/x', 'ssh://git@example.org:22/x'],
 ])('the redactor turns %j into %j', (text, expected) => {
   expect(redactor(['s3cret-value'])(text)).toBe(expected);
@@ -137,4 +139,21 @@ test('durations and sizes are short', () => {
     '1h 30m',
   ]);
   expect([0, 1536, 2 ** 31].map(formatBytes)).toEqual(['0 B', '1.5 KiB', '2 GiB']);
+});
+
+test('a private key in a log is hidden line by line', () => {
+  const lines = [
+    'before',
+    '-----BEGIN OPENSSH PRIVATE KEY-----',
+    'b3BlbnNzaC1rZXk',
+    '-----END OPENSSH PRIVATE KEY-----',
+    'after',
+  ];
+  expect(lines.map(lineRedactor(redactor([])))).toEqual([
+    'before',
+    '[redacted]',
+    '[redacted]',
+    '[redacted]',
+    'after',
+  ]);
 });

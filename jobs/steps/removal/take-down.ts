@@ -10,7 +10,7 @@ import { attemptOn, changeOn } from '../change-on.ts';
 import type { MemberRef } from '../observe-etcd.ts';
 import { quorumRefusal } from '../quorum.ts';
 import { isGone, judgeRemoval, objectionToRemoval, removeMember } from '../remove-member.ts';
-import { recordRemoval } from '../removed-nodes.ts';
+import { removalOf } from '../removed-nodes.ts';
 import type { Way } from './access.ts';
 import type { Departure } from './departure.ts';
 
@@ -130,7 +130,7 @@ function recordIt({ target }: Departure): Step {
     effect: 'reversible',
     commits: true,
     async act({ world, requester, runId }) {
-      await recordRemoval(world, target.cluster, target.name, {
+      await removalOf(world, target.cluster, target.name).write({
         at: new Date().toISOString(),
         by: requester.name,
         run: runId,

@@ -1,0 +1,54 @@
+# The least that Slipway needs in a cluster. For a read-only Slipway, delete the two slipway-change objects.
+apiVersion: v1
+kind: ServiceAccount
+metadata: { name: slipway, namespace: kube-system }
+automountServiceAccountToken: false
+---
+# Kubernetes fills this with a token for Slipway's kubeconfig.
+apiVersion: v1
+kind: Secret
+type: kubernetes.io/service-account-token
+metadata:
+  name: slipway-token
+  namespace: kube-system
+  annotations: { kubernetes.io/service-account.name: slipway }
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: { name: slipway-read }
+rules:
+  - { nonResourceURLs: [/readyz], verbs: [get] }
+  - { apiGroups: [""], resources: [nodes, persistentvolumes, events], verbs: [get, list] }
+  - { apiGroups: [""], resources: [pods], verbs: [list, watch] }
+  - { apiGroups: [apps], resources: [deployments, statefulsets, daemonsets], verbs: [get, list] }
+  - { apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch] }
+  - { apiGroups: [storage.k8s.io], resources: [csinodes], verbs: [get] }
+  - { apiGroups: [metrics.k8s.io], resources: [nodes], verbs: [list] }
+  - { apiGroups: [longhorn.io], resources: [nodes, volumes, replicas, volumeattachments], verbs: [get, list] }
+  - apiGroups: [kubevirt.io]
+    resources: [virtualmachines, virtualmachineinstances, virtualmachineinstancemigrations]
+    verbs: [get, list]
+  - { apiGroups: [cluster.x-k8s.io], resources: [machines], verbs: [list] }
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: { name: slipway-change }
+rules:
+  - { apiGroups: [""], resources: [nodes], verbs: [patch, delete] }
+  - { apiGroups: [""], resources: [pods/eviction], verbs: [create] }
+  - { apiGroups: [longhorn.io], resources: [nodes], verbs: [patch, delete] }
+  - { apiGroups: [longhorn.io], resources: [replicas], verbs: [delete] }
+  - { apiGroups: [kubevirt.io], resources: [virtualmachines], verbs: [patch] }
+  - { apiGroups: [cluster.x-k8s.io], resources: [machines], verbs: [patch, delete] }
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: { name: slipway-read }
+roleRef: { apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: slipway-read }
+subjects: [{ kind: ServiceAccount, name: slipway, namespace: kube-system }]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: { name: slipway-change }
+roleRef: { apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: slipway-change }
+subjects: [{ kind: ServiceAccount, name: slipway, namespace: kube-system }]

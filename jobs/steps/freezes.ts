@@ -1,0 +1,22 @@
+import { join } from 'node:path';
+import { z } from 'zod';
+import { StateFile } from '../../src/common/state-file.ts';
+import type { World } from '../world.ts';
+
+const freezeSchema = z.object({ by: z.string(), at: z.string(), reason: z.string() });
+
+export function freezeOf(
+  { config }: Pick<World, 'config'>,
+  cluster: string,
+): StateFile<z.output<typeof freezeSchema>> {
+  return new StateFile(join(config.stateDir, 'frozen', `${cluster}.json`), freezeSchema);
+}
+
+/** Why the cluster takes no changes now, if it is frozen. */
+export async function describeFreeze(
+  world: Pick<World, 'config'>,
+  cluster: string,
+): Promise<string | undefined> {
+  const freeze = await freezeOf(world, cluster).read();
+  return freeze && `${freeze.by} has frozen ${cluster}: ${freeze.reason}`;
+}

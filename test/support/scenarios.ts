@@ -1,0 +1,158 @@
+import { readdirSync } from 'node:fs';
+import { join } from 'node:path';
+import { expect } from 'vitest';
+import { profileNamed } from '../../lab/topology.ts';
+import { until } from '../../lab/wait.ts';
+import { k3s, metal, server, worker } from './topologies.ts';
+
+// One undisturbed story for each changing runbook. The crash sweep and the rules test play all of them, and a
+// unit test fails if a runbook has none. `prepare` returns the command; `check` looks at the cluster afterwards.
+// The scenarios of a group run in order, on one lab.
+
+const callsTo = (lab, machine, pattern) =>
+  lab.fleet.machine(machine).history.filter((line) => pattern.test(line));
+const memberNodes = async (lab, via) => (await lab.members(via)).map(({ node }) => node).sort();
+
+function deploying(guest, kind, state, restarts) {
+  let before;
+  return {
+    title: `a ${kind} release of ${guest}`,
+    runbook: 'deploy',
+    state,
+    async prepare(lab) {
+      if (guest.startsWith('master')) await lab.makeLeader(guest);
+      before = { runner: lab.link(guest, 'booted'), restarts: lab.restartsOf(guest) };
+      await lab.flake.release(guest, kind);
+      return `/deploy ${guest}`;
+    },
+    async check(lab) {
+      expect(lab.link(guest, 'booted')).toBe(kind === 'good' ? await lab.runnerOf(guest) : before.runner);
+      expect(lab.restartsOf(guest) - before.restarts).toBe(restarts);
+      expect(await lab.node(guest)).toMatchObject({ ready: true, cordoned: false });
+    },
+  };
+}
+
+function removing(node, { title, unit, leads, via, members }) {
+  return {
+    title,
+    runbook: 'node-remove',
+    typed: node,
+    async prepare(lab) {
+      if (leads) await lab.makeLeader(node);
+      return `/node remove ${node}`;
+    },
+    async check(lab) {
+      expect(await memberNodes(lab, via)).toEqual(members);
+      expect(await lab.names('nodes')).not.toContain(node);
+      expect(callsTo(lab, node, /^(systemctl stop|uninstall)/)).toEqual([
+        `systemctl stop ${unit}.service`,
+        'uninstall',
+      ]);
+    },
+  };
+}
+
+const simply = (runbook, command, check, rest = {}) => ({
+  title: command,
+  runbook,
+  prepare: async () => command,
+  check,
+  ...rest,
+});
+const cordonIs = (cordoned) => async (lab) => expect((await lab.node('worker-1')).cordoned).toBe(cordoned);
+const frozenFiles = (lab) => readdirSync(join(lab.dir, 'state/frozen'));
+
+export const DEPLOYS = {
+  topology: k3s(server(1), server(2), server(3), worker(1)),
+  scenarios: [
+    deploying('master-2', 'good', 'succeeded', 1),
+    deploying('worker-1', 'broken', 'rolled-back', 2),
+  ],
+};
+
+export const UPKEEP = {
+  topology: k3s(server(1), server(2), server(3), worker(1), worker(2)),
+  scenarios: [
+    simply('etcd-snapshot', '/etcd snapshot', (lab) =>
+      expect(readdirSync(join(lab.dir, 'state/snapshots/lab'))).toHaveLength(1),
+    ),
+    simply('freeze', '/freeze holidays', (lab) => expect(frozenFiles(lab)).toEqual(['lab.json'])),
+    simply('unfreeze', '/unfreeze', (lab) => expect(frozenFiles(lab)).toEqual([])),
+    simply('node-cordon', '/node cordon worker-1', cordonIs(true)),
+    simply('node-uncordon', '/node uncordon worker-1', cordonIs(false)),
+    simply('node-drain', '/node drain worker-1', async (lab) =>
+      expect(await lab.podsOn('worker-1')).toEqual([]),
+    ),
+    simply('etcd-defrag', '/etcd defrag', async (lab) =>
+      expect(await lab.member('master-1').etcdctl('put', 'after', 'defrag')).toContain('OK'),
+    ),
+    {
+      title: '/etcd move-leader',
+      runbook: 'etcd-move-leader',
+      prepare: (lab) => lab.makeLeader('master-2').then(() => '/etcd move-leader master-1'),
+      check: async (lab) => expect(await lab.leader()).toBe('master-1'),
+    },
+    {
+      title: '/etcd remove-member',
+      runbook: 'etcd-remove-member',
+      typed: 'master-3',
+      async prepare(lab) {
+        await lab.fleet.powerOff('master-3');
+        await until('the API', () => lab.node('master-1'));
+        return '/etcd remove-member master-3';
+      },
+      check: async (lab) => expect(await memberNodes(lab, 'master-1')).toEqual(['master-1', 'master-2']),
+    },
+    {
+      title: '/etcd promote',
+      runbook: 'etcd-promote',
+      async prepare(lab) {
+        lab.fleet.machine('master-3').wipeState();
+        lab.fleet.machine('master-3').powerOn();
+        lab.fleet.service('master-3').start({ joins: true, staysLearner: true });
+        await until('the learner', async () =>
+          (await lab.ask('/etcd status')).content.includes('🟢 master-3 · learner'),
+        );
+        return '/etcd promote master-3';
+      },
+      check: async (lab) =>
+        expect((await lab.members('master-1')).map(({ learner }) => learner)).toEqual([false, false, false]),
+    },
+  ],
+};
+
+export const REMOVALS = {
+  topology: profileNamed('harvester'),
+  scenarios: [
+    removing('harv-2', {
+      title: 'the removal of the etcd leader',
+      unit: 'rke2-server',
+      leads: true,
+      via: 'harv-1',
+      members: ['harv-1', 'harv-3'],
+    }),
+    removing('harv-3', {
+      title: 'the removal of one of two voters',
+      unit: 'rke2-server',
+      via: 'harv-1',
+      members: ['harv-1'],
+    }),
+  ],
+};
+
+/** Small enough for `npm test`. */
+export const SAMPLE = {
+  topology: k3s(server(1), worker(1), metal('pi-1', 'agent')),
+  scenarios: [
+    deploying('worker-1', 'good', 'succeeded', 1),
+    removing('pi-1', {
+      title: 'the removal of a worker',
+      unit: 'k3s-agent',
+      via: 'master-1',
+      members: ['master-1'],
+    }),
+  ],
+};
+
+export const ALL_GROUPS = [DEPLOYS, UPKEEP, REMOVALS];
