@@ -8,7 +8,7 @@ import { describeFreeze } from '../jobs/steps/freezes.ts';
 import type { Cluster, World } from '../jobs/world.ts';
 import { Journal } from './audit/journal.ts';
 import { dialDirectly, parseAddress } from './common/dial.ts';
-import { raise } from './common/errors.ts';
+import { messageOf, raise } from './common/errors.ts';
 import { createLog, type Log } from './common/log.ts';
 import { unknownName } from './common/names.ts';
 import { Recent } from './common/recent.ts';
@@ -131,7 +131,7 @@ function policyFor(config: Config, cluster = ''): Policy {
 }
 
 export async function openApp(configFile: string, logLevel?: string): Promise<App> {
-  const { config, secrets } = loadConfig(configFile);
+  const { config, secrets, errorAt } = loadConfig(configFile);
   const { stateDir, programs } = config;
   Object.assign(process.env, programs.env);
   process.env.PATH = [...programs.path, process.env.PATH].join(delimiter);
@@ -143,10 +143,13 @@ export async function openApp(configFile: string, logLevel?: string): Promise<Ap
     return found;
   };
   const clusters = new Map(
-    Object.entries(config.clusters).map(([name, settings]) => [
-      name,
-      connectCluster(name, settings, machine, stateDir),
-    ]),
+    Object.entries(config.clusters).map(([name, settings]) => {
+      try {
+        return [name, connectCluster(name, settings, machine, stateDir)];
+      } catch (error) {
+        throw errorAt(['clusters', name, 'kubeconfig'], messageOf(error));
+      }
+    }),
   );
 
   const redact = redactor([...secrets, ...[...clusters.values()].flatMap(({ kube }) => kube.secrets)]);

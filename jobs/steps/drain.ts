@@ -1,4 +1,4 @@
-import { bullets } from '../../src/common/blocks.ts';
+import { bullets, listed } from '../../src/common/blocks.ts';
 import { count, progressBar } from '../../src/common/format.ts';
 import { type SortedPods, sortPods } from '../../src/kube/drain-filters.ts';
 import { evictAll } from '../../src/kube/evict.ts';
@@ -7,9 +7,9 @@ import { listDaemonSets, podsOn } from '../../src/kube/nodes.ts';
 import { conditionOf, fullName } from '../../src/kube/objects.ts';
 import { done, type Memo, skipped, warned } from '../../src/runs/runbook.ts';
 import type { Step, StepContext } from '../world.ts';
-import { apiFor, type ClusterNode, readPlannedNode } from './cluster-node.ts';
+import { apiFor, type ClusterNode, clusterOf, readPlannedNode } from './cluster-node.ts';
 import { explainBlockers, vmObjection } from './drain-blockers.ts';
-import type { DrainFacts } from './drain-facts.ts';
+import { type DrainFacts, observeDrain } from './drain-facts.ts';
 
 const evicted: Memo<string[]> = { key: 'evicted' };
 
@@ -44,6 +44,38 @@ export function askAboutStuckDrain(
       { id: 'cancel', label: 'Cancel and uncordon', style: 'plain' },
     ],
   });
+}
+
+/** Pods can arrive between the plan and the cordon. One that would lose something has to be asked about. */
+export function confirmNewLosses(target: ClusterNode, planned: DrainFacts): Step {
+  return {
+    id: 'check-losses',
+    title: `Look for new pods on ${target.name}`,
+    effect: 'read',
+    async act(step) {
+      const now = await observeDrain(clusterOf(step.world, target), target.name, {
+        force: planned.force,
+        mayUseMaintenance: false,
+      });
+      const isNew =
+        (known: string[]) =>
+        (name: string): boolean =>
+          !known.includes(name);
+      const losingData = now.losingData.filter(isNew(planned.losingData));
+      const deleted = planned.force ? now.unmanaged.filter(isNew(planned.unmanaged)) : [];
+      if (losingData.length + deleted.length === 0) return skipped();
+      await step.confirm('new-losses', {
+        blocks: [
+          { heading: `Pods have come to ${target.name} since the plan` },
+          ...listed('⚠️ Deleted for good:', deleted, 5),
+          ...listed('⚠️ emptyDir data is lost:', losingData, 5),
+        ],
+        label: 'Confirm drain',
+        boundTo: [losingData, deleted],
+      });
+      return done('Confirmed for the new pods too');
+    },
+  };
 }
 
 /** Returns what is in the way, or nothing once the node is empty. */

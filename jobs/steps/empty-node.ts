@@ -1,7 +1,7 @@
 import type { Step } from '../world.ts';
 import type { ClusterNode } from './cluster-node.ts';
 import { cordonNode, uncordonNode } from './cordon.ts';
-import { drainNode, listStillMoving } from './drain.ts';
+import { confirmNewLosses, drainNode, listStillMoving } from './drain.ts';
 import type { DrainFacts, VmFate } from './drain-facts.ts';
 import { endMaintenance, enterMaintenance } from './maintenance.ts';
 import { startVms, stopVms } from './vms.ts';
@@ -14,6 +14,7 @@ export function emptyNode(target: ClusterNode, facts: DrainFacts, timeoutMs: num
   const restarted = stopped.filter(({ restarts }) => restarts === 'after-drain');
   return [
     cordonNode(target),
+    confirmNewLosses(target, facts),
     ...(stopped.length > 0 ? [stopVms(target, stopped, timeoutMs)] : []),
     ...(facts.usesMaintenance ? [enterMaintenance(target, facts, timeoutMs)] : []),
     drainNode(target, facts),

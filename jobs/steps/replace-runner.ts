@@ -6,7 +6,7 @@ import type { Memo } from '../../src/runs/runbook.ts';
 import type { Step, World } from '../world.ts';
 import type { Build } from './build-runner.ts';
 import { cordonNode, uncordonForWaitingPods, uncordonNode } from './cordon.ts';
-import { drainNode } from './drain.ts';
+import { confirmNewLosses, drainNode } from './drain.ts';
 import type { BeforeRestart } from './gate-checks.ts';
 import { passGates } from './gates.ts';
 import { ailmentOf, factsFrom, type GuestFacts, lookAtGuest } from './observe-guest.ts';
@@ -69,7 +69,9 @@ function takeOutOfService(facts: GuestFacts): Step[] {
   return [
     ...(verdict ? [checkQuorum(facts)] : []),
     ...(memberId ? [moveLeaderAway({ cluster: subject.cluster, id: memberId, label: subject.node })] : []),
-    ...(node && drain ? [cordonNode(node), drainNode(node, drain, 'may-be-skipped')] : []),
+    ...(node && drain
+      ? [cordonNode(node), confirmNewLosses(node, drain), drainNode(node, drain, 'may-be-skipped')]
+      : []),
   ];
 }
 

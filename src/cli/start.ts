@@ -9,6 +9,8 @@ export async function start(configFile: string): Promise<void> {
   try {
     const { discord } = app.config;
     if (!discord) throw new UsageError(`${configFile}:1: discord: is required to start the bot`);
+    if (!discord.channel)
+      app.log.warn('With no discord.channel, the watch is off and terminal runs are not announced');
     // Before Discord, so that a rollback resumes even while Discord is down.
     await app.startWorking();
     await app.startChores();

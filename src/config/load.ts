@@ -20,6 +20,8 @@ import { type Config, configSchema } from './schema.ts';
 export interface LoadedConfig {
   config: Config;
   secrets: string[];
+  /** For a mistake that shows only when the key is used. */
+  errorAt(path: PropertyKey[], message: string): UsageError;
 }
 
 /** Reads and checks the config. Every problem is reported at once, as `file:line: key: what is wrong`. */
@@ -38,15 +40,14 @@ export function loadConfig(file: string, env: NodeJS.ProcessEnv = process.env): 
   const problems = parsed.success
     ? referenceProblems(parsed.data)
     : parsed.error.issues.flatMap((issue) => problemsIn(issue, schema));
-  if (parsed.success && problems.length === 0) return { config: parsed.data, secrets };
-  throw new UsageError(
-    problems
-      .map(
-        ({ path, message }) =>
-          `${where(offsetOf(document, path))}: ${path.join('.') || 'top level'}: ${message}`,
-      )
-      .join('\n'),
-  );
+  const describe = ({ path, message }: Problem): string =>
+    `${where(offsetOf(document, path))}: ${path.join('.') || 'top level'}: ${message}`;
+  if (!parsed.success || problems.length > 0) throw new UsageError(problems.map(describe).join('\n'));
+  return {
+    config: parsed.data,
+    secrets,
+    errorAt: (path, message) => new UsageError(describe({ path, message })),
+  };
 }
 
 function readText(file: string): string {

@@ -63,7 +63,7 @@ export class PhaseRunner<W, Facts> {
     const plan = this.phase.plan?.(facts);
     if (plan && this.#run.dryRun) {
       const blocks = [...plan.blocks, '', 'Dry run: nothing was changed.'];
-      throw new Stop('succeeded', { blocks }, { dryRun: true, plan: plainText(plan.blocks), facts });
+      throw new Stop('succeeded', { blocks }, { dryRun: true, plan: plainText(plan.blocks) });
     }
     const steps = recordsFor(this.phase.steps(facts));
     const isConfirmed =

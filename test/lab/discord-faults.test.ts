@@ -147,7 +147,7 @@ test('awkward text and 10 MB of it, in options, commits and build logs, stays te
   );
 
   const file = join(lab.flake.dir, 'flake.nix');
-  const flood = `yes '${awkward}${'x'.repeat(400)}' | head -c 11000000; printf '\\\\033[31m@everyone \`\`\` the end\\\\n';`;
+  const flood = `yes -- '${awkward}${'x'.repeat(400)}' | head -c 11000000; printf '\\\\033[31m@everyone \`\`\` the end\\\\n';`;
   writeFileSync(
     file,
     readFileSync(file, 'utf8').replace('for n in 1 2 3;', () => `${flood} for n in 1;`),

@@ -57,6 +57,16 @@ describe('bad input', () => {
   });
 });
 
+test("a kubeconfig that can't be read is named by its key and line too", async () => {
+  const { code, stderr } = await lab.terminal('/runs list', {
+    adjust: (_, cluster) => Object.assign(cluster, { kubeconfig: '/nowhere' }),
+  });
+  expect([code, stderr]).toEqual([
+    2,
+    expect.stringMatching(/yaml:\d+: clusters.lab.kubeconfig: Can't read the kubeconfig \/nowhere/),
+  ]);
+});
+
 describe('access', () => {
   test.each([
     ['stranger', '/etcd status', {}, 'no access'],

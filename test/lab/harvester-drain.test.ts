@@ -59,6 +59,8 @@ test("VMs that can't migrate are never evicted, and each cause is named", async 
   ];
   await longhorn.addVolume({ name: 'scratch', on: ['harv-1', 'harv-2'], attachedTo: 'harv-2' });
 
+  await longhorn.addVolume({ name: 'solo', on: ['harv-2'], attachedTo: 'harv-1' });
+
   const run = await lab.start('/node drain harv-2');
   expect((await run.confirm()).content).toContain("These VMs can't migrate");
   const stuck = await run.prompt();
@@ -67,12 +69,13 @@ test("VMs that can't migrate are never evicted, and each cause is named", async 
   expect(stuck.content).toContain(
     'instance-manager-harv-2: the volume default/scratch is attached here, by the ticket longhorn-ui (longhorn-api)',
   );
+  expect(stuck.content).toContain('it holds the last replica of default/solo');
   await run.press(stuck, 'Cancel and uncordon');
   await run.ends('cancelled');
 
   expect([await lab.vm('media'), await lab.vm('render')]).toEqual(before);
   expect([...kubevirt.shutDownByEviction]).toEqual([]);
-  await lab.kubectl('delete', '--namespace=longhorn-system', 'volumes.longhorn.io/scratch');
+  await lab.kubectl('delete', '--namespace=longhorn-system', 'volumes.longhorn.io', 'scratch', 'solo');
 });
 
 test('the plan names a CPU model that no other node offers', async () => {

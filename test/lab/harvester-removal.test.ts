@@ -1,7 +1,7 @@
 import { existsSync } from 'node:fs';
 import { describe, expect, test } from 'vitest';
 import { useLab } from '../support/lab.ts';
-import { blockDrainOf, workload } from '../support/manifests.ts';
+import { blockDrainOf, pinnedTo, workload } from '../support/manifests.ts';
 import { harvester, metal } from '../support/topologies.ts';
 
 // The runbook's own example: one server, and the worker harv21 that is to go.
@@ -72,6 +72,29 @@ describe('a cancel restores scheduling', () => {
     lab.fleet.harvester.longhorn.isRebuildStalled = false;
   });
 
+  test('when asked about a pod with emptyDir data that came while replicas moved', async () => {
+    const { longhorn } = lab.fleet.harvester;
+    longhorn.isRebuildStalled = true;
+    await longhorn.addVolume({ name: 'notes', on: ['harv21'] });
+    const run = await lab.start('/node remove harv21');
+    await run.confirm();
+    await run.saw('Stopped Longhorn scheduling');
+    await lab.apply(
+      workload('Deployment', 'late', {
+        spec: { ...pinnedTo('harv21'), volumes: [{ name: 'scratch', emptyDir: {} }] },
+      }),
+    );
+    await lab.kubectl('wait', 'deployment/late', '--for=condition=Available');
+    longhorn.isRebuildStalled = false;
+
+    const question = await run.prompt();
+    expect(question.content).toContain('emptyDir data is lost:\n• default/late');
+    await run.press(question, 'Cancel');
+    await cancelled(run);
+    expect(await lab.podsOn('harv21', 'default')).toContainEqual(expect.stringMatching(/^late-/));
+    await lab.kubectl('delete', 'deployment/late', '--cascade=foreground');
+  });
+
   test('in the drain', async () => {
     const unblock = await blockDrainOf(lab, 'harv21');
     const run = await lab.start('/node remove harv21');
@@ -136,6 +159,7 @@ test("the runbook's example, with a stale Machine, both known issues, and SSH cu
   ]);
   expect(replicas).toEqual([
     ['archive', 'harv31', ''],
+    ['notes', 'harv31', ''],
     ['wiki-disk', 'harv31', ''],
   ]);
   expect(await lab.vm('wiki')).toEqual({ uid: wiki.uid, node: 'harv31' });

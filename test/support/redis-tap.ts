@@ -1,7 +1,7 @@
 import { once } from 'node:events';
 import { mkdirSync } from 'node:fs';
 import { connect, createServer } from 'node:net';
-import { expect } from 'vitest';
+import { until } from '../../lab/wait.ts';
 import { COMMIT } from '../../src/runs/scripts.ts';
 
 /** Splits one command off the front of a stream in Redis's protocol, if it is all there. */
@@ -72,7 +72,7 @@ export async function tapRedis(lab, adjust = () => {}) {
   await once(proxy.listen(22391, host), 'listening');
   site.stopping.signal.addEventListener('abort', () => proxy.close());
   tap.cli = (...args) => site.run([site.tool('redis-cli'), '-h', host, '-p', '22390', ...args]);
-  await expect.poll(() => tap.cli('ping')).toContain('PONG');
+  await until('Redis', () => tap.cli('ping'));
   await lab.restartBot((config, cluster) => {
     config.redis = { url: `redis://${host}:22391` };
     adjust(config, cluster);
