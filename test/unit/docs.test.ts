@@ -12,7 +12,7 @@ const page = (name) => readFileSync(`docs/${name}.md`, 'utf8');
 const example = (name) => /```yaml\n([\s\S]*?)```/.exec(page(name))[1];
 
 test('the table of commands has each one, with its options and role', () => {
-  const rows = [...page('commands').matchAll(/^\| `(\/.*?)` \| (viewer|operator|admin) \|/gm)].map(
+  const rows = [...page('commands').matchAll(/^\| `(\/.*?)` +\| (viewer|operator|admin) +\|/gm)].map(
     ([, usage, role]) => [usage, role],
   );
   expect(rows).toEqual(commands.map((command) => [usageOf(command), command.role]));
