@@ -156,7 +156,7 @@ test('a stuck drain names the budget, and only an admin may restart without it',
 
   const stuck = await run.prompt();
   expect(stuck.content).toContain(pods[0]);
-  expect(stuck.content).toContain('PodDisruptionBudget db');
+  expect(stuck.content).toContain('PodDisruptionBudget default/db');
   expect((await lab.node('worker-2')).cordoned).toBe(true);
   expect((await run.press(stuck, 'Restart without drain', { user: 'operator' })).content).toContain(
     'needs the admin role',

@@ -70,16 +70,16 @@ function expectAccountedFor(entries, isHarmless) {
     expect(types.slice(0, firstChange)).toEqual(expect.arrayContaining(['question', 'approval']));
 }
 
-export function sweep({ topology, scenarios }, isChosen = () => true) {
+export function sweep({ topology, scenarios, adjust }, isChosen = () => true) {
   const lab = useLab(topology);
   let tap;
   beforeAll(async () => {
-    tap = await tapRedis(lab);
+    tap = await tapRedis(lab, adjust);
   });
 
   test.each(scenarios.map((scenario) => [scenario.title, scenario]))(
     '%s keeps the rules, and ends as an undisturbed one does when the bot is killed',
-    { timeout: 900_000 },
+    { timeout: 540_000 },
     async (_, { runbook, prepare, check, typed, state = 'succeeded' }) => {
       const { harmless } = runbooks.find(({ name }) => name === runbook);
       tap.onWrite = undefined;
@@ -89,14 +89,16 @@ export function sweep({ topology, scenarios }, isChosen = () => true) {
 
       const { kills, gaps } = killAtEachPoint(lab, tap, isChosen);
       const run = await lab.start(command).catch(() => lab.latestRun());
-      await until('the run to stop', () => run.confirmWhatIsAsked(typed), { timeoutMs: 800_000 });
+      await until('the run to stop', () => run.confirmWhatIsAsked(typed), { timeoutMs: 420_000 }).catch(() =>
+        expect.fail(`The run never stopped. Its thread:\n${run.text}`),
+      );
       await run.ends(state);
       await check(lab);
 
       console.log(
         `${command}: killed at ${kills.length} points; the slowest resume took ${Math.max(0, ...gaps)} ms`,
       );
-      expect(kills.length).toBeGreaterThanOrEqual(runbook === 'etcd-snapshot' ? 0 : 2);
+      expect(kills.length).toBeGreaterThanOrEqual(harmless ? 0 : 2);
       expect(gaps).toHaveLength(kills.length);
       expect(Math.max(0, ...gaps)).toBeLessThan(RESUME_WITHIN_MS);
       expect(run.cards).toHaveLength(1);
