@@ -2,13 +2,16 @@ import { nodeCordon, nodeUncordon } from '../jobs/node-cordon.ts';
 import { nodeDrain } from '../jobs/node-drain.ts';
 import { nodeList } from '../jobs/node-list.ts';
 import { nodeRemove } from '../jobs/node-remove.ts';
+import { nodeReboot } from '../jobs/reboot.ts';
 import type { Cluster } from '../jobs/world.ts';
 import { type Actor, requireRole } from '../src/access/roles.ts';
 import { raise, UsageError } from '../src/common/errors.ts';
 import { formatDuration } from '../src/common/format.ts';
-import { normalise } from '../src/common/names.ts';
+import { normalise, pickName } from '../src/common/names.ts';
+import { findCluster } from '../src/config/inventory.ts';
 import { duration } from '../src/config/values.ts';
-import type { Given } from '../src/requests/command.ts';
+import { type Given, starting } from '../src/requests/command.ts';
+import { requireOperatorOn } from './host.ts';
 import {
   type Command,
   clusterIn,
@@ -78,6 +81,24 @@ export const nodeCommands: Command[] = [
     role: 'operator',
     options: [nodeOption, dryRunOption, forceOption, clusterOption],
     start: onCluster(nodeDrain, (given) => ({ ...nodeIn(given), force: given.flag('force') })),
+  },
+  {
+    name: 'node reboot',
+    description: 'Drain a node, reboot it, and put it back once its gates pass',
+    role: 'operator',
+    options: [nodeOption, dryRunOption, clusterOption],
+    start(given, world, requester) {
+      const [cluster] = findCluster(world.config, given.optional('cluster'));
+      const { machines } = world.cluster(cluster);
+      const node = pickName(
+        'node in the config',
+        given.text('node'),
+        machines.map((machine) => machine.node),
+      );
+      const { machine = node, isGuest } = machines.find((candidate) => candidate.node === node) ?? {};
+      if (!isGuest) requireOperatorOn(world, machine, requester);
+      return starting(nodeReboot, { machine }, cluster);
+    },
   },
   {
     name: 'node remove',

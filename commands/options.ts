@@ -1,6 +1,8 @@
+import { flakeOf } from '../jobs/steps/build-runner.ts';
 import type { Cluster, Runbook, World } from '../jobs/world.ts';
 import type { Actor } from '../src/access/roles.ts';
-import { findCluster } from '../src/config/inventory.ts';
+import { allGuests, findCluster } from '../src/config/inventory.ts';
+import { checkRef } from '../src/hosts/flake.ts';
 import type * as requests from '../src/requests/command.ts';
 
 export type Command = requests.Command<World>;
@@ -31,4 +33,34 @@ export function onCluster<Input extends { cluster: string }>(
     const [cluster] = findCluster(world.config, given.optional('cluster'));
     return { runbook, input: { ...rest(given, world.cluster(cluster), requester), cluster }, cluster };
   };
+}
+
+export const guestOption: Option = {
+  name: 'guest',
+  description: 'Which microVM guest',
+  required: true,
+  suggest: ({ config }) =>
+    allGuests(config).map(({ name, host, cluster }) => ({
+      value: name,
+      label: `${name} on ${host}`,
+      cluster,
+    })),
+};
+
+export function refOption(clusterOf: (world: World, given: requests.Values) => string): Option {
+  return {
+    name: 'ref',
+    description: 'A branch, tag or commit of the configured flake',
+    suggest(world, given) {
+      const cluster = clusterOf(world, given);
+      const { ref, allowedRefs } = flakeOf(world, cluster);
+      return suggesting(cluster, [ref, ...allowedRefs.filter((pattern) => /^[\w./-]+$/.test(pattern))]);
+    },
+  };
+}
+
+export function refIn(given: requests.Given, world: World, cluster: string): string | undefined {
+  const [flake, ref] = [flakeOf(world, cluster), given.optional('ref')];
+  if (ref !== undefined) checkRef(flake, ref);
+  return ref;
 }

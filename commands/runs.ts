@@ -1,4 +1,4 @@
-import { runsCancel, runsList, runsResume, runsShow } from '../jobs/runs.ts';
+import { runsCancel, runsHold, runsList, runsResume, runsShow } from '../jobs/runs.ts';
 import { starting } from '../src/requests/command.ts';
 import { hasEnded, type Run } from '../src/runs/record.ts';
 import type { Command, Option } from './options.ts';
@@ -39,11 +39,27 @@ export const runsCommands: Command[] = [
     options: [runOption((run) => !hasEnded(run))],
     start: (given) => starting(runsCancel, { id: given.text('id') }),
   },
+  ...(['pause', 'stop'] as const).map(
+    (wish): Command => ({
+      name: `runs ${wish}`,
+      description: `Make a rollout or a cluster reboot ${wish} before its next machine`,
+      role: 'operator',
+      options: [runOption((run) => run.board !== undefined && !hasEnded(run))],
+      start: (given) => starting(runsHold, { id: given.text('id'), wish }),
+    }),
+  ),
   {
     name: 'runs resume',
-    description: 'Carry on with a run that needs attention',
+    description: 'Carry on with a run that is paused, or needs attention',
     role: 'operator',
-    options: [runOption(({ state, prompt }) => state === 'needs-attention' || prompt?.kind === 'lapsed')],
+    options: [
+      runOption(
+        ({ state, prompt, hold }) =>
+          state === 'needs-attention' ||
+          (state === 'waiting' && hold !== undefined) ||
+          prompt?.kind === 'lapsed',
+      ),
+    ],
     start: (given) => starting(runsResume, { id: given.text('id') }),
   },
 ];

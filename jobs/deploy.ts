@@ -1,23 +1,23 @@
 import { z } from 'zod';
 import { listed } from '../src/common/blocks.ts';
-import { Failure } from '../src/common/errors.ts';
 import { findGuest } from '../src/config/inventory.ts';
 import { shortPath } from '../src/hosts/closure.ts';
-import { buildRunner, pinCommit } from './steps/build-runner.ts';
-import { stillFailing, unitLog } from './steps/gates.ts';
+import { type Build, buildRunner, pinCommit } from './steps/build-runner.ts';
 import { checkNotRemoved, removalOf } from './steps/removed-nodes.ts';
 import {
   observeReplacement,
   putRunnerBack,
   type Replacement,
   replaceRunner,
+  requireRecovered,
+  wantedFrom,
 } from './steps/replace-runner.ts';
 import { hostActivationWarning, planReplacement } from './steps/replacement-plan.ts';
 import type { Runbook } from './world.ts';
 
 const input = z.object({ guest: z.string(), ref: z.string().optional(), rejoin: z.boolean().default(false) });
 
-function describeCurrent({ subject, build, vm }: Replacement): string[] {
+function describeCurrent({ subject, vm }: Replacement, build: Build): string[] {
   const drift =
     vm.current && vm.current !== build.runner
       ? [`⚠️ Its next restart would boot ${shortPath(vm.current)}, where "current" points.`]
@@ -41,9 +41,9 @@ export const deploy: Runbook<z.output<typeof input>> = {
     const build = await buildRunner(run, guest, pinned);
     const { facts, steps } = await run.phase<Replacement>({
       id: `replace-${guest}`,
-      async observe({ world }) {
-        const removal = await checkNotRemoved(world, guest, rejoin);
-        const replacement = await observeReplacement(world, guest, build);
+      async observe(context) {
+        const removal = await checkNotRemoved(context.world, guest, rejoin);
+        const replacement = await observeReplacement(context, guest, wantedFrom(build));
         return { ...replacement, warnings: [...removal, ...replacement.warnings] };
       },
       plan: planReplacement,
@@ -52,27 +52,15 @@ export const deploy: Runbook<z.output<typeof input>> = {
     });
 
     if (!facts.isCurrent) await removalOf(run.world, cluster, node).remove();
-    const failing = stillFailing(facts.gates, steps);
-    const ailment = failing.find(({ gate }) => gate.isOwn && !gate.isBeyondRepair);
-    if (ailment) {
-      throw new Failure(
-        `${guest} is on the new runner, and still unhealthy: ${ailment.reason}, so it was not rolled back.`,
-        {
-          details: await unitLog(run.world, facts.subject),
-        },
-      );
-    }
+    const failing = await requireRecovered(run.world, facts, steps);
     return {
       blocks: [
         ...(facts.isCurrent
-          ? describeCurrent(facts)
+          ? describeCurrent(facts, build)
           : [`${guest} now runs ${pinned.commit.slice(0, 7)} (${shortPath(build.runner)}).`]),
-        ...listed(
-          '⚠️ Still failing:',
-          failing.map(({ reason }) => reason),
-        ),
+        ...listed('⚠️ Still failing:', failing),
         ...listed('Skipped:', facts.isCurrent ? [] : facts.skipped),
-        ...(facts.node?.wasCordoned
+        ...(facts.node?.wasCordoned && !facts.liftsCordon
           ? [`${facts.node.name} was cordoned before this run, and still is.`]
           : []),
         ...hostActivationWarning(facts),

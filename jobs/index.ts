@@ -1,4 +1,5 @@
 import { clusterHealth } from './cluster-health.ts';
+import { clusterReboot } from './cluster-reboot.ts';
 import { deploy } from './deploy.ts';
 import { etcdDefrag } from './etcd-defrag.ts';
 import { etcdMoveLeader } from './etcd-move-leader.ts';
@@ -7,11 +8,19 @@ import { etcdRemoveMember } from './etcd-remove-member.ts';
 import { etcdSnapshot, etcdSnapshots } from './etcd-snapshot.ts';
 import { etcdStatus } from './etcd-status.ts';
 import { freeze, unfreeze } from './freeze.ts';
+import { guestBuild } from './guest-build.ts';
+import { guestList } from './guest-list.ts';
+import { guestLogs } from './guest-logs.ts';
+import { guestRestart } from './guest-restart.ts';
+import { guestStop } from './guest-stop.ts';
+import { hostSwitch } from './host-switch.ts';
 import { nodeCordon, nodeUncordon } from './node-cordon.ts';
 import { nodeDrain } from './node-drain.ts';
 import { nodeList } from './node-list.ts';
 import { nodeRemove } from './node-remove.ts';
-import { runsCancel, runsList, runsResume, runsShow } from './runs.ts';
+import { hostReboot, nodeReboot } from './reboot.ts';
+import { rollout } from './rollout.ts';
+import { runsCancel, runsHold, runsList, runsResume, runsShow } from './runs.ts';
 import type { Runbook } from './world.ts';
 
 export const runbooks: Runbook[] = [
@@ -29,8 +38,19 @@ export const runbooks: Runbook[] = [
   nodeDrain,
   nodeRemove,
   clusterHealth,
+  rollout,
+  guestList,
+  guestBuild,
+  guestLogs,
+  guestRestart,
+  guestStop,
+  hostSwitch,
+  hostReboot,
+  nodeReboot,
+  clusterReboot,
   freeze,
   unfreeze,
+  runsHold,
   runsList,
   runsShow,
   runsCancel,

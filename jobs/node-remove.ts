@@ -84,6 +84,7 @@ export const nodeRemove: Runbook<z.output<typeof input>> = {
     await run.phase<Departure>({
       id: 'remove',
       observe: async () => departure,
+      disturbs: ({ target }) => [target.name],
       steps: (facts) => remove(facts, config.timeouts, windowMs),
       recovery: restoreScheduling,
     });

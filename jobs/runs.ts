@@ -140,3 +140,20 @@ export const runsResume: Runbook<OneRun> = {
     };
   },
 };
+
+export const runsHold: Runbook<OneRun & { wish: 'pause' | 'stop' }> = {
+  name: 'runs-hold',
+  version: 1,
+  kind: 'read',
+  input: oneRun.extend({ wish: z.enum(['pause', 'stop']) }),
+  title: ({ id, wish }) => `Make run ${id} ${wish}`,
+  async run({ world, requester }, { id, wish }) {
+    const run = await world.desk
+      .hold((await world.desk.find(id, requester)).id, wish, requester)
+      .catch(asRefusal);
+    return {
+      blocks: [`${run.title} (run ${run.id}) will ${wish} before its next machine.`],
+      result: summaryOf(run),
+    };
+  },
+};

@@ -32,7 +32,11 @@ async function disturbedOnPurpose(world: World, cluster: string): Promise<string
     (run) => run.cluster === cluster && !hasStopped(run),
   );
   return runs.flatMap(({ phases }) =>
-    phases.some(({ steps }) => steps.some(hasActed)) ? phases.flatMap(({ disturbs }) => disturbs) : [],
+    phases.some(({ steps }) => steps.some(hasActed))
+      ? phases.flatMap(({ status, disturbs }) =>
+          status === 'running' || status === 'recovering' ? disturbs : [],
+        )
+      : [],
   );
 }
 

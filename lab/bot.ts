@@ -12,7 +12,7 @@ import type { SshAccess } from './machine/ssh-access.ts';
 import { PACKAGE_ROOT } from './package-root.ts';
 import type { LabProcess } from './processes.ts';
 import { PORTS, type Site } from './site.ts';
-import { hostsOf, type NodeSpec } from './topology.ts';
+import { hostsOf, type NodeSpec, nixosMachinesOf } from './topology.ts';
 
 export interface BotSurroundings {
   site: Site;
@@ -75,14 +75,23 @@ export function labConfig({ site, fleet, flake, pki, ssh, labUrl, confirmWithin 
         kubeconfig: pki.botKubeconfig,
         etcd: { quota: etcdQuotaBytes && `${etcdQuotaBytes / 2 ** 20}MiB` },
         flake:
-          flake.guestNames.length === 0
+          nixosMachinesOf(site.topology).length === 0
             ? undefined
             : { url: `git+file://${flake.dir}`, ref: 'main', allowedRefs: ['v*', 'release/*'] },
         guests: Object.fromEntries(nodes.filter(({ host }) => host).map(node)),
         nodes: Object.fromEntries(nodes.filter(({ host }) => !host).map(node)),
         gates: etcdOnly ? [] : [{ name: 'shop', workload: { namespace: 'shop', name: 'web' } }],
         watch: { every: '3s' },
-        timeouts: { drain: '15s', boot: '10s', gate: '25s', replicas: '30s', window: '4s', settle: '2s' },
+        timeouts: {
+          drain: '15s',
+          boot: '10s',
+          gate: '25s',
+          reboot: '60s',
+          revert: '30s',
+          replicas: '30s',
+          window: '4s',
+          settle: '2s',
+        },
       },
     },
   };

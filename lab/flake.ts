@@ -5,12 +5,22 @@ import { z } from 'zod';
 import { pickName } from '../src/common/names.ts';
 import type { Site } from './site.ts';
 import { findOnPath } from './tools/find.ts';
+import { nixosMachinesOf } from './topology.ts';
 
 /**
  * `broken` boots and is never Ready, `crashing` never boots, `no-pods` is Ready but starts no container,
  * `learner` joins etcd and is not promoted, and `unbuildable` fails to build.
+ * `cuts-ssh` is for a NixOS machine: once it is activated, no new connection gets through.
  */
-export const releaseKind = z.enum(['good', 'broken', 'crashing', 'no-pods', 'learner', 'unbuildable']);
+export const releaseKind = z.enum([
+  'good',
+  'broken',
+  'crashing',
+  'no-pods',
+  'learner',
+  'unbuildable',
+  'cuts-ssh',
+]);
 
 /** What a guest's system says about how it behaves once booted. */
 export interface GuestSystem {
@@ -18,6 +28,9 @@ export interface GuestSystem {
   version: number;
   kind: z.output<typeof releaseKind>;
   joins: boolean;
+  /** The host whose system has it baked in. */
+  host?: string;
+  restartIfChanged: boolean;
 }
 
 const NIX_SYSTEM = `${process.arch === 'arm64' ? 'aarch64' : 'x86_64'}-linux`;
@@ -55,8 +68,29 @@ const flakeText = (toolPath: string): string => `{
         ln -s \${system} $out/share/microvm/system
       '';
     };
+    releases = builtins.fromJSON (builtins.readFile ./guests.json);
+    guests = builtins.mapAttrs guest releases;
+    machine = name: release: let
+      own = builtins.filter (guest: (releases.\${guest}.host or null) == name) (builtins.attrNames releases);
+      each = describe: builtins.listToAttrs (map (guest: { name = guest; value = describe guest; }) own);
+      baked = each (guest: {
+        runner = guests.\${guest}.config.microvm.declaredRunner;
+        inherit (releases.\${guest}) restartIfChanged;
+      });
+    in {
+      config.microvm.vms = each (guest: { config = guests.\${guest}; });
+      config.microvm.autostart = own;
+      config.system.build.toplevel = make "nixos-system-\${name}-26.05" ''
+        mkdir -p $out/bin
+        echo '\${builtins.toJSON (release // { guests = baked; })}' > $out/lab.json
+        echo \${package "systemd" "258.\${toString release.version}"} > $out/packages
+        echo '#!/bin/sh' > $out/bin/switch-to-configuration
+        echo exec lab-switch-to-configuration $out '"$@"' >> $out/bin/switch-to-configuration
+        chmod +x $out/bin/switch-to-configuration
+      '';
+    };
   in {
-    nixosConfigurations = builtins.mapAttrs guest (builtins.fromJSON (builtins.readFile ./guests.json));
+    nixosConfigurations = guests // builtins.mapAttrs machine (builtins.fromJSON (builtins.readFile ./machines.json));
   };
 }
 `;
@@ -66,16 +100,27 @@ export class LabFlake {
   readonly dir: string;
   readonly system = NIX_SYSTEM;
   readonly #guests: Record<string, GuestSystem>;
+  readonly #machines: Record<string, Pick<GuestSystem, 'kind' | 'version'>>;
   readonly #oneAtATime = pLimit(1);
 
   constructor(private readonly site: Site) {
     this.dir = site.path('flake');
     const guests = site.topology.nodes.filter(({ host }) => host);
+    this.#machines = Object.fromEntries(
+      nixosMachinesOf(site.topology).map((name) => [name, { kind: 'good', version: 1 }]),
+    );
     const founder = guests.find(({ role }) => role === 'server');
     this.#guests = Object.fromEntries(
       guests.map((guest) => [
         guest.name,
-        { role: guest.role, version: 1, kind: 'good', joins: guest !== founder },
+        {
+          role: guest.role,
+          version: 1,
+          kind: 'good',
+          joins: guest !== founder,
+          host: guest.isAbsent ? undefined : guest.host,
+          restartIfChanged: true,
+        },
       ]),
     );
   }
@@ -120,13 +165,15 @@ export class LabFlake {
     await this.#commit('Define the guests');
   }
 
-  /** Commits a new version of a guest, and returns the commit. */
+  /** Commits a new version of a guest or of a NixOS machine, and returns the commit. */
   release(guest: string, kind: GuestSystem['kind'], changes: Partial<GuestSystem> = {}): Promise<string> {
-    const name = pickName('guest', guest, this.guestNames);
+    const name = pickName('guest', guest, [...this.guestNames, ...Object.keys(this.#machines)]);
     return this.#oneAtATime(() => {
-      const system = this.#guests[name] as GuestSystem;
+      const system = (this.#guests[name] ?? this.#machines[name]) as GuestSystem;
       Object.assign(system, { kind, version: system.version + 1 }, changes);
-      return this.#commit(`Update k3s on ${name} to 1.34.${system.version}`);
+      return this.#commit(
+        name in this.#guests ? `Update k3s on ${name} to 1.34.${system.version}` : `Update ${name}`,
+      );
     });
   }
 
@@ -142,6 +189,22 @@ export class LabFlake {
     return guests.map(
       (guest) => built.find(({ outputs }) => outputs.out.endsWith(`-qemu-${guest}`))?.outputs.out ?? '',
     );
+  }
+
+  async buildSystem(machine: string): Promise<string> {
+    const [{ outputs }] = z
+      .tuple([z.object({ outputs: z.object({ out: z.string() }) })])
+      .parse(
+        JSON.parse(
+          await this.nix(
+            'build',
+            '--json',
+            '--no-link',
+            `git+file://${this.dir}#nixosConfigurations.${machine}.config.system.build.toplevel`,
+          ),
+        ),
+      );
+    return outputs.out;
   }
 
   nix(...args: string[]): Promise<string> {
@@ -161,6 +224,7 @@ export class LabFlake {
 
   async #commit(message: string): Promise<string> {
     await writeFile(`${this.dir}/guests.json`, JSON.stringify(this.#guests, null, 2));
+    await writeFile(`${this.dir}/machines.json`, JSON.stringify(this.#machines, null, 2));
     await this.git('add', '--all');
     await this.git('commit', '--quiet', '--message', message);
     return (await this.git('rev-parse', 'HEAD')).trim();

@@ -1,6 +1,7 @@
 import { join } from 'node:path';
 import { raise } from '../src/common/errors.ts';
 import { unknownName } from '../src/common/names.ts';
+import { pause } from '../src/common/time.ts';
 import { listNodes } from '../src/kube/nodes.ts';
 import { isTrue } from '../src/kube/objects.ts';
 import { ControlPlane } from './cluster/control-plane.ts';
@@ -15,11 +16,12 @@ import { Harvester } from './harvester/harvester.ts';
 import { Installation } from './machine/installation.ts';
 import { LabMachine } from './machine/machine.ts';
 import { MicrovmUnit } from './machine/microvm-unit.ts';
+import { Nixos } from './machine/nixos.ts';
 import type { SshAccess } from './machine/ssh-access.ts';
 import { PACKAGE_ROOT } from './package-root.ts';
 import type { Site } from './site.ts';
 import { NIX_PROGRAMS } from './tools/index.ts';
-import { hostsOf, type NodeSpec } from './topology.ts';
+import { hostsOf, type NodeSpec, nixosMachinesOf } from './topology.ts';
 import { until } from './wait.ts';
 
 function lookUp<T>(noun: string, name: string, table: Map<string, T>): T {
@@ -32,6 +34,9 @@ export class Fleet {
   readonly #parts: ClusterParts;
   readonly #machines = new Map<string, LabMachine>();
   harvester?: Harvester;
+  /** How long a physical machine is off in a reboot. */
+  rebootMs = 1500;
+  readonly #nixos = new Map<string, Nixos>();
   readonly #installs = new Map<string, Installation>();
   readonly #microvms = new Map<string, MicrovmUnit>();
 
@@ -49,6 +54,8 @@ export class Fleet {
       this.#machines.set(name, new LabMachine(site, ssh, labUrl, name));
     }
     for (const spec of site.topology.nodes) this.#addNode(spec);
+    for (const name of nixosMachinesOf(site.topology))
+      this.#nixos.set(name, new Nixos(site, this.machine(name), this.#guestsOf(name)));
     removeMembersOfDeletedNodes(site, this.controlPlane.api, this.members);
   }
 
@@ -73,16 +80,16 @@ export class Fleet {
   }
 
   async assemble(): Promise<void> {
-    const hosts = hostsOf(this.site.topology);
     await Promise.all(
       [...this.#machines.values()].map(async (machine) => {
-        if (!hosts.includes(machine.name)) {
-          await machine.assemble();
-          return this.#installs.get(machine.name)?.putOnMachine();
-        }
-        await machine.assemble(this.flake.environment(machine.dir));
-        for (const program of NIX_PROGRAMS) await machine.addTool(program, this.site.tool(program));
-        machine.powerOn();
+        const nixos = this.#nixos.get(machine.name);
+        await machine.assemble(nixos && this.flake.environment(machine.dir));
+        for (const program of nixos ? NIX_PROGRAMS : [])
+          await machine.addTool(program, this.site.tool(program));
+        nixos?.putOnMachine();
+        this.#installs.get(machine.name)?.putOnMachine();
+        if (!this.#microvms.has(machine.name))
+          machine.systemd.onReboot = () => void this.#reboot(machine.name);
       }),
     );
   }
@@ -93,21 +100,19 @@ export class Fleet {
     const servers = present.filter(({ role }) => role === 'server').map(({ name }) => this.service(name));
     for (const server of servers) server.founders = servers.flatMap(({ member }) => member ?? []);
 
-    const guests = present.filter(({ host }) => host);
-    const runners = await this.flake.build(guests.map(({ name }) => name));
-    for (const host of hostsOf(this.site.topology)) {
-      const own = runners.filter((_, index) => guests[index]?.host === host);
-      if (own.length > 0)
-        await this.flake.nix(
-          'copy',
-          '--no-check-sigs',
-          '--to',
-          this.flake.storeOf(this.machine(host).dir),
-          ...own,
-        );
+    for (const name of this.#nixos.keys()) {
+      const [machine, system] = [this.machine(name), await this.flake.buildSystem(name)];
+      await this.flake.nix('copy', '--no-check-sigs', '--to', this.flake.storeOf(machine.dir), system);
+      await this.site.run(
+        [this.site.tool('nix-env'), '--profile', machine.paths.systemProfile, '--set', system],
+        { env: { ...this.flake.environment(machine.dir), HOME: machine.dir } },
+      );
     }
-    for (const [index, { name }] of guests.entries()) this.microvm(name).install(runners[index] ?? '');
-    await Promise.all(present.map(({ name }) => this.powerOn(name)));
+    const physical = [
+      ...hostsOf(this.site.topology),
+      ...present.filter(({ host }) => !host).map(({ name }) => name),
+    ];
+    await Promise.all(physical.map((name) => this.powerOn(name)));
   }
 
   async untilReady(): Promise<void> {
@@ -152,17 +157,36 @@ export class Fleet {
     await wait('the workloads', () => areWorkloadsReady(api, nodes.length));
   }
 
-  /** Starts a guest on its host, or switches a bare-metal machine on. */
+  /** Starts a guest on its host, or switches a physical machine on. */
   async powerOn(name: string): Promise<void> {
     if (this.#microvms.has(name)) return await this.microvm(name).verbs.start();
     this.machine(name).powerOn();
-    this.installation(name).boot();
+    this.#installs.get(name)?.boot();
+    await this.#nixos.get(name)?.boot();
   }
 
   async powerOff(name: string): Promise<void> {
     if (this.#microvms.has(name)) return await this.microvm(name).verbs.stop();
     this.machine(name).powerOff();
-    await this.service(name).stop();
+    await Promise.all([
+      this.#parts.services.get(name)?.stop(),
+      ...[...this.#guestsOf(name).values()].map((unit) => unit.verbs.stop()),
+    ]);
+  }
+
+  async #reboot(name: string): Promise<void> {
+    const { signal } = this.site.stopping;
+    await this.powerOff(name);
+    await pause(this.rebootMs, signal);
+    if (!signal.aborted) await this.powerOn(name);
+  }
+
+  #guestsOf(host: string): Map<string, MicrovmUnit> {
+    return new Map(
+      this.site.topology.nodes
+        .filter((node) => node.host === host)
+        .map(({ name }) => [name, this.microvm(name)]),
+    );
   }
 
   dismantle(): void {

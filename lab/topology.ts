@@ -49,3 +49,11 @@ export function profileNamed(name: string): Topology {
 export function hostsOf({ nodes }: Topology): string[] {
   return [...new Set(nodes.flatMap(({ host }) => host ?? []))];
 }
+
+/** The machines whose own system is in the flake. */
+export function nixosMachinesOf(topology: Topology): string[] {
+  return [
+    ...hostsOf(topology),
+    ...topology.nodes.filter(({ isNixos, host }) => isNixos && !host).map(({ name }) => name),
+  ];
+}

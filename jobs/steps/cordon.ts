@@ -1,4 +1,4 @@
-import { arePodsWaitingOnCordon, cordon, isCordonedBy, uncordon } from '../../src/kube/nodes.ts';
+import { arePodsWaitingOnCordon, cordon, cordonerOf, uncordon } from '../../src/kube/nodes.ts';
 import { done, notYet, type Outcome, skipped } from '../../src/runs/runbook.ts';
 import type { Step, StepContext } from '../world.ts';
 import { apiFor, type ClusterNode, readIfPresent, readPlannedNode } from './cluster-node.ts';
@@ -24,7 +24,7 @@ type Whose = 'ours' | 'anyone';
 
 async function hasCordon(step: StepContext, target: ClusterNode, whose: Whose): Promise<boolean> {
   const node = await readIfPresent(step, target);
-  return node !== undefined && (whose === 'ours' ? isCordonedBy(node, step.runId) : node.spec.unschedulable);
+  return node !== undefined && (whose === 'ours' ? cordonerOf(node) === step.runId : node.spec.unschedulable);
 }
 
 async function liftCordon(step: StepContext, target: ClusterNode, note: string): Promise<Outcome> {

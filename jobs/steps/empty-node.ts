@@ -34,3 +34,13 @@ export function refillNode(
     ...(hasBegun('maintenance') || hasBegun('drain') ? [listStillMoving(target)] : []),
   ];
 }
+
+/** After the node has been restarted. The VMs that are marked for it start again. */
+export function returnNode(target: ClusterNode, facts: DrainFacts): Step[] {
+  const marked = toShutDown(facts).filter(({ restarts }) => restarts === 'at-uncordon');
+  return [
+    ...(facts.usesMaintenance ? [endMaintenance(target)] : []),
+    uncordonNode(target),
+    ...(marked.length > 0 ? [{ ...startVms(target, marked), id: 'start-marked-vms' }] : []),
+  ];
+}

@@ -10,8 +10,8 @@ import { readBootId } from '../../src/hosts/distribution.ts';
 import { readMicrovm } from '../../src/hosts/microvm.ts';
 import { sh } from '../../src/hosts/shell.ts';
 import { type Agent, agentProblem, podOfAgent } from '../../src/kube/node-agents.ts';
-import { getNode, podsOn } from '../../src/kube/nodes.ts';
-import { conditionOf } from '../../src/kube/objects.ts';
+import { getNode, listNodes, podsOn } from '../../src/kube/nodes.ts';
+import { conditionOf, isTrue } from '../../src/kube/objects.ts';
 import { readyzProblem, workloadProblem } from '../../src/kube/readiness.ts';
 import type { Cluster, World } from '../world.ts';
 
@@ -21,6 +21,8 @@ export type Check =
   | { kind: 'booted' | 'ssh' | 'node' | 'readyz' | 'own-readyz' | 'member' }
   /** `ifPresent` is for a new node, where nobody knows yet whether the DaemonSet will run. */
   | { kind: 'agent'; agent: Agent; ifPresent: boolean }
+  /** The other Nodes and etcd members that were well before. */
+  | { kind: 'peers'; nodes: string[]; members: string[] }
   | { kind: 'configured'; name: string };
 
 /** What was true just before a restart, so that the same thing afterwards is known to be stale. */
@@ -37,6 +39,7 @@ export interface Subject {
   guest: string;
   host: string;
   node: string;
+  isGuest: boolean;
 }
 
 export interface Expectation {
@@ -82,6 +85,20 @@ async function memberProblem(cluster: Cluster, node: string): Promise<string | u
   if (!member) return view.members.length > 0 ? `etcd has no member for ${node}` : 'no etcd member answers';
   if (!isHealthy(member)) return `the etcd member on ${describeCondition(member)}`;
   return member.learner ? `the etcd member on ${node} is still a learner` : view.disagreements[0];
+}
+
+async function peersProblem(
+  cluster: Cluster,
+  nodes: string[],
+  members: string[],
+): Promise<string | undefined> {
+  const [listed, view] = await Promise.all([listNodes(cluster.kube), cluster.etcd.observe()]);
+  const notReady = nodes.find(
+    (name) => !listed.some((node) => node.metadata.name === name && isTrue(node, 'Ready')),
+  );
+  if (notReady) return `${notReady} is no longer Ready`;
+  const unwell = members.find((id) => !view.members.some((member) => member.id === id && isHealthy(member)));
+  return unwell && `the etcd member ${unwell} is no longer healthy`;
 }
 
 async function httpProblem({
@@ -150,6 +167,8 @@ async function runCheck(
         since && (since.containerIds ? { containerIds: since.containerIds } : { before: since.at });
       return await agentProblem(cluster.kube, subject.node, check.agent, staleness);
     }
+    case 'peers':
+      return await peersProblem(cluster, check.nodes, check.members);
     case 'configured': {
       const gate = cluster.config.gates.find(({ name }) => name === check.name);
       return gate && (await configuredGateProblem(world, cluster, gate));

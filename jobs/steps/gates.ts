@@ -28,6 +28,8 @@ export interface Surroundings {
   hasMember: boolean;
   /** Slipway can log in to the guest itself. */
   hasSsh: boolean;
+  /** It runs no API server. */
+  isWitness: boolean;
   daemonSets: DaemonSet[];
   /** Absent for a node that does not exist yet. */
   pods?: Pod[];
@@ -42,20 +44,22 @@ const LOG_LINES = 12;
 export function gatesFor(
   cluster: Cluster,
   guest: Guest,
-  { hasMember, hasSsh, daemonSets, pods }: Surroundings,
+  { hasMember, hasSsh, isWitness, daemonSets, pods }: Surroundings,
 ): Gate[] {
   const { timeouts, gates: configured } = cluster.config;
   const gate = (id: string, title: string, check: Check, rest: Partial<Gate> = {}): Gate => {
     return { id, title, check, isOwn: true, needsApi: true, timeoutMs: timeouts.gate, ...rest };
   };
   const ofTheMachine = { needsApi: false, timeoutMs: timeouts.boot };
-  const gates = [gate('booted', 'The runner is booted', { kind: 'booted' }, ofTheMachine)];
+  const gates = guest.isGuest
+    ? [gate('booted', 'The runner is booted', { kind: 'booted' }, ofTheMachine)]
+    : [];
   if (guest.role === 'none') {
     if (guest.address) gates.push(gate('ssh', 'It answers on SSH', { kind: 'ssh' }, ofTheMachine));
   } else {
     gates.push(gate('node', 'The Node is Ready', { kind: 'node' }));
     gates.push(gate('readyz', 'The API is ready', { kind: 'readyz' }, { isOwn: false }));
-    if (guest.role === 'server' && hasSsh)
+    if (guest.role === 'server' && hasSsh && !isWitness)
       gates.push(gate('own-readyz', 'Its own API is ready', { kind: 'own-readyz' }));
     if (hasMember)
       gates.push(gate('member', 'Its etcd member is caught up', { kind: 'member' }, { needsApi: false }));
@@ -84,7 +88,8 @@ export async function failureBefore(
   return await problemWith(world, subject, check);
 }
 
-export async function unitLog(world: World, { guest, host }: Subject): Promise<Block[]> {
+export async function unitLog(world: World, { guest, host, isGuest }: Subject): Promise<Block[]> {
+  if (!isGuest) return [];
   try {
     return [
       `Last lines of microvm@${guest}:`,
@@ -100,7 +105,7 @@ const stepIdOf = (gate: Gate): string => `gate-${gate.id}`;
 export function passGates(
   subject: Subject,
   gates: Gate[],
-  runner: string,
+  runner: string | undefined,
   since: Memo<BeforeRestart>,
 ): Step[] {
   return gates.map((gate): Step => {

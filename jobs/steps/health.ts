@@ -13,6 +13,7 @@ import {
   podFindings,
   readUsage,
   readWarnings,
+  taintFindings,
   vmFindings,
   volumeFindings,
 } from '../../src/kube/health.ts';
@@ -71,7 +72,10 @@ export async function readHealth(world: World, cluster: Cluster, clock: Clock): 
   });
 
   const readers: Record<string, () => Promise<Reading | undefined>> = {
-    Nodes: async () => ({ summary: `${(await nodes).length} Ready`, findings: nodeFindings(await nodes) }),
+    Nodes: async () => ({
+      summary: `${(await nodes).length} Ready`,
+      findings: [...nodeFindings(await nodes), ...taintFindings(await nodes, config.controlPlaneTaint)],
+    }),
     etcd: () => readEtcd(world, cluster),
     API: async () => single('readyz', '/readyz passes', await readyzProblem(kube)),
     async Headroom() {

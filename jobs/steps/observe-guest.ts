@@ -1,17 +1,26 @@
 import { messageOf, Refusal, Unreachable } from '../../src/common/errors.ts';
 import { SECOND, withDeadline } from '../../src/common/time.ts';
-import { findGuest, type Guest } from '../../src/config/inventory.ts';
+import { findMemberMachine, type Guest } from '../../src/config/inventory.ts';
 import type { Verdict } from '../../src/etcd/quorum.ts';
 import { memberOnNode } from '../../src/etcd/view.ts';
 import { readBootId, readDatastore } from '../../src/hosts/distribution.ts';
 import { type MicrovmState, readMicrovm } from '../../src/hosts/microvm.ts';
-import { getNode, isEtcdNode, listDaemonSets, podsOn } from '../../src/kube/nodes.ts';
+import {
+  cordonerOf,
+  getNode,
+  ipAddressesOf,
+  isEtcdNode,
+  isWitness,
+  listDaemonSets,
+  podsOn,
+} from '../../src/kube/nodes.ts';
 import { type DaemonSet, isTrue, type Node, type Pod } from '../../src/kube/objects.ts';
 import type { Cluster, World } from '../world.ts';
 import type { ClusterNode } from './cluster-node.ts';
 import { type DrainFacts, observeDrain } from './drain-facts.ts';
 import type { Subject } from './gate-checks.ts';
 import { failureBefore, type Gate, gatesFor } from './gates.ts';
+import type { MachineIdentity } from './own-machine.ts';
 import { type Evidence, isDown, restartVerdict, wouldRestoreQuorum } from './restart-verdict.ts';
 
 /** One look at a guest, from its host, from Kubernetes, from etcd and from inside. */
@@ -30,7 +39,7 @@ export interface Sighting extends Evidence {
 export interface GuestFacts {
   subject: Subject;
   vm: MicrovmState;
-  node?: ClusterNode & { wasCordoned: boolean };
+  node?: ClusterNode & { wasCordoned: boolean; cordonedBy?: string };
   memberId?: string;
   verdict?: Verdict;
   /** Absent when there will be no drain. */
@@ -41,6 +50,14 @@ export interface GuestFacts {
 }
 
 const GUEST_SSH_TIMEOUT_MS = 4 * SECOND;
+/** No host can say that bare metal is off, so it is never taken to be. */
+const ON_METAL: MicrovmState = {
+  unit: 'active/running',
+  isRunning: true,
+  isStopped: false,
+  hasJob: false,
+  invocationId: '',
+};
 
 async function lookAtKubernetes(
   { kube }: Cluster,
@@ -62,18 +79,18 @@ async function lookAtKubernetes(
 }
 
 export async function lookAtGuest(world: World, name: string): Promise<Sighting> {
-  const guest = findGuest(world.config, name);
+  const guest = findMemberMachine(world.config, name);
   const cluster = world.cluster(guest.cluster);
   const inside = world.machine(name);
   const ifItAnswers = <T>(wanted: boolean, read: () => Promise<T>): Promise<T | undefined> | undefined =>
     wanted ? withDeadline(read(), GUEST_SSH_TIMEOUT_MS, name).catch(() => undefined) : undefined;
   const isServer = guest.role === 'server';
   const [vm, kubernetes, etcd, datastore, bootId] = await Promise.all([
-    readMicrovm(world.machine(guest.host), name),
+    guest.isGuest ? readMicrovm(world.machine(guest.host), name) : ON_METAL,
     lookAtKubernetes(cluster, guest),
     cluster.etcd.observe(),
     ifItAnswers(isServer, () => readDatastore(inside, cluster.program)),
-    ifItAnswers(isServer || guest.address !== undefined, () => readBootId(inside)),
+    ifItAnswers(isServer || !guest.isGuest || guest.address !== undefined, () => readBootId(inside)),
   ]);
   return {
     ...kubernetes,
@@ -113,7 +130,13 @@ export async function factsFrom(world: World, seen: Sighting): Promise<GuestFact
   if (vm.hasJob)
     throw new Refusal(`systemd on ${guest.host} is starting or stopping ${guest.name} right now.`);
   const cluster = world.cluster(guest.cluster);
-  const subject: Subject = { cluster: guest.cluster, guest: guest.name, host: guest.host, node: guest.node };
+  const subject: Subject = {
+    cluster: guest.cluster,
+    guest: guest.name,
+    host: guest.host,
+    node: guest.node,
+    isGuest: guest.isGuest,
+  };
   const verdict = restartVerdict(seen);
   const member = memberOnNode(seen.etcd, guest.node);
   const noDrain = whyNoDrain(cluster, seen);
@@ -125,6 +148,7 @@ export async function factsFrom(world: World, seen: Sighting): Promise<GuestFact
   const all = gatesFor(cluster, guest, {
     hasMember,
     hasSsh: seen.bootId !== undefined,
+    isWitness: node !== undefined && isWitness(node),
     daemonSets,
     pods: node && pods,
   });
@@ -137,12 +161,13 @@ export async function factsFrom(world: World, seen: Sighting): Promise<GuestFact
       name: guest.node,
       uid: node.metadata.uid,
       wasCordoned: node.spec.unschedulable,
+      cordonedBy: cordonerOf(node),
     },
     memberId: member?.id,
     verdict,
     drain: noDrain
       ? undefined
-      : await observeDrain(cluster, guest.node, { force: false, mayUseMaintenance: false }),
+      : await observeDrain(cluster, guest.node, { force: false, mayUseMaintenance: !guest.isGuest }),
     gates: await Promise.all(all.filter(canRun).map((gate) => withBaseline(world, subject, gate, seen))),
     skipped: [
       ...(noDrain && guest.role !== 'none' ? [`Cordon and drain: ${noDrain}`] : []),
@@ -154,4 +179,12 @@ export async function factsFrom(world: World, seen: Sighting): Promise<GuestFact
 /** The first thing that is wrong with the guest itself, as far as can be seen. */
 export function ailmentOf({ gates }: GuestFacts): string | undefined {
   return gates.find(({ isOwn, failingBefore }) => isOwn && failingBefore)?.failingBefore;
+}
+
+export function identityOf({ guest, node, bootId }: Sighting): MachineIdentity {
+  return {
+    name: guest.name,
+    bootIds: [bootId, node?.status.nodeInfo.bootID],
+    addresses: [guest.address ?? guest.name, ...ipAddressesOf(node)],
+  };
 }

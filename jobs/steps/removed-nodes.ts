@@ -26,3 +26,9 @@ export async function checkNotRemoved(world: World, guest: string, rejoin: boole
     details: ['If that is what you want:', { code: `/deploy guest:${guest} rejoin:true` }],
   });
 }
+
+export async function requireNotRemoved(world: World, guest: string, consequence: string): Promise<void> {
+  const { cluster, node } = findGuest(world.config, guest);
+  const removal = await removalOf(world, cluster, node).read();
+  if (removal) throw new Refusal(`${removal.by} removed ${node} from the cluster, and ${consequence}`);
+}

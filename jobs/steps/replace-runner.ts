@@ -1,70 +1,106 @@
+import { Failure } from '../../src/common/errors.ts';
 import { type ClosureDiff, diffClosures } from '../../src/hosts/closure.ts';
 import { readBakedRunner } from '../../src/hosts/microvm.ts';
 import { hasStorePath } from '../../src/hosts/nix.ts';
-import { ipAddressesOf } from '../../src/kube/nodes.ts';
+import type { StepRecord } from '../../src/runs/record.ts';
 import type { Memo } from '../../src/runs/runbook.ts';
-import type { Step, World } from '../world.ts';
+import type { Context, Step, World } from '../world.ts';
 import type { Build } from './build-runner.ts';
 import { cordonNode, uncordonForWaitingPods, uncordonNode } from './cordon.ts';
+import { deploymentsOf, recordDeployment } from './deployments.ts';
 import { confirmNewLosses, drainNode } from './drain.ts';
 import type { BeforeRestart } from './gate-checks.ts';
-import { passGates } from './gates.ts';
-import { ailmentOf, factsFrom, type GuestFacts, lookAtGuest } from './observe-guest.ts';
+import { passGates, stillFailing, unitLog } from './gates.ts';
+import { ailmentOf, factsFrom, type GuestFacts, identityOf, lookAtGuest } from './observe-guest.ts';
 import { checkOwnMachine } from './own-machine.ts';
 import { moveLeaderAway, requireAllowed } from './quorum.ts';
 import { beforeRestart, beforeRollback, checkQuorum, restartOn, restoreRunner } from './restart-guest.ts';
-import { checkSecondCluster } from './second-cluster.ts';
+import { checkSecondCluster, checkSecondClusterAsInstalled } from './second-cluster.ts';
 import { copyRunner, keepRunners } from './ship-runner.ts';
 
+/** The runner to boot: one just built, or one that is on the host already. */
+export type Wanted =
+  | { runner: string; build: Build }
+  | { runner: string; build?: undefined; verb: 'Start' | 'Restart' | 'Roll back' };
+
 export interface Replacement extends GuestFacts {
-  build: Build;
+  wanted: Wanted;
   /** The way back: what is booted, or for a stopped guest, what would boot. Absent if that is not in the store. */
   previous?: string;
-  /** The new runner is booted already, and the guest is healthy. */
+  /** The runner that was built is booted already, and the guest is healthy. */
   isCurrent: boolean;
   diff?: ClosureDiff;
   /** What the host's next activation would install. */
   bakedRunner?: string;
+  /** `/guest stop` left it cordoned, and that is lifted once it is well. */
+  liftsCordon: boolean;
   warnings: string[];
 }
 
-export async function observeReplacement(world: World, guest: string, build: Build): Promise<Replacement> {
+export const wantedFrom = (build: Build): Wanted => ({ runner: build.runner, build });
+
+export async function diffAgainst(
+  world: World,
+  host: string,
+  previous: string,
+  { runner, build }: Wanted,
+): Promise<ClosureDiff> {
+  const machine = world.machine(host);
+  return diffClosures(
+    ...(await Promise.all([
+      world.nix.closure(previous, machine),
+      world.nix.closure(runner, build && !build.isOnHost ? undefined : machine),
+    ])),
+  );
+}
+
+export async function observeReplacement(
+  context: Context,
+  guest: string,
+  wanted: Wanted,
+): Promise<Replacement> {
+  const { world } = context;
   const seen = await lookAtGuest(world, guest);
   const host = world.machine(seen.guest.host);
   const installed = seen.vm.booted ?? seen.vm.current;
-  const [facts, bakedRunner, isInStore] = await Promise.all([
+  const [facts, bakedRunner, isInStore, history] = await Promise.all([
     factsFrom(world, seen),
     readBakedRunner(host, guest),
     installed !== undefined && hasStorePath(host, installed),
+    deploymentsOf(world, guest).read(),
   ]);
   const previous = isInStore ? installed : undefined;
-  const isCurrent = seen.vm.booted === build.runner && !ailmentOf(facts);
-  const replacement: Replacement = { ...facts, build, previous, bakedRunner, isCurrent, warnings: [] };
+  const isCurrent = wanted.build !== undefined && seen.vm.booted === wanted.runner && !ailmentOf(facts);
+  const liftsCordon = history?.stoppedBy !== undefined && history.stoppedBy === facts.node?.cordonedBy;
+  const replacement: Replacement = {
+    ...facts,
+    wanted,
+    previous,
+    bakedRunner,
+    isCurrent,
+    liftsCordon,
+    warnings: [],
+  };
   if (isCurrent) return replacement;
 
   if (facts.verdict) requireAllowed(facts.verdict);
   const warnings = await Promise.all([
-    checkSecondCluster(world, seen, build, installed !== undefined),
-    checkOwnMachine(world.config, {
-      name: guest,
-      bootIds: [seen.bootId, seen.node?.status.nodeInfo.bootID],
-      addresses: [seen.guest.address ?? guest, ...ipAddressesOf(seen.node)],
-    }),
+    wanted.build
+      ? checkSecondCluster(world, seen, wanted.build, installed !== undefined)
+      : checkSecondClusterAsInstalled(context, seen),
+    checkOwnMachine(world.config, identityOf(seen)),
   ]);
-  const closures =
-    previous &&
-    (await Promise.all([
-      world.nix.closure(previous, host),
-      world.nix.closure(build.runner, build.isOnHost ? host : undefined),
-    ]));
   return {
     ...replacement,
-    diff: closures ? diffClosures(...closures) : undefined,
+    diff:
+      previous && previous !== wanted.runner
+        ? await diffAgainst(world, seen.guest.host, previous, wanted)
+        : undefined,
     warnings: warnings.filter((warning) => warning !== undefined),
   };
 }
 
-function takeOutOfService(facts: GuestFacts): Step[] {
+export function takeOutOfService(facts: GuestFacts): Step[] {
   const { subject, verdict, memberId, node, drain } = facts;
   return [
     ...(verdict ? [checkQuorum(facts)] : []),
@@ -75,9 +111,9 @@ function takeOutOfService(facts: GuestFacts): Step[] {
   ];
 }
 
-function passHealthGates(
+export function passHealthGates(
   { subject, gates, node, drain }: GuestFacts,
-  runner: string,
+  runner: string | undefined,
   since: Memo<BeforeRestart>,
 ): Step[] {
   const configured = gates.filter(({ check }) => check.kind === 'configured');
@@ -89,25 +125,55 @@ function passHealthGates(
   ];
 }
 
-export function replaceRunner(facts: Replacement): Step[] {
-  const { subject, build, previous, node, drain } = facts;
+/** From the runner being on the host to the guest being back in service. */
+export function restartOnRunner(facts: Replacement): Step[] {
+  const { subject, wanted, previous, node, drain, liftsCordon } = facts;
   if (facts.isCurrent) return [];
   return [
-    copyRunner(subject, build.runner),
-    keepRunners(subject, build.runner, previous),
     ...takeOutOfService(facts),
-    restartOn(facts, build.runner),
-    ...passHealthGates(facts, build.runner, beforeRestart),
-    // The guest has passed its gates: trouble with the uncordon is no reason to roll it back.
-    ...(node && drain ? [{ ...uncordonNode(node), commits: true }] : []),
+    restartOn(facts, wanted.runner),
+    ...passHealthGates(facts, wanted.runner, beforeRestart),
+    // The guest has passed its gates: trouble from here on is no reason to roll it back.
+    ...(node && (drain || liftsCordon)
+      ? [{ ...uncordonNode(node, liftsCordon ? 'anyone' : 'ours'), commits: true }]
+      : []),
+    recordDeployment(subject.guest, { runner: wanted.runner, commit: wanted.build?.flake.commit }, previous),
   ];
 }
 
-export function putRunnerBack(facts: Replacement, hasBegun: (stepId: string) => boolean): Step[] {
+export function replaceRunner(facts: Replacement): Step[] {
+  const { subject, wanted, previous } = facts;
+  if (facts.isCurrent) return [];
+  return [
+    ...(wanted.build ? [copyRunner(subject, wanted.runner)] : []),
+    keepRunners(subject, wanted.runner, previous),
+    ...restartOnRunner(facts),
+  ];
+}
+
+export function putRunnerBack(
+  facts: GuestFacts & Pick<Replacement, 'previous'>,
+  hasBegun: (stepId: string) => boolean,
+): Step[] {
   const { previous, node } = facts;
   return [
     ...(hasBegun('restart') ? [restoreRunner(facts, previous)] : []),
     ...(hasBegun('restart') && previous ? passHealthGates(facts, previous, beforeRollback) : []),
     ...(hasBegun('cordon') && node ? [uncordonNode(node)] : []),
   ];
+}
+
+/** A guest that failed its own gates before and still does was not rolled back, and is no success either. */
+export async function requireRecovered(
+  world: World,
+  { gates, subject }: GuestFacts,
+  steps: StepRecord[],
+): Promise<string[]> {
+  const failing = stillFailing(gates, steps);
+  const ailment = failing.find(({ gate }) => gate.isOwn && !gate.isBeyondRepair);
+  if (!ailment) return failing.map(({ reason }) => reason);
+  throw new Failure(
+    `${subject.guest} was restarted, and is still unhealthy: ${ailment.reason}, so it was not rolled back.`,
+    { details: await unitLog(world, subject) },
+  );
 }

@@ -1,26 +1,33 @@
 import { type Block, bullets, listed } from '../../src/common/blocks.ts';
-import { count, truncate } from '../../src/common/format.ts';
+import { count } from '../../src/common/format.ts';
 import { describeSizeChange, shortPath } from '../../src/hosts/closure.ts';
 import type { Plan } from '../../src/runs/runbook.ts';
 import { clusterLock, hostLock } from '../world.ts';
+import { describeCommit } from './build-runner.ts';
 import { describeDrain, drainConsequences } from './drain-facts.ts';
 import { ailmentOf } from './observe-guest.ts';
 import { describeInterruption } from './quorum.ts';
 import type { Replacement } from './replace-runner.ts';
 
-export function hostActivationWarning({ subject, build, bakedRunner }: Replacement): string[] {
-  if (!bakedRunner || bakedRunner === build.runner) return [];
+export function hostActivationWarning({ subject, wanted, bakedRunner }: Replacement): string[] {
+  if (!bakedRunner || bakedRunner === wanted.runner) return [];
   return [
-    `⚠️ The next boot or activation of ${subject.host} puts ${subject.guest} back on ${shortPath(bakedRunner)}. Switch ${subject.host} to ${build.flake.commit.slice(0, 7)} to keep this runner.`,
+    `⚠️ The next boot or activation of ${subject.host} puts ${subject.guest} back on ${shortPath(bakedRunner)}. ${wanted.build ? `To keep this one: /host switch ${subject.host}` : ''}`,
   ];
 }
 
-function describeClosure({ diff, previous, build, vm }: Replacement): Block[] {
+export function describeClosure({
+  diff,
+  previous,
+  wanted,
+  vm,
+}: Pick<Replacement, 'diff' | 'previous' | 'wanted' | 'vm'>): Block[] {
+  if (previous === wanted.runner) return [`It boots ${shortPath(previous)} again.`];
   if (!diff || !previous)
-    return [`First install of ${shortPath(build.runner)}: there is no runner to go back to.`];
+    return [`First install of ${shortPath(wanted.runner)}: there is no runner to go back to.`];
   return [
     { heading: `Against the ${vm.booted ? 'booted' : 'installed'} runner` },
-    `${shortPath(previous)} → ${shortPath(build.runner)}, ${describeSizeChange(diff)}`,
+    `${shortPath(previous)} → ${shortPath(wanted.runner)}, ${describeSizeChange(diff)}`,
     ...bullets(diff.changes, 6),
     ...(diff.rebuilt.length > 0
       ? [`• ${count(diff.rebuilt.length, 'path')} rebuilt at the same version`]
@@ -40,20 +47,22 @@ function describeSafetyNet({ gates, previous, skipped }: Replacement): Block[] {
 
 /** Warnings come first, since the end of a long message is what gets cut. */
 export function planReplacement(facts: Replacement): Plan | undefined {
-  const { subject, build, verdict, drain, node } = facts;
+  const { subject, wanted, verdict, drain, node } = facts;
   if (facts.isCurrent) return undefined;
-  const isRestart = facts.vm.booted === build.runner;
+  const { build } = wanted;
+  const isRestart = build !== undefined && facts.vm.booted === wanted.runner;
+  const verb = wanted.build ? (isRestart ? 'Restart' : 'Deploy') : wanted.verb;
   const hasDowntime = verdict?.decision === 'downtime';
   const blocks: Block[] = [
-    { heading: `${isRestart ? 'Restart' : 'Deploy'} ${subject.guest} on ${subject.host}?` },
-    `${build.flake.commit.slice(0, 7)} ${truncate(build.flake.subject, 72)}`,
+    { heading: `${verb} ${subject.guest} on ${subject.host}?` },
+    ...(build ? [describeCommit(build.flake)] : []),
     ...facts.warnings.map((warning) => `⚠️ ${warning}`),
     ...(hasDowntime ? describeInterruption(verdict) : []),
     ...(isRestart
       ? [`This runner is already booted, but the guest is unhealthy: ${ailmentOf(facts)}.`]
       : describeClosure(facts)),
     ...(drain ? [{ heading: 'Pods' }, ...describeDrain(drain)] : []),
-    ...(node?.wasCordoned ? [`${node.name} is cordoned already, and stays so.`] : []),
+    ...(node?.wasCordoned && !facts.liftsCordon ? [`${node.name} is cordoned already, and stays so.`] : []),
     { heading: 'etcd' },
     ...(verdict?.order.includes('move-leader') ? [`${subject.guest} leads, and hands over first.`] : []),
     ...(!verdict
@@ -66,14 +75,14 @@ export function planReplacement(facts: Replacement): Plan | undefined {
   ];
   return {
     blocks,
-    label: isRestart ? 'Confirm restart' : 'Confirm deploy',
+    label: `Confirm ${verb.toLowerCase().replace(' ', '')}`,
     typed: hasDowntime ? subject.guest : undefined,
     locks: [clusterLock(subject.cluster), hostLock(subject.host)],
     disturbs: [hasDowntime ? '*' : subject.node],
     boundTo: {
       subject,
-      commit: build.flake.commit,
-      runners: [facts.previous, build.runner],
+      commit: build?.flake.commit,
+      runners: [facts.previous, wanted.runner],
       node: node?.uid,
       member: facts.memberId,
       quorum: verdict && [verdict.decision, verdict.toleratedAfter],

@@ -18,7 +18,11 @@ import { restartVerdict } from './restart-verdict.ts';
 export const beforeRestart: Memo<BeforeRestart> = { key: 'before-restart' };
 export const beforeRollback: Memo<BeforeRestart> = { key: 'before-rollback' };
 
-async function recordBefore(step: StepContext, memo: Memo<BeforeRestart>, seen: Sighting): Promise<void> {
+export async function recordBefore(
+  step: StepContext,
+  memo: Memo<BeforeRestart>,
+  seen: Sighting,
+): Promise<void> {
   const seconds = await step.world.machine(seen.guest.host).output('Reading the clock', sh`date +%s`);
   await step.remember(memo, {
     at: Number(seconds) * SECOND,
@@ -63,7 +67,7 @@ export function checkQuorum(facts: GuestFacts): Step {
 }
 
 /** A drain can take an hour, so everything that the restart rests on is looked at once more. */
-async function lastLook(step: StepContext, facts: GuestFacts): Promise<Outcome | undefined> {
+export async function lastLook(step: StepContext, facts: GuestFacts): Promise<Outcome | undefined> {
   const { guest, node, cluster } = facts.subject;
   const seen = await lookAtGuest(step.world, guest);
   if (facts.node && seen.isApiUp && seen.node?.metadata.uid !== facts.node.uid) throw replaced(facts.node);

@@ -1,8 +1,11 @@
 import { Refusal } from '../../src/common/errors.ts';
+import { findGuest } from '../../src/config/inventory.ts';
 import { memberOnNode } from '../../src/etcd/view.ts';
 import { missingImages } from '../../src/hosts/microvm.ts';
 import type { EvaluatedGuest } from '../../src/hosts/nix.ts';
-import type { World } from '../world.ts';
+import type { Context, World } from '../world.ts';
+import { evaluateGuest, pin } from './build-runner.ts';
+import { deploymentsOf } from './deployments.ts';
 import type { Evidence } from './restart-verdict.ts';
 
 type Volumes = EvaluatedGuest['volumes'];
@@ -41,7 +44,7 @@ async function signOfNoData(
 export async function checkSecondCluster(
   world: World,
   evidence: Evidence,
-  build: EvaluatedGuest,
+  build: Pick<EvaluatedGuest, 'joinsCluster' | 'volumes'>,
   isInstalled: boolean,
 ): Promise<string | undefined> {
   const { guest, etcd, isApiUp } = evidence;
@@ -59,4 +62,20 @@ export async function checkSecondCluster(
       ],
     },
   );
+}
+
+/** The same check for a runner that is on the host already. If the flake can't say, the server is taken to join nobody. */
+export async function checkSecondClusterAsInstalled(
+  context: Context,
+  evidence: Evidence,
+): Promise<string | undefined> {
+  const { world } = context;
+  if (evidence.guest.role !== 'server' || evidence.datastore === 'etcd' || evidence.datastore === 'sqlite')
+    return undefined;
+  const guest = findGuest(world.config, evidence.guest.name);
+  const commit = (await deploymentsOf(world, guest.name).read())?.runners[0]?.commit;
+  const described = await pin(context, guest.cluster, commit)
+    .then((pinned) => evaluateGuest(context, guest, pinned))
+    .catch(() => ({ joinsCluster: false, volumes: [] }));
+  return await checkSecondCluster(world, evidence, described, true);
 }

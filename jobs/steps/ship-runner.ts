@@ -1,11 +1,11 @@
 import { rootRunners } from '../../src/hosts/microvm.ts';
 import { hasStorePath, verifyRunner } from '../../src/hosts/nix.ts';
 import { done } from '../../src/runs/runbook.ts';
-import type { Step } from '../world.ts';
+import type { Step, StepContext } from '../world.ts';
 import { changeOn } from './change-on.ts';
 import type { Subject } from './gate-checks.ts';
 
-export function copyRunner({ cluster, host }: Subject, runner: string): Step {
+export function copyRunner({ cluster, host }: Pick<Subject, 'cluster' | 'host'>, runner: string): Step {
   return {
     id: 'copy',
     title: `Copy the closure to ${host}`,
@@ -34,6 +34,7 @@ export function keepRunners({ guest, host }: Subject, runner: string, previous: 
         host,
         'Adding GC roots',
         rootRunners(machine, guest, previous ? [previous, runner] : [runner]),
+        `.${guest}`,
       );
       await verifyRunner(machine, runner);
       return done(
@@ -41,6 +42,38 @@ export function keepRunners({ guest, host }: Subject, runner: string, previous: 
           ? 'Verified the runner, and gave old and new GC roots'
           : 'Verified the runner, and gave it a GC root',
       );
+    },
+  };
+}
+
+export interface Shipment {
+  subject: Subject;
+  runner: string;
+  previous?: string;
+}
+
+/** The hosts at once, and each host's guests in turn. Every runner is rooted as it arrives. */
+export function shipToHosts(shipments: Shipment[]): Step {
+  const hosts = [...new Set(shipments.map(({ subject }) => subject.host))];
+  const shipTo = async (step: StepContext, host: string): Promise<void> => {
+    for (const { subject, runner, previous } of shipments.filter(
+      (shipment) => shipment.subject.host === host,
+    )) {
+      const copy = copyRunner(subject, runner);
+      if (!(await copy.isDone?.(step))) await copy.act(step);
+      await keepRunners(subject, runner, previous).act(step);
+    }
+  };
+  return {
+    id: 'ship',
+    title: `Copy the closures to ${hosts.join(', ')}`,
+    effect: 'reversible',
+    async act(step) {
+      // Settled, so that no copy is still running when the step is tried again.
+      for (const result of await Promise.allSettled(hosts.map((host) => shipTo(step, host)))) {
+        if (result.status === 'rejected') throw result.reason;
+      }
+      return done(`Copied and verified the closures on ${hosts.join(', ')}`);
     },
   };
 }

@@ -21,7 +21,10 @@ const HARMLESS_TOOLS =
 export class LabMachine {
   readonly address: string;
   readonly dir: string;
-  readonly paths: Record<'microvms' | 'gcRoots' | 'slipway' | 'rancher' | 'etc' | 'bootId', string> & {
+  readonly paths: Record<
+    'microvms' | 'gcRoots' | 'slipway' | 'rancher' | 'etc' | 'bootId' | 'currentSystem' | 'systemProfile',
+    string
+  > & {
     scripts: string[];
   };
   readonly machineId = randomUUID().replaceAll('-', '');
@@ -52,6 +55,8 @@ export class LabMachine {
       etc: this.path('etc'),
       scripts: [this.path('usr/local/bin'), this.path('opt/rke2/bin')],
       bootId: this.path('boot_id'),
+      currentSystem: this.path('run/current-system'),
+      systemProfile: this.path('nix/var/nix/profiles/system'),
     };
   }
 

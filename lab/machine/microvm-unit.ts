@@ -40,6 +40,8 @@ export class MicrovmUnit implements Unit {
   readonly folder: string;
   /** How long the guest takes to shut down. Tests raise it to act in the middle of a restart. */
   shutdownMs = 0;
+  /** How often it has been started, by anyone. */
+  boots = 0;
   #state = 'inactive/dead';
   #invocation = '';
   #jobs = 0;
@@ -140,6 +142,7 @@ export class MicrovmUnit implements Unit {
     }
     this.#invocation = randomUUID().replaceAll('-', '');
     this.#state = 'active/running';
+    this.boots += 1;
     this.#log(`Started MicroVM '${this.guest.name}'.`);
     void this.#boot(system, this.#life.signal);
   }

@@ -21,6 +21,7 @@ const NOT_FOUND = {
   InvocationID: '',
   Job: '',
   UnitFileState: '',
+  Wants: '',
 };
 
 const unknownCall = (program: string, args: string[]): Reply => ({
@@ -33,6 +34,8 @@ const withSuffix = (name: string): string =>
 /** `systemctl` and `journalctl` for one machine. A call that it doesn't know fails. */
 export class Systemd {
   readonly units = new Map<string, Unit>();
+  /** Reboots the lab machine, and never the real one. */
+  onReboot?: () => void;
   readonly #journal = new Map<string, string[]>();
 
   log(unit: string, line: string): void {
@@ -44,6 +47,10 @@ export class Systemd {
     const [verb = '', target = '', ...extra] = args.filter((arg) => !arg.startsWith('-'));
     const name = withSuffix(target);
     const unit = this.units.get(name);
+    if (args.join(' ') === 'reboot' && this.onReboot) {
+      this.onReboot();
+      return { code: 0 };
+    }
     if (!target || extra.length > 0) return unknownCall('systemctl', args);
 
     if (verb === 'show' && flags.length === 1 && flags[0]?.startsWith('--property=')) {

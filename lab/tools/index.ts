@@ -10,7 +10,7 @@ export interface Tools {
   nixBin: string;
 }
 
-export const NIX_PROGRAMS = ['nix', 'nix-store', 'nix-daemon'];
+export const NIX_PROGRAMS = ['nix', 'nix-store', 'nix-daemon', 'nix-env'];
 
 const CONDA_PACKAGES = [
   'etcd',

@@ -8,7 +8,7 @@ export interface Decision {
 
 /** With nobody to ask. `--yes` confirms, but never picks a way around a guard; nothing means keep waiting. */
 export function decideUnattended({ choices }: Prompt, yes: boolean): Decision | undefined {
-  const choice = (yes ? ['confirm', 'again', 'cancel'] : ['cancel'])
+  const choice = (yes ? ['confirm', 'again', 'decline', 'cancel'] : ['cancel'])
     .map((id) => choices.find((offered) => offered.id === id))
     .find(Boolean);
   return choice && { choice: choice.id, typed: choice.typed };

@@ -21,6 +21,8 @@ export interface Guest extends GuestConfig {
   cluster: string;
   node: string;
   attribute: string;
+  /** False for a Node on bare metal, which is its own host. */
+  isGuest: boolean;
 }
 
 /** A machine that the config says is a Node. */
@@ -57,20 +59,65 @@ export function findHost(config: Config, typed: string): [string, HostConfig] {
   return entry('host', typed, config.hosts);
 }
 
+const attributeOf = (name: string, { attribute }: Pick<HostConfig, 'attribute'>): string =>
+  attribute ?? `nixosConfigurations."${name}"`;
+
 export function allGuests(config: Config): Guest[] {
   return Object.entries(config.clusters).flatMap(([cluster, { guests }]) =>
     Object.entries(guests).map(([name, guest]) => ({
       ...guest,
       name,
       cluster,
+      isGuest: true,
       node: guest.node ?? name,
-      attribute: guest.attribute ?? `nixosConfigurations."${name}"`,
+      attribute: attributeOf(name, guest),
     })),
   );
 }
 
 export function findGuest(config: Config, typed: string): Guest {
   return entry('guest', typed, Object.fromEntries(allGuests(config).map((guest) => [guest.name, guest])))[1];
+}
+
+/** The guests, and in the same shape the Nodes on bare metal: both are drained, restarted and gated alike. */
+export function allMembers(config: Config): Guest[] {
+  const onMetal = Object.entries(config.clusters).flatMap(([cluster, { nodes }]) =>
+    Object.entries(nodes).map(([name, node]) => ({
+      ...node,
+      name,
+      cluster,
+      node: name,
+      host: name,
+      isGuest: false,
+      attribute: attributeOf(name, node),
+    })),
+  );
+  return [...allGuests(config), ...onMetal];
+}
+
+export function findMemberMachine(config: Config, typed: string): Guest {
+  return entry(
+    'machine',
+    typed,
+    Object.fromEntries(allMembers(config).map((member) => [member.name, member])),
+  )[1];
+}
+
+/** A physical host or a Node on bare metal, with everything that runs on it. */
+export function findPhysical(
+  config: Config,
+  typed: string,
+): { name: string; attribute: string; members: Guest[] } {
+  const onMetal = allMembers(config).filter(({ isGuest }) => !isGuest);
+  const [name, settings] = entry<Pick<HostConfig, 'attribute'>>('host', typed, {
+    ...Object.fromEntries(onMetal.map((node) => [node.name, node])),
+    ...config.hosts,
+  });
+  return {
+    name,
+    attribute: attributeOf(name, settings),
+    members: allMembers(config).filter(({ host }) => host === name),
+  };
 }
 
 export function nodeMachines(cluster: ClusterConfig): NodeMachine[] {

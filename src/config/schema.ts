@@ -59,6 +59,8 @@ const timeouts = z
     drain: duration.prefault('5m'),
     boot: duration.prefault('3m'),
     gate: duration.prefault('5m'),
+    reboot: duration.prefault('30m'),
+    revert: duration.prefault('15m'),
     replicas: duration.prefault('1h'),
     window: duration.prefault('30m'),
     settle: duration.prefault('30s'),
@@ -73,6 +75,8 @@ const remotePaths = z
     rancher: remotePath.default('/var/lib/rancher'),
     etc: remotePath.default('/etc'),
     scripts: z.array(remotePath).default(['/usr/local/bin', '/opt/bin', '/usr/bin', '/opt/rke2/bin']),
+    currentSystem: remotePath.default('/run/current-system'),
+    systemProfile: remotePath.default('/nix/var/nix/profiles/system'),
     bootId: remotePath.default('/proc/sys/kernel/random/boot_id'),
   })
   .prefault({});
@@ -89,7 +93,15 @@ export function configSchema(around: Surroundings) {
     sudo: z.array(z.string().regex(/^[\w./=-]+$/, 'must be a plain word')).optional(),
   };
   const address = z.string().regex(/^[\w:][\w.:-]*$/, 'must be a host name or an IP address');
-  const machine = { ...login, address: address.optional(), paths: remotePaths };
+  const machine = {
+    attribute: z
+      .string()
+      .regex(/^([\w-]+|"[\w.-]+")(\.([\w-]+|"[\w.-]+"))*$/, 'must be an attribute path')
+      .optional(),
+    ...login,
+    address: address.optional(),
+    paths: remotePaths,
+  };
   const node = {
     ...machine,
     etcdAddress: hostAndPort.default('127.0.0.1:2379'),
@@ -101,10 +113,6 @@ export function configSchema(around: Surroundings) {
     host: name,
     role: z.enum(['server', 'agent', 'none']),
     node: name.optional(),
-    attribute: z
-      .string()
-      .regex(/^([\w-]+|"[\w.-]+")(\.([\w-]+|"[\w.-]+"))*$/, 'must be an attribute path')
-      .optional(),
     drain: z.boolean().optional(),
     buildOn: z.enum(['auto', 'host']).optional(),
   });
@@ -162,6 +170,10 @@ export function configSchema(around: Surroundings) {
     etcd: etcd.prefault({}),
     flake: flake.optional(),
     drain: z.boolean().default(true),
+    controlPlaneTaint: z
+      .string()
+      .regex(/^[\w./-]+(=[\w.-]*)?:(NoSchedule|PreferNoSchedule|NoExecute)$/, 'must be key[=value]:Effect')
+      .optional(),
     guests: z.record(name, guest).default({}),
     nodes: z.record(name, z.strictObject({ ...node, role: z.enum(['server', 'agent']) })).default({}),
     gates: z.array(gate).default([]),

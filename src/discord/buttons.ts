@@ -1,5 +1,5 @@
 import { type APIActionRowComponent, type APIButtonComponent, ButtonStyle, ComponentType } from 'discord.js';
-import type { Prompt } from '../runs/record.ts';
+import { hasStopped, type Prompt, type Run } from '../runs/record.ts';
 
 export interface ButtonTarget {
   run: string;
@@ -23,7 +23,10 @@ export function parseCustomId(customId: string): ButtonTarget | undefined {
   return run && choice ? { run, prompt: Number(prompt), choice } : undefined;
 }
 
-export function buttonsFor(run: string, prompt: Prompt): APIActionRowComponent<APIButtonComponent>[] {
+export function buttonsFor(
+  run: string,
+  prompt: Pick<Prompt, 'number' | 'choices'>,
+): APIActionRowComponent<APIButtonComponent>[] {
   const components = prompt.choices.map(
     ({ id, label, style }): APIButtonComponent => ({
       type: ComponentType.Button,
@@ -33,4 +36,23 @@ export function buttonsFor(run: string, prompt: Prompt): APIActionRowComponent<A
     }),
   );
   return [{ type: ComponentType.ActionRow, components }];
+}
+
+/** No prompt has this number: it marks the buttons on a card. */
+export const ON_CARD = 0;
+
+export function cardButtonsFor({
+  id,
+  board,
+  hold,
+  role,
+  state,
+  phases,
+}: Run): APIActionRowComponent<APIButtonComponent>[] {
+  if (!board || hasStopped({ state }) || phases.some(({ status }) => status === 'recovered')) return [];
+  const labels = hold ? ['Resume', ...(hold.wish === 'pause' ? ['Stop'] : [])] : ['Pause', 'Stop'];
+  return buttonsFor(id, {
+    number: ON_CARD,
+    choices: labels.map((label) => ({ id: label.toLowerCase(), label, style: 'plain', role })),
+  });
 }

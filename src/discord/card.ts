@@ -1,7 +1,7 @@
 import type { Block } from '../common/blocks.ts';
 import { capitalise, formatDuration, progressBar, truncate } from '../common/format.ts';
 import { hasStopped, isSettled, type Run } from '../runs/record.ts';
-import { isWorthShowing, STATE_MARKS, stepLine } from '../runs/reports.ts';
+import { boardLines, isWorthShowing, STATE_MARKS, stepLine } from '../runs/reports.ts';
 import { escapeText, render } from './markdown.ts';
 
 const STEPS_SHOWN = 4;
@@ -23,6 +23,8 @@ function statusOf(run: Run): string[] {
     return [
       `⏸ Waiting for ${run.prompt.choices.some(({ id }) => id === 'confirm') ? 'confirmation' : 'a decision'}`,
     ];
+  if (run.hold && run.state !== 'waiting')
+    return [`${run.hold.by.name} asked it to ${run.hold.wish} after this one`];
   return run.activity ? [run.activity] : [];
 }
 
@@ -34,9 +36,17 @@ export function cardFor(run: Run, now: number): string {
   ]);
   const elapsed = formatDuration(Math.max(1000, (run.endedAt ?? now) - run.createdAt));
   const finished = steps.filter((step) => isSettled(step) || step.status === 'failed').length;
+  const rowsDone = run.board?.filter(({ phase }) =>
+    run.phases.some(({ id, status }) => id === phase && status === 'finished'),
+  ).length;
+  const bar = progressBar(rowsDone ?? finished, run.board?.length ?? steps.length);
   const lines = [
-    steps.length > 0 && !hasStopped(run) ? `${progressBar(finished, steps.length)} · ${elapsed}` : [],
-    steps.filter(isWorthShowing).slice(-STEPS_SHOWN).map(stepLine),
+    steps.length > 0 && !hasStopped(run) ? `${bar} · ${elapsed}` : [],
+    boardLines(run, ['queued', 'running', 'waiting'].includes(run.state)),
+    steps
+      .filter(isWorthShowing)
+      .slice(run.board ? -1 : -STEPS_SHOWN)
+      .map(stepLine),
     statusOf(run).map((status) => (hasStopped(run) ? `${status} after ${elapsed}` : status)),
   ].flat();
   const { content } = render([headingOf(run), ...lines.map((line) => truncate(line, LONGEST_LINE))], 1800);

@@ -10,7 +10,7 @@ import { z } from 'zod';
 import { truncate } from '../common/format.ts';
 import type { Prompt, Run, StoredEvent } from '../runs/record.ts';
 import { type Attachment, attachmentsFor } from './attachments.ts';
-import { buttonsFor } from './buttons.ts';
+import { buttonsFor, cardButtonsFor } from './buttons.ts';
 import { cardFor, describeState, headingOf } from './card.ts';
 import { CONTENT_LIMIT, escapeText, render } from './markdown.ts';
 
@@ -82,6 +82,7 @@ export class Drawing {
     const id = await this.#post(this.channel.id, {
       nonce: `${this.run.id}-card-${this.view.cardsPosted}`,
       content,
+      components: cardButtonsFor(this.run),
     });
     this.view.card = { channel: this.channel.id, id, content };
     this.view.cardsPosted += 1;
@@ -93,7 +94,7 @@ export class Drawing {
     const content = cardFor(this.run, Date.now());
     if (!card || card.content === content) return;
     try {
-      await this.#edit(card, { content });
+      await this.#edit(card, { content, components: cardButtonsFor(this.run) });
       card.content = content;
       await this.save();
     } catch (error) {

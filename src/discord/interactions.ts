@@ -21,7 +21,7 @@ import type { Reception } from '../requests/reception.ts';
 import type { RunDesk } from '../runs/desk.ts';
 import type { Run } from '../runs/record.ts';
 import { attachmentsFor } from './attachments.ts';
-import { parseCustomId } from './buttons.ts';
+import { ON_CARD, parseCustomId } from './buttons.ts';
 import { escapeText, render } from './markdown.ts';
 
 export interface InteractionParts<W> {
@@ -176,6 +176,13 @@ export class Interactions<W> {
     const { run, ...target } =
       parseCustomId(interaction.customId) ??
       raise(new UsageError("That button isn't one of this release's."));
+    if (target.prompt === ON_CARD) {
+      await (target.choice === 'resume'
+        ? desk.resume(run, actor)
+        : desk.hold(run, target.choice === 'stop' ? 'stop' : 'pause', actor));
+      await interaction.deferUpdate();
+      return;
+    }
     if (interaction.isModalSubmit()) {
       await desk.answer(run, { ...target, actor, typed: interaction.fields.getTextInputValue(TYPED_FIELD) });
       if (interaction.isFromMessage()) await interaction.update({ components: [] });

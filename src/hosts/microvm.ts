@@ -124,3 +124,12 @@ export function stopAndUninstall(host: Machine, guest: string): Script {
 export function stopMicrovm(guest: string): Script {
   return sh`systemctl stop ${unitOf(guest)}`;
 }
+
+/** The guests that the host starts when it boots. */
+export async function readAutostart(host: Machine): Promise<string[]> {
+  const wants = await host.output(
+    'Reading microvms.target',
+    sh`systemctl show microvms.target --property=Wants`,
+  );
+  return [...wants.matchAll(/(?<![\w-])microvm@(\S+)\.service/g)].map(([, guest = '']) => guest);
+}

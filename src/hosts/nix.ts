@@ -39,6 +39,34 @@ in {
   joinsCluster = joins (config.services.k3s or { }) || joins (config.services.rke2 or { });
 }`;
 
+const evaluatedSystem = z.object({
+  derivation: storePath,
+  toplevel: storePath,
+  system: z.string(),
+  /** For each guest, the runner that an activation installs. Null if it leaves `current` alone. */
+  bakedRunners: z.record(z.string(), storePath.nullable()),
+  autostart: z.array(z.string()),
+});
+export type EvaluatedSystem = z.output<typeof evaluatedSystem>;
+
+const DESCRIBE_SYSTEM = `config: let
+  toplevel = config.system.build.toplevel;
+  systemOf = name: vm:
+    if (vm.flake or null) != null then vm.flake.nixosConfigurations.\${name}
+    else if (vm.evaluatedConfig or null) != null then vm.evaluatedConfig
+    else vm.config;
+  baked = name: vm:
+    if (vm.updateFlake or null) != null then null else (systemOf name vm).config.microvm.declaredRunner.outPath;
+in {
+  derivation = toplevel.drvPath;
+  toplevel = toplevel.outPath;
+  inherit (toplevel) system;
+  bakedRunners = builtins.mapAttrs baked (config.microvm.vms or { });
+  autostart = config.microvm.autostart or [ ];
+}`;
+
+export type EvaluationOptions = ProgramOptions & { env: NodeJS.ProcessEnv };
+
 /** The same login and the same host keys as Slipway's own connections, and nothing from `~/.ssh/config`. */
 function sshConfig({ address, port, user, identityFile, knownHosts }: MachineSettings): string {
   const quoted = (path: string): string => JSON.stringify(path.replaceAll('%', '%%'));
@@ -62,16 +90,25 @@ function sshConfig({ address, port, user, identityFile, knownHosts }: MachineSet
 export class Nix {
   constructor(private readonly stateDir: string) {}
 
-  async evaluateGuest(
+  evaluateGuest(flakeUrl: string, attribute: string, options: EvaluationOptions): Promise<EvaluatedGuest> {
+    return this.#evaluate(flakeUrl, attribute, DESCRIBE_GUEST, evaluatedGuest, options);
+  }
+
+  evaluateSystem(flakeUrl: string, attribute: string, options: EvaluationOptions): Promise<EvaluatedSystem> {
+    return this.#evaluate(flakeUrl, attribute, DESCRIBE_SYSTEM, evaluatedSystem, options);
+  }
+
+  async #evaluate<T>(
     flakeUrl: string,
     attribute: string,
-    options: ProgramOptions & { env: NodeJS.ProcessEnv },
-  ): Promise<EvaluatedGuest> {
-    const target = `${flakeUrl}#${attribute}.config`;
-    const flags = ['--json', '--no-update-lock-file', ...JSON_LOG, '--apply', DESCRIBE_GUEST];
-    const result = await runProgram([...NIX, 'eval', ...flags, target], options);
+    expression: string,
+    schema: z.ZodType<T>,
+    options: EvaluationOptions,
+  ): Promise<T> {
+    const flags = ['--json', '--no-update-lock-file', ...JSON_LOG, '--apply', expression];
+    const result = await runProgram([...NIX, 'eval', ...flags, `${flakeUrl}#${attribute}.config`], options);
     if (result.code !== 0) throw new Failure(`The flake's ${attribute} does not evaluate.`);
-    return evaluatedGuest.parse(JSON.parse(result.stdout));
+    return schema.parse(JSON.parse(result.stdout));
   }
 
   /** Builds here, or on `builder`. Either way the result gets a GC root, one for each guest. */

@@ -4,6 +4,7 @@ import type { KubeApi } from './api.ts';
 import { isFinished, workloadOf } from './drain-filters.ts';
 import type { Instance, Migration } from './kubevirt.ts';
 import { isGood, type Longhorn, volumeLabel } from './longhorn.ts';
+import { isControlPlane } from './nodes.ts';
 import { conditionOf, fullName, isTrue, metadata, type Node, type Pod, strings } from './objects.ts';
 import { podsByNode, type Resources, requestsOf, resourcesIn } from './scheduling.ts';
 
@@ -44,6 +45,25 @@ export function nodeFindings(nodes: readonly Node[]): Finding[] {
       node: name,
     }));
   });
+}
+
+/** The kubelet applies its taints only when it first registers, so an older Node can lack one for good. */
+export function taintFindings(nodes: readonly Node[], expected: string | undefined): Finding[] {
+  const [, key, value = '', effect] = /^(.*?)(?:=(.*))?:(\w+)$/.exec(expected ?? '') ?? [];
+  return nodes
+    .filter(
+      (node) =>
+        key &&
+        isControlPlane(node) &&
+        !node.spec.taints.some(
+          (taint) => taint.key === key && taint.effect === effect && (!value || taint.value === value),
+        ),
+    )
+    .map(({ metadata: { name } }) => ({
+      key: `taint:${name}`,
+      text: `${name} lacks its taint. Add it with: kubectl taint node ${name} ${expected}`,
+      node: name,
+    }));
 }
 
 export interface Load {

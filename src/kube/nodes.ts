@@ -55,8 +55,9 @@ export function memberNameOf({ metadata: { annotations } }: Node): string | unde
   return annotations['etcd.k3s.cattle.io/node-name'] ?? annotations['etcd.rke2.cattle.io/node-name'];
 }
 
-export function isCordonedBy(node: Node, runId: string): boolean {
-  return node.spec.unschedulable && node.metadata.annotations[CORDONED_BY] === runId;
+/** The run that cordoned it, if a run did. */
+export function cordonerOf(node: Node): string | undefined {
+  return node.spec.unschedulable ? node.metadata.annotations[CORDONED_BY] : undefined;
 }
 
 export interface NodeIdentity {

@@ -77,7 +77,7 @@ async function replay<W>(engine: Engine<W>, claim: Claim): Promise<Stop> {
     if (objection) throw new Refusal(objection);
   }
   await claim.write((run) => {
-    if (!run.queuedBehind) run.state = 'running';
+    if (!run.queuedBehind && !(run.hold?.wish === 'pause' && run.state === 'waiting')) run.state = 'running';
   });
 
   const execution: Execution<W> = {
@@ -109,7 +109,14 @@ async function replay<W>(engine: Engine<W>, claim: Claim): Promise<Stop> {
   };
   const { result, ...report } = await execution.oversee(false, () =>
     runbook.run(
-      { ...execution.context('forward'), phase: (phase) => new PhaseRunner(execution, phase).run() },
+      {
+        ...execution.context('forward'),
+        phase: (phase) => new PhaseRunner(execution, phase).run(),
+        showBoard: (rows) =>
+          claim.write((run) => {
+            run.board = rows;
+          }),
+      },
       runbook.input.parse(claim.run.input),
     ),
   );

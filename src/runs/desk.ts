@@ -4,6 +4,7 @@ import type { Entry, Journal } from '../audit/journal.ts';
 import { raise, Unreachable, UsageError } from '../common/errors.ts';
 import { normalise, unknownName } from '../common/names.ts';
 import type { Changes } from './changes.ts';
+import { requestHold } from './holds.ts';
 import type { RunQueues } from './queues.ts';
 import { type Choice, hasStopped, RUN_FORMAT, type Run } from './record.ts';
 import type { Edit, RunStore } from './store.ts';
@@ -107,6 +108,10 @@ export class RunDesk {
 
   cancel(id: string, actor: Actor): Promise<Run> {
     return this.#updateAndWake(id, (run, effects) => requestCancel(run, effects, actor));
+  }
+
+  hold(id: string, wish: 'pause' | 'stop', actor: Actor): Promise<Run> {
+    return this.#updateAndWake(id, (run, effects) => requestHold(run, effects, wish, actor));
   }
 
   resume(id: string, actor: Actor): Promise<Run> {

@@ -2,6 +2,7 @@ import { plainText } from '../common/blocks.ts';
 import { OutcomeUnknown } from '../common/errors.ts';
 import { redactDeep } from '../common/redact.ts';
 import { phaseIn } from './claim.ts';
+import { heedHold } from './holds.ts';
 import { Cancelled, Stop } from './interruptions.ts';
 import { holdLocks } from './locks.ts';
 import type { PhaseRecord, Run, StepRecord, Trouble } from './record.ts';
@@ -57,6 +58,7 @@ export class PhaseRunner<W, Facts> {
     const { claim, approvals } = this.execution;
     const key = `${this.phase.id}/plan`;
     if (this.#run.cancelledBy) throw new Cancelled();
+    if (!stored && this.#run.board?.some(({ phase }) => phase === this.phase.id)) await heedHold(claim);
     if (stored && this.#run.answers[key]) await holdLocks(claim, stored.locks);
 
     const facts = await this.phase.observe(this.execution.context('forward'));
@@ -78,7 +80,7 @@ export class PhaseRunner<W, Facts> {
         status: 'planning',
         facts,
         locks,
-        disturbs: plan?.disturbs ?? [],
+        disturbs: this.phase.disturbs?.(facts) ?? plan?.disturbs ?? [],
         steps,
         recovery: [],
         memos: {},
@@ -114,6 +116,7 @@ export class PhaseRunner<W, Facts> {
       this.execution.claim.rethrowInterruption(error);
       throw needsAttention(this.#run, troubleOf(error, this.#run), cause);
     }
+    await this.#enter('recovered');
     throw new Recovered(cause);
   }
 
@@ -128,7 +131,7 @@ export class PhaseRunner<W, Facts> {
     for (const step of steps) await new StepRunner(this.execution, this.phase.id, mode, step).run();
   }
 
-  #enter(status: 'running' | 'finished'): Promise<void> {
+  #enter(status: 'running' | 'recovered' | 'finished'): Promise<void> {
     return this.execution.claim.write((run) => {
       phaseIn(run, this.phase.id).status = status;
       run.committed = false;

@@ -33,7 +33,7 @@ export interface Trouble {
 
 export interface PhaseRecord {
   id: string;
-  status: 'planning' | 'running' | 'recovering' | 'finished';
+  status: 'planning' | 'running' | 'recovering' | 'recovered' | 'finished';
   facts: unknown;
   locks: string[];
   disturbs: string[];
@@ -78,6 +78,13 @@ export interface Answer {
   at: number;
 }
 
+export interface BoardRow {
+  label: string;
+  phase: string;
+  /** The phase that takes it back, if it comes to that. */
+  undo?: string;
+}
+
 export interface Report {
   blocks: Block[];
   attachment?: string;
@@ -114,6 +121,10 @@ export interface Run {
   promptCount: number;
   answers: Record<string, Answer>;
   cancelledBy?: Actor;
+  /** For a run that goes machine by machine: a line for each, drawn from its phases. */
+  board?: BoardRow[];
+  /** Asked for by a person, and heeded before the next machine. */
+  hold?: { wish: 'pause' | 'stop'; by: Actor };
   /** Set once a step has begun from which there is no way back, until its phase is finished. */
   committed: boolean;
   /** One line about what is happening right now. */

@@ -28,6 +28,18 @@ export function stepLine(step: StepRecord): string {
   return `${STEP_MARKS[step.status]} ${text}`;
 }
 
+/** A line for each machine of a run that goes through several. */
+export function boardLines({ board = [], phases }: Run, isGoing: boolean): string[] {
+  return board.map(({ label, phase, undo }) => {
+    const [done, undone] = [phase, undo].map((id) => phases.find((candidate) => candidate.id === id)?.status);
+    if (done === 'recovered' || undone === 'finished') return `↩️ ${label}: put back`;
+    if (done === undefined || done === 'planning') return `▫️ ${label}${isGoing ? '' : ': not touched'}`;
+    if (done === 'finished' && (undone === undefined || undone === 'planning' || undone === 'recovered'))
+      return `✅ ${label}`;
+    return `${isGoing ? '⏳' : '🚨'} ${label}${done === 'running' ? '' : ': going back'}`;
+  });
+}
+
 export function troubleOf(error: unknown, run: Run): Trouble {
   if (error instanceof Cancelled) {
     return { kind: 'cancel', reason: `Cancelled by ${run.cancelledBy?.name}.`, details: [] };
@@ -39,6 +51,14 @@ export function troubleOf(error: unknown, run: Run): Trouble {
 
 /** What has changed, what was put back, and what was never done. */
 export function accountOf(run: Run): Block[] {
+  if (!run.board) return accountOfSteps(run);
+  const troubled = run.phases
+    .filter(({ status }) => status !== 'finished' && status !== 'planning')
+    .slice(-1);
+  return [...boardLines(run, false), ...(troubled.length > 0 ? accountOfSteps({ phases: troubled }) : [])];
+}
+
+function accountOfSteps(run: Pick<Run, 'phases'>): Block[] {
   const steps = run.phases.flatMap((phase) => phase.steps).filter((step) => step.effect !== 'read');
   const recovery = run.phases.flatMap((phase) => phase.recovery).filter((step) => step.effect !== 'read');
   if (![...steps, ...recovery].some(hasActed)) return ['Nothing was changed.'];
@@ -67,7 +87,12 @@ function notPutBack(recovery: StepRecord[]): (title: string) => boolean {
 function endStateAfter(trouble: Trouble, run: Run): RunState {
   if (trouble.kind === 'cancel') return 'cancelled';
   if (run.phases.some((phase) => phase.recovery.some(hasActed))) return 'rolled-back';
-  return trouble.kind === 'refusal' ? 'refused' : 'failed';
+  return trouble.kind === 'refusal' &&
+    !run.board?.some(({ phase }) =>
+      run.phases.some(({ id, status }) => id === phase && status === 'finished'),
+    )
+    ? 'refused'
+    : 'failed';
 }
 
 export function badEnd(run: Run, trouble: Trouble, next: string): Stop {

@@ -3,7 +3,7 @@ import type { Actor, Role } from '../access/roles.ts';
 import type { Block } from '../common/blocks.ts';
 import type { Refusal } from '../common/errors.ts';
 import type { Redact } from '../common/redact.ts';
-import type { Choice, RunKind, StepRecord } from './record.ts';
+import type { BoardRow, Choice, RunKind, StepRecord } from './record.ts';
 
 // The vocabulary that runbooks are written in. `W` is the world: whatever steps act on.
 
@@ -128,6 +128,8 @@ export interface Phase<W, Facts> {
   observe(context: Context<W>): Promise<Facts>;
   /** What must be confirmed first. Nothing means that there is nothing to confirm. */
   plan?(facts: Facts): Plan | undefined;
+  /** For a phase that has no plan of its own: see `Plan`. */
+  disturbs?(facts: Facts): string[];
   steps(facts: Facts): Step<W>[];
   recovery?(facts: Facts, hasBegun: (stepId: string) => boolean): Step<W>[];
 }
@@ -141,6 +143,8 @@ export interface FinishedPhase<Facts> {
 export interface RunContext<W> extends Context<W> {
   /** Carries out a phase, or returns at once if an earlier worker finished it. */
   phase<Facts>(phase: Phase<W, Facts>): Promise<FinishedPhase<Facts>>;
+  /** Puts a line for each machine on the card, and lets people pause or stop the run before each row's phase. */
+  showBoard(rows: BoardRow[]): Promise<void>;
 }
 
 export interface Conclusion {

@@ -6,6 +6,7 @@ import { normalise } from '../common/names.ts';
 import {
   type Choice,
   hasEnded,
+  hasStopped,
   isRecovering,
   type Prompt,
   type Report,
@@ -154,8 +155,17 @@ export function resume(run: Run, effects: Effects, actor: Actor): void {
     answer(run, effects, { prompt: run.prompt.number, choice: 'again', actor }, Date.now());
     return;
   }
+  if (run.hold && !hasStopped(run)) {
+    delete run.hold;
+    if (run.state === 'waiting' && !run.prompt) run.state = 'queued';
+    effects.audit({ type: 'decision', text: 'Resume', by: actor });
+    effects.emit({ type: 'line', text: `▶️ Resumed by ${actor.name}` });
+    return;
+  }
   if (run.state !== 'needs-attention') {
-    throw new UsageError(`Run ${run.id} is ${run.state}. Only a run that needs attention can be resumed.`);
+    throw new UsageError(
+      `Run ${run.id} is ${run.state}. Only a run that is paused or needs attention can be resumed.`,
+    );
   }
   run.state = 'queued';
   run.attempt += 1;

@@ -28,7 +28,13 @@ export interface WorkerParts {
 
 /** What others may write to a run that its parked job must wake up for. */
 function wakeUpReasons(run: Run | undefined): string {
-  return JSON.stringify([run?.prompt?.number, run?.cancelledBy, run?.attempt, run && hasEnded(run)]);
+  return JSON.stringify([
+    run?.prompt?.number,
+    run?.cancelledBy,
+    run?.hold,
+    run?.attempt,
+    run && hasEnded(run),
+  ]);
 }
 
 /** Works both queues until stopped. */

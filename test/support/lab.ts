@@ -1,5 +1,13 @@
 import { randomUUID } from 'node:crypto';
-import { existsSync, mkdtempSync, readdirSync, readFileSync, readlinkSync, writeFileSync } from 'node:fs';
+import {
+  existsSync,
+  mkdtempSync,
+  readdirSync,
+  readFileSync,
+  readlinkSync,
+  realpathSync,
+  writeFileSync,
+} from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { afterAll, beforeAll, expect } from 'vitest';
@@ -247,6 +255,11 @@ export class TestLab {
     return this.fleet
       .machine(host)
       .history.filter((line) => line === `systemctl restart microvm@${guest}.service`).length;
+  }
+
+  systemOf(host) {
+    const { currentSystem, systemProfile } = this.fleet.machine(host).paths;
+    return { running: readlinkSync(currentSystem), boots: realpathSync(systemProfile) };
   }
 
   async runnerOf(guest) {

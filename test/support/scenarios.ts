@@ -11,6 +11,7 @@ import { k3s, metal, server, worker } from './topologies.ts';
 
 const callsTo = (lab, machine, pattern) =>
   lab.fleet.machine(machine).history.filter((line) => pattern.test(line));
+const bootsOf = (lab, guest) => lab.fleet.microvm(guest).boots;
 const memberNodes = async (lab, via) => (await lab.members(via)).map(({ node }) => node).sort();
 
 function deploying(guest, kind, state, restarts) {
@@ -64,7 +65,7 @@ const cordonIs = (cordoned) => async (lab) => expect((await lab.node('worker-1')
 const frozenFiles = (lab) => readdirSync(join(lab.dir, 'state/frozen'));
 
 export const DEPLOYS = {
-  topology: k3s(server(1), server(2), server(3), worker(1)),
+  topology: k3s(server(1), server(2), server(3), worker(1), worker(2)),
   scenarios: [
     deploying('master-2', 'good', 'succeeded', 1),
     deploying('worker-1', 'broken', 'rolled-back', 2),
@@ -141,6 +142,58 @@ export const REMOVALS = {
   ],
 };
 
+/** For commands that restart these guests once each, and leave them on the flake's runner. */
+function restarting(runbook, command, guests, { release = [], check } = {}) {
+  let before;
+  return {
+    title: command,
+    runbook,
+    async prepare(lab) {
+      for (const name of release) await lab.flake.release(name, 'good');
+      before = guests.map((guest) => bootsOf(lab, guest));
+      return command;
+    },
+    async check(lab) {
+      expect(guests.map((guest, index) => bootsOf(lab, guest) - before[index])).toEqual(guests.map(() => 1));
+      for (const guest of guests) {
+        expect(lab.link(guest, 'booted')).toBe(await lab.runnerOf(guest));
+        expect(await lab.node(guest)).toMatchObject({ ready: true, cordoned: false });
+      }
+      await check?.(lab);
+    },
+  };
+}
+
+const apart = k3s(server(1), worker(2), worker(3));
+
+export const GUESTS = {
+  topology: apart,
+  scenarios: [
+    simply('guest-build', '/guest build worker-2', (lab) => expect(lab.restartsOf('worker-2')).toBe(0)),
+    simply('guest-stop', '/guest stop worker-2', (lab) =>
+      expect(callsTo(lab, 'host-b', /^systemctl stop/)).toHaveLength(1),
+    ),
+    restarting('guest-restart', '/guest start worker-2', ['worker-2']),
+    restarting('rollout', '/rollout', ['worker-2', 'worker-3'], { release: ['worker-2', 'worker-3'] }),
+    restarting('node-reboot', '/node reboot worker-3', ['worker-3']),
+  ],
+};
+
+export const HOSTS = {
+  topology: apart,
+  adjust: (_, cluster) => Object.assign(cluster.timeouts, { revert: '5m' }),
+  scenarios: [
+    restarting('host-switch', '/host switch host-b', ['worker-2'], {
+      release: ['worker-2'],
+      check: (lab) => expect(callsTo(lab, 'host-b', /configuration \S+ (test|boot)$/)).toHaveLength(2),
+    }),
+    restarting('host-reboot', '/host reboot host-b', ['worker-2'], {
+      check: (lab) => expect(callsTo(lab, 'host-b', /^systemctl reboot/)).toHaveLength(1),
+    }),
+    restarting('cluster-reboot', '/cluster reboot worker', ['worker-2', 'worker-3']),
+  ],
+};
+
 /** Small enough for `npm test`. */
 export const SAMPLE = {
   topology: k3s(server(1), worker(1), metal('pi-1', 'agent')),
@@ -155,4 +208,4 @@ export const SAMPLE = {
   ],
 };
 
-export const ALL_GROUPS = [DEPLOYS, UPKEEP, REMOVALS];
+export const ALL_GROUPS = [DEPLOYS, UPKEEP, REMOVALS, GUESTS, HOSTS];

@@ -73,7 +73,6 @@ export function planRemoval(departure: Departure, program: string, windowMs: num
     ],
     label: 'Confirm plan',
     locks: [clusterLock(target.cluster), ...(host ? [hostLock(host)] : [])],
-    disturbs: [target.name],
     boundTo: [
       target.uid,
       identityOf(way),

@@ -1,0 +1,112 @@
+import { z } from 'zod';
+import { Refusal } from '../src/common/errors.ts';
+import { findPhysical } from '../src/config/inventory.ts';
+import type { ClusterConfig } from '../src/config/schema.ts';
+import { shortPath } from '../src/hosts/closure.ts';
+import type { Memo } from '../src/runs/runbook.ts';
+import { type Activation, observeActivation, planActivation } from './steps/activation.ts';
+import { buildSystem, pinCommit } from './steps/build-runner.ts';
+import { deploymentsOf } from './steps/deployments.ts';
+import type { BeforeRestart } from './steps/gate-checks.ts';
+import type { GuestFacts } from './steps/observe-guest.ts';
+import { forEachMember, refillAll, returnAllToService, takeAllOutOfService } from './steps/outage.ts';
+import { passHealthGates } from './steps/replace-runner.ts';
+import { beforeRestart, beforeRollback, restoreRunner } from './steps/restart-guest.ts';
+import { copyRunner } from './steps/ship-runner.ts';
+import { activate, armRevert, keepSystem, reconnect, revertSystem } from './steps/trial.ts';
+import type { Runbook, Step, World } from './world.ts';
+
+const input = z.object({ cluster: z.string(), host: z.string(), ref: z.string().optional() });
+
+/** The machine itself doesn't reboot, so nothing of its own has to be new. */
+const noRestart: Memo<BeforeRestart> = { key: 'no-restart' };
+
+async function lastDeployedCommit(world: World, host: string): Promise<string | null> {
+  const guests = findPhysical(world.config, host).members.filter(({ isGuest }) => isGuest);
+  const latest = await Promise.all(
+    guests.map(async ({ name }) => (await deploymentsOf(world, name).read())?.runners[0]),
+  );
+  return (
+    latest.filter((entry) => entry?.commit).sort((a, b) => (b?.at ?? 0) - (a?.at ?? 0))[0]?.commit ?? null
+  );
+}
+
+function switchSteps(facts: Activation, { drain, revert }: ClusterConfig['timeouts']): Step[] {
+  return [
+    ...takeAllOutOfService(facts, drain),
+    armRevert(facts, revert),
+    activate(facts, revert),
+    reconnect(facts, revert),
+    ...forEachMember(facts, (member) =>
+      passHealthGates(
+        member,
+        facts.guests[member.subject.guest]?.after,
+        member.subject.isGuest ? beforeRestart : noRestart,
+      ),
+    ),
+    ...keepSystem(facts),
+    ...returnAllToService(facts),
+  ];
+}
+
+/** The old system's activation boots its own runners, so each guest is put back on the one that it had. */
+function putGuestBack(member: GuestFacts): Step[] {
+  const { booted } = member.vm;
+  return member.subject.isGuest && booted
+    ? [restoreRunner(member, booted), ...passHealthGates(member, booted, beforeRollback)]
+    : passHealthGates(member, undefined, noRestart);
+}
+
+function switchBack(facts: Activation, revertAfterMs: number, hasBegun: (stepId: string) => boolean): Step[] {
+  return [
+    ...(hasBegun('arm-revert') ? [revertSystem(facts, revertAfterMs, hasBegun('activate'))] : []),
+    ...(hasBegun('activate') ? forEachMember(facts, putGuestBack) : []),
+    ...refillAll(facts, hasBegun),
+  ];
+}
+
+export const hostSwitch: Runbook<z.output<typeof input>> = {
+  name: 'host-switch',
+  version: 1,
+  kind: 'change',
+  input,
+  title: ({ host }) => `Switch ${host}`,
+
+  async run(run, { cluster, host, ref }) {
+    const { timeouts, allowChanges } = run.world.cluster(cluster).config;
+    if (!allowChanges)
+      throw new Refusal(
+        `The cluster ${cluster} is read-only, and even a dry run of a switch runs the new system's code on ${host}.`,
+      );
+    const { facts: deployed } = await run.phase({
+      id: 'choose',
+      observe: ({ world }) => lastDeployedCommit(world, host),
+      steps: () => [],
+    });
+    const pinned = await pinCommit(run, cluster, ref ?? deployed ?? undefined);
+    const build = await buildSystem(run, cluster, findPhysical(run.world.config, host), pinned);
+    // Only the machine can say what an activation would restart, and only from its own store. Like a build, that changes nothing that runs.
+    await run.phase({
+      id: 'copy',
+      observe: async () => null,
+      steps: () => [{ ...copyRunner({ cluster, host }, build.toplevel), effect: 'read' }],
+    });
+
+    const { facts } = await run.phase<Activation | null>({
+      id: 'switch',
+      observe: (context) => observeActivation(context, host, build),
+      plan: (seen) => (seen ? planActivation(seen, cluster, timeouts.revert) : undefined),
+      steps: (seen) => (seen ? switchSteps(seen, timeouts) : []),
+      recovery: (seen, hasBegun) => (seen ? switchBack(seen, timeouts.revert, hasBegun) : []),
+    });
+    const system = `${pinned.commit.slice(0, 7)} (${shortPath(build.toplevel)})`;
+    return {
+      blocks: [
+        facts
+          ? `${host} now runs ${system}. A new kernel takes /host reboot.`
+          : `${host} already runs ${system}. Nothing to do.`,
+      ],
+      result: { host, commit: pinned.commit, system: build.toplevel, changed: facts !== null },
+    };
+  },
+};

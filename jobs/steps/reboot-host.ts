@@ -1,0 +1,177 @@
+import { listed } from '../../src/common/blocks.ts';
+import { OutcomeUnknown, raise } from '../../src/common/errors.ts';
+import { outputOf } from '../../src/common/program.ts';
+import { findHost, findPhysical } from '../../src/config/inventory.ts';
+import type { ClusterConfig } from '../../src/config/schema.ts';
+import { hasChangeBegun } from '../../src/hosts/change.ts';
+import { shortPath } from '../../src/hosts/closure.ts';
+import { readBootId } from '../../src/hosts/distribution.ts';
+import { readAutostart, readBakedRunner, readMicrovm, swapAndRestart } from '../../src/hosts/microvm.ts';
+import { reboot } from '../../src/hosts/nixos.ts';
+import { done, notYet, type Plan, skipped } from '../../src/runs/runbook.ts';
+import type { Context, Step } from '../world.ts';
+import { attemptOn, changeOn } from './change-on.ts';
+import { type GuestFacts, lookAtGuest } from './observe-guest.ts';
+import {
+  forEachMember,
+  lastLookAtOutage,
+  type Outage,
+  observeOutage,
+  planOutage,
+  returnAllToService,
+  takeAllOutOfService,
+} from './outage.ts';
+import { requireNotRemoved } from './removed-nodes.ts';
+import { passHealthGates } from './replace-runner.ts';
+import { beforeRestart } from './restart-guest.ts';
+import { checkSecondClusterAsInstalled } from './second-cluster.ts';
+
+export interface Reboot extends Outage {
+  /** The runner that each running guest comes back on. */
+  runners: Record<string, string | undefined>;
+  /** Stopped guests that the host starts when it boots. */
+  comingBack: string[];
+}
+
+/** A stopped guest that the host is about to start must be one that may start. */
+export async function checkComebacks(context: Context, host: string, guests: string[]): Promise<void> {
+  for (const guest of guests) {
+    await requireNotRemoved(
+      context.world,
+      guest,
+      `${host} would start it again. Take it out of ${host}'s configuration in the flake first.`,
+    );
+    await checkSecondClusterAsInstalled(context, await lookAtGuest(context.world, guest));
+  }
+}
+
+export async function observeReboot(context: Context, name: string): Promise<Reboot> {
+  const { world } = context;
+  const { members } = findPhysical(world.config, name);
+  const host = world.machine(name);
+  const guests = await Promise.all(
+    members
+      .filter(({ isGuest }) => isGuest)
+      .map(async ({ name: guest }) => ({
+        guest,
+        vm: await readMicrovm(host, guest),
+        baked: await readBakedRunner(host, guest),
+      })),
+  );
+  const stopped = guests.filter(({ vm }) => vm.isStopped).map(({ guest }) => guest);
+  const comingBack =
+    stopped.length > 0 ? (await readAutostart(host)).filter((guest) => stopped.includes(guest)) : [];
+  await checkComebacks(context, name, comingBack);
+  const outage = await observeOutage(
+    world,
+    name,
+    members.map((member) => member.name).filter((member) => !stopped.includes(member)),
+    true,
+  );
+  return {
+    ...outage,
+    comingBack,
+    runners: Object.fromEntries(guests.map(({ guest, vm, baked }) => [guest, baked ?? vm.current])),
+  };
+}
+
+export function planReboot(facts: Reboot): Plan {
+  const { host, members, runners, comingBack } = facts;
+  const guests = members.filter(({ subject }) => subject.isGuest);
+  const reverted = guests.flatMap(({ subject: { guest }, vm }) => {
+    const runner = runners[guest];
+    return runner && vm.booted && runner !== vm.booted
+      ? `${guest}: ${shortPath(vm.booted)} → ${shortPath(runner)}`
+      : [];
+  });
+  return planOutage(facts, {
+    blocks: [
+      { heading: `Reboot ${host}?` },
+      ...(guests.length > 0
+        ? [`${guests.map(({ subject }) => subject.guest).join(', ')} will go down with it.`]
+        : []),
+      ...listed(
+        `⚠️ These come back on the host's own runner. To keep theirs, first run /host switch ${host}:`,
+        reverted,
+        6,
+      ),
+      ...listed('⚠️ These are stopped, and start with it:', comingBack, 6),
+    ],
+    label: 'Confirm reboot',
+    boundTo: [runners, comingBack],
+  });
+}
+
+/** There is no way back from a reboot, so a gate that fails afterwards needs a person. */
+function rebootStep(facts: Reboot, patienceMs: number): Step {
+  const { host, bootId } = facts;
+  return {
+    id: 'reboot',
+    title: `Reboot ${host}`,
+    effect: 'reversible',
+    commits: true,
+    patienceMs,
+    isDone: async ({ world }) => (await readBootId(world.machine(host))) !== bootId,
+    guard: async (step) =>
+      (await hasChangeBegun(step.world.machine(host), step.changeId))
+        ? undefined
+        : await lastLookAtOutage(step, facts),
+    async act(step) {
+      // The machine may well go down before the command can leave its outcome.
+      const result = await attemptOn(step, host, reboot(step.world.machine(host), bootId)).catch((error) =>
+        error instanceof OutcomeUnknown ? undefined : raise(error),
+      );
+      if (result && result.code < 128) outputOf(result, `Rebooting ${host}`);
+      return notYet(`${host} has not come back yet`);
+    },
+  };
+}
+
+function startIfLeftStopped({ subject: { guest, host } }: GuestFacts, runner: string): Step {
+  return {
+    id: 'start',
+    title: `Start ${guest}`,
+    effect: 'reversible',
+    async guard({ world }) {
+      const machine = world.machine(host);
+      const [vm, autostart] = await Promise.all([readMicrovm(machine, guest), readAutostart(machine)]);
+      return vm.isStopped && !vm.hasJob && !autostart.includes(guest) ? undefined : skipped();
+    },
+    async act(step) {
+      await changeOn(
+        step,
+        host,
+        `Starting ${guest}`,
+        swapAndRestart(
+          step.world.machine(host),
+          guest,
+          runner,
+          findHost(step.world.config, host)[1].microvmOwner,
+        ),
+      );
+      return done(`Started ${guest}, which ${host} does not start by itself`);
+    },
+  };
+}
+
+export function rebootSteps(facts: Reboot, timeouts: ClusterConfig['timeouts']): Step[] {
+  const runnerOf = ({ subject }: GuestFacts): string | undefined => facts.runners[subject.guest];
+  return [
+    ...takeAllOutOfService(facts, timeouts.drain),
+    rebootStep(facts, timeouts.reboot),
+    ...forEachMember(facts, (member) => {
+      const runner = runnerOf(member);
+      return runner ? [startIfLeftStopped(member, runner)] : [];
+    }),
+    // A machine answers on SSH long before its Node is Ready: Harvester takes a quarter of an hour.
+    ...forEachMember(facts, (member) => {
+      const gates = member.gates.map((gate) =>
+        gate.id === 'node' && !member.subject.isGuest
+          ? { ...gate, timeoutMs: Math.max(gate.timeoutMs, timeouts.reboot) }
+          : gate,
+      );
+      return passHealthGates({ ...member, gates }, runnerOf(member), beforeRestart);
+    }),
+    ...returnAllToService(facts),
+  ];
+}

@@ -1,0 +1,4 @@
+import { sweep } from '../support/crash-sweep.ts';
+import { HOSTS } from '../support/scenarios.ts';
+
+sweep(HOSTS);
