@@ -34,12 +34,13 @@ export class RunHandle {
     );
   }
 
-  /** The next message with live buttons. Fails at once if the run stops first. */
+  /** The next message with live buttons, other than the card. Fails at once if the run stops first. */
   async prompt(isOffer = false) {
     const found = await until(`a prompt in run ${this.id}`, () => {
       const isOurs = (message) =>
         message.components[0]?.components[0].custom_id.startsWith(`${this.id}:`) &&
-        labelsOf(message).includes('End the wait now') === isOffer;
+        labelsOf(message).includes('End the wait now') === isOffer &&
+        !this.cards.some(({ id }) => id === message.id);
       return (
         this.discord.messages.all.find((message) => isOurs(message) && !this.#read.has(message.id)) ??
         this.#unreadEnd()
