@@ -5,7 +5,6 @@ import { formatDuration } from './format.ts';
 export const SECOND = 1000;
 export const MINUTE = 60 * SECOND;
 export const HOUR = 60 * MINUTE;
-export const DAY = 24 * HOUR;
 
 /** Rejects with the signal's own reason, so callers can tell a cancel from a shutdown. */
 export async function sleep(ms: number, signal?: AbortSignal): Promise<void> {
