@@ -158,3 +158,16 @@ test('/cluster health reports a control-plane Node that lacks its taint', async 
   await lab.kubectl('taint', 'nodes', 'master-1', 'node-role.kubernetes.io/control-plane-');
   expect((await lab.ask('/cluster health')).content).toContain('master-1 lacks its taint');
 });
+
+test('/guest restart drains, boots the same runner once more, gates and uncordons', async () => {
+  const before = await lab.node('worker-2');
+  const [runner, restarts] = [lab.link('worker-2', 'booted'), lab.restartsOf('worker-2')];
+  expect((await succeeds('/guest restart worker-2')).stderr).toMatch(
+    /Drained[\s\S]*Restarted worker-2[\s\S]*Cilium is Ready[\s\S]*Uncordoned/,
+  );
+  expect([lab.link('worker-2', 'booted'), lab.restartsOf('worker-2')]).toEqual([runner, restarts + 1]);
+  expect(await lab.node('worker-2')).toMatchObject({
+    ...inService,
+    bootId: expect.not.stringContaining(before.bootId),
+  });
+});
