@@ -37,7 +37,7 @@ export interface NodeMachine {
   apiAddress: string;
 }
 
-type Login = Omit<HostConfig, 'microvmOwner'>;
+type Login = Omit<HostConfig, 'microvmOwner' | 'powerOn' | 'install'>;
 
 function entry<T>(noun: string, typed: string, table: Record<string, T>): [string, T] {
   const name = pickName(noun, typed, Object.keys(table));

@@ -1,4 +1,6 @@
 import { z } from 'zod';
+import { lifecycleKeys } from './lifecycle.ts';
+import { monitoring } from './monitoring.ts';
 import {
   cron,
   discordId,
@@ -175,7 +177,9 @@ export function configSchema(around: Surroundings) {
       .regex(/^[\w./-]+(=[\w.-]*)?:(NoSchedule|PreferNoSchedule|NoExecute)$/, 'must be key[=value]:Effect')
       .optional(),
     guests: z.record(name, guest).default({}),
-    nodes: z.record(name, z.strictObject({ ...node, role: z.enum(['server', 'agent']) })).default({}),
+    nodes: z
+      .record(name, z.strictObject({ ...node, ...lifecycleKeys(around), role: z.enum(['server', 'agent']) }))
+      .default({}),
     gates: z.array(gate).default([]),
     watch: z
       .strictObject({ enabled: z.boolean().default(true), every: duration.prefault('30s') })
@@ -192,6 +196,7 @@ export function configSchema(around: Surroundings) {
         env: z.record(z.string().regex(/^\w+$/), z.string()).default({}),
       })
       .prefault({}),
+    monitoring,
     resumesAfterReboot: z.boolean().default(false),
     discord: z
       .strictObject({
@@ -225,6 +230,7 @@ export function configSchema(around: Surroundings) {
         name,
         z.strictObject({
           ...machine,
+          ...lifecycleKeys(around),
           microvmOwner: z
             .string()
             .regex(/^\w[\w-]*:\w[\w-]*$/, 'must be user:group')

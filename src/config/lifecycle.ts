@@ -1,0 +1,21 @@
+import { z } from 'zod';
+import { localPath, name, remotePath, type Surroundings } from './values.ts';
+
+/** nixos-anywhere's, in the order in which it runs them. */
+export const INSTALL_PHASES = ['kexec', 'disko', 'install', 'reboot'] as const;
+
+/** The keys of a physical machine that say how it is powered on and installed. */
+export function lifecycleKeys(around: Surroundings) {
+  return {
+    powerOn: z.strictObject({ on: name.optional(), run: z.array(z.string()).min(1) }).optional(),
+    install: z
+      .strictObject({
+        enabled: z.boolean().default(false),
+        program: z.array(z.string()).min(1).default(['nixos-anywhere']),
+        user: name.optional(),
+        extraFiles: localPath(around).optional(),
+        diskEncryptionKeys: z.record(remotePath, localPath(around)).default({}),
+      })
+      .prefault({}),
+  };
+}
