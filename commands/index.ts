@@ -3,6 +3,7 @@ import { deployCommand } from './deploy.ts';
 import { etcdCommands } from './etcd.ts';
 import { freezeCommands } from './freeze.ts';
 import { guestCommands } from './guest.ts';
+import { helpCommand } from './help.ts';
 import { hostCommands } from './host.ts';
 import { nodeCommands } from './node.ts';
 import type { Command } from './options.ts';
@@ -19,4 +20,5 @@ export const commands: Command[] = [
   ...clusterCommands,
   ...freezeCommands,
   ...runsCommands,
+  helpCommand(() => commands),
 ];

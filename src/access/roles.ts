@@ -43,7 +43,7 @@ export function rightsOf(grants: Grants, { userId, roleIds, channelIds }: Member
 }
 
 /** The highest role in that cluster, or with none named, in any. */
-function roleIn({ rights }: Actor, cluster?: string): Role | undefined {
+export function roleIn({ rights }: Actor, cluster?: string): Role | undefined {
   return ROLES.findLast((role) =>
     rights.some(
       (right) =>

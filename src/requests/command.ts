@@ -40,6 +40,8 @@ export interface Command<W> {
   name: string;
   description: string;
   role: Role;
+  /** The answer is about the caller, so nobody else is shown it. */
+  isPrivate?: boolean;
   /** Required ones first. A flag named `dry-run` makes the run stop at its plan. */
   options: Option<W>[];
   /** Checks the targets against the config, throwing a `UsageError`. It must not wait for anything. */

@@ -4,6 +4,8 @@ import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { z } from 'zod';
 import { commands } from '../../commands/index.ts';
+import { withCommandTables } from '../../scripts/command-tables.mjs';
+import { program } from '../../src/cli/program.ts';
 import { loadConfig } from '../../src/config/load.ts';
 import { configSchema } from '../../src/config/schema.ts';
 import { usageOf } from '../../src/requests/command-text.ts';
@@ -11,11 +13,17 @@ import { usageOf } from '../../src/requests/command-text.ts';
 const page = (name) => readFileSync(`docs/${name}.md`, 'utf8');
 const example = (name) => /```yaml\n([\s\S]*?)```/.exec(page(name))[1];
 
-test('the table of commands has each one, with its options and role', () => {
-  const rows = [...page('commands').matchAll(/^\| `(\/.*?)` +\| (viewer|operator|admin) +\|/gm)].map(
-    ([, usage, role]) => [usage, role],
-  );
-  expect(rows).toEqual(commands.map((command) => [usageOf(command), command.role]));
+test('the tables of commands are current (npm run docs rewrites them)', () => {
+  expect(page('commands')).toBe(withCommandTables(page('commands'), { commands, program, usageOf }));
+});
+
+test('every slash command, and every subcommand of the program, has a row', () => {
+  const rows = [...page('commands').matchAll(/^\| `(.*?)`/gm)].map(([, usage]) => `${usage} `);
+  const names = [
+    ...commands.map(({ name }) => `/${name} `),
+    ...program.commands.map((command) => `slipway ${command.name()} `),
+  ];
+  expect(names.filter((name) => !rows.some((row) => row.startsWith(name)))).toEqual([]);
 });
 
 test('every config key is documented', () => {
