@@ -145,16 +145,17 @@ export class Interactions<W> {
 
     const waitFor = (ms: number): Promise<Run | undefined> =>
       withTimeLimit(ms, undefined, (signal) => desk.untilStopped(id, signal));
+    const isPrivate = reception.commands.find((command) => command.name === name)?.isPrivate ?? false;
     const quick = await waitFor(ANSWER_AT_ONCE_MS);
     if (quick) {
-      const isPrivate = quick.state === 'refused';
       await interaction.reply({
         ...(await this.#answerOf(quick)),
-        flags: MessageFlags.SuppressEmbeds | (isPrivate ? MessageFlags.Ephemeral : 0),
+        flags:
+          MessageFlags.SuppressEmbeds | (isPrivate || quick.state === 'refused' ? MessageFlags.Ephemeral : 0),
       });
       return;
     }
-    await interaction.deferReply();
+    await interaction.deferReply(isPrivate ? { flags: MessageFlags.Ephemeral } : {});
     const slow = await waitFor(LONGEST_READ_MS);
     await interaction.editReply(
       slow ? await this.#answerOf(slow) : { content: 'No worker answered in time. Try again.' },
