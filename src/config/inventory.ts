@@ -4,14 +4,36 @@ import { raise, UsageError } from '../common/errors.ts';
 import { pickName } from '../common/names.ts';
 import type { ClusterConfig, Config, GuestConfig, HostConfig } from './schema.ts';
 
-/** How to log in to one machine, with every default filled in. */
-export interface MachineSettings {
+/** How to log in to a machine, or to a jump host on the way to one. */
+export interface SshLogin {
   name: string;
   address: string;
   port: number;
   user: string;
+  /** The key in Slipway's own config. No other is offered. */
   identityFile?: string;
+  /** Otherwise, those in the SSH config. */
+  identityFiles?: string[];
+  identitiesOnly?: boolean;
+  passphrase?: string;
+  /** A socket, or `none`. By default, the one in the environment. */
+  agent?: string;
   knownHosts: string;
+  moreKnownHosts?: string[];
+  hostKeyAlias?: string;
+  revokedHostKeys?: string;
+  /** The only host key to accept, in base64. */
+  pinnedKey?: string;
+  jump?: SshLogin;
+  proxyCommand?: string;
+  /** Holds approved host keys, and the files that OpenSSH is given. */
+  stateDir?: string;
+  /** Why the SSH config gives no way to the machine. */
+  problem?: string;
+}
+
+/** One machine's login and layout, with every default filled in. */
+export interface MachineSettings extends SshLogin {
   sudo: string[];
   paths: HostConfig['paths'];
 }
@@ -133,6 +155,10 @@ export function nodeMachines(cluster: ClusterConfig): NodeMachine[] {
   return [...guests, ...others];
 }
 
+export function defaultSudo(user: string): string[] {
+  return user === 'root' ? [] : ['sudo', '-n'];
+}
+
 export function machineSettings(config: Config, typed: string): MachineSettings {
   const inClusters = Object.values(config.clusters).flatMap(({ guests, nodes }): [string, Login][] => [
     ...Object.entries(guests),
@@ -150,7 +176,8 @@ export function machineSettings(config: Config, typed: string): MachineSettings 
     port: machine.port ?? config.ssh.port ?? 22,
     identityFile: machine.identityFile ?? config.ssh.identityFile,
     knownHosts: machine.knownHosts ?? config.ssh.knownHosts ?? join(homedir(), '.ssh/known_hosts'),
-    sudo: machine.sudo ?? config.ssh.sudo ?? (user === 'root' ? [] : ['sudo', '-n']),
+    sudo: machine.sudo ?? config.ssh.sudo ?? defaultSudo(user),
     paths: machine.paths,
+    stateDir: config.stateDir,
   };
 }

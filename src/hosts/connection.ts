@@ -1,69 +1,136 @@
-import { readFile } from 'node:fs/promises';
-import { homedir } from 'node:os';
-import { join } from 'node:path';
-import ssh2, { type AnyAuthMethod, type Client } from 'ssh2';
-import { codeOf, Failure, Unreachable } from '../common/errors.ts';
-import { SECOND } from '../common/time.ts';
-import type { MachineSettings } from '../config/inventory.ts';
-import { knownKeys } from './host-keys.ts';
+import { spawn } from 'node:child_process';
+import { Duplex } from 'node:stream';
+import ssh2, { type Client, type ConnectConfig } from 'ssh2';
+import { Failure, messageOf, Unreachable } from '../common/errors.ts';
+import { signalProcess } from '../common/program.ts';
+import { SECOND, withDeadline } from '../common/time.ts';
+import type { SshLogin } from '../config/inventory.ts';
+import {
+  EVERY_ALGORITHM,
+  type HostKey,
+  hostKeyOf,
+  keysOnRecord,
+  knownKeys,
+  type Trust,
+} from './host-keys.ts';
+import { identitiesOf } from './identities.ts';
 
-const DEFAULT_IDENTITIES = ['id_ed25519', 'id_ecdsa', 'id_rsa'];
+const CONNECT_TIMEOUT_MS = 10 * SECOND;
 
-async function readIdentity(file: string): Promise<Buffer> {
-  const key = await readFile(file).catch((error) => {
-    throw new Failure(`Can't read the SSH key ${file} (${codeOf(error)})`);
-  });
-  const parsed = ssh2.utils.parseKey(key);
-  if (parsed instanceof Error) throw new Failure(`Can't use the SSH key ${file}: ${parsed.message}`);
-  return key;
+/** The machine took none of the keys, or there was none to offer. */
+export class LoginRefused extends Failure {
+  constructor(
+    reason: string,
+    readonly login: SshLogin,
+  ) {
+    super(reason);
+  }
 }
 
-async function loginMethods({ identityFile, user: username }: MachineSettings): Promise<AnyAuthMethod[]> {
-  if (identityFile) return [{ type: 'publickey', username, key: await readIdentity(identityFile) }];
-  const keys = await Promise.all(
-    DEFAULT_IDENTITIES.map((name) => readIdentity(join(homedir(), '.ssh', name)).catch(() => undefined)),
+export interface PresentedKey extends HostKey {
+  trust: Trust;
+}
+
+/** The way to a machine that is not reached directly. */
+interface Passage {
+  sock: Duplex;
+  close(): void;
+}
+
+async function throughJump(jump: SshLogin, { name, address, port }: SshLogin): Promise<Passage> {
+  const client = await openConnection(jump);
+  const forwarding = new Promise<Duplex>((resolve, reject) =>
+    client.forwardOut('127.0.0.1', 0, address, port, (error, channel) =>
+      error ? reject(error) : resolve(channel),
+    ),
   );
-  const agent = process.env.SSH_AUTH_SOCK;
-  return [
-    ...(agent ? [{ type: 'agent' as const, username, agent }] : []),
-    ...keys.flatMap((key) => (key ? [{ type: 'publickey' as const, username, key }] : [])),
-  ];
+  try {
+    return { sock: await withDeadline(forwarding, CONNECT_TIMEOUT_MS, 'it'), close: () => client.destroy() };
+  } catch (error) {
+    client.destroy();
+    throw new Unreachable(`SSH to ${name} through ${jump.name}: ${messageOf(error)}`);
+  }
 }
 
-/** Logs in, and only ever to a machine whose host key is on record. */
-export async function openConnection(settings: MachineSettings): Promise<Client> {
-  const [keys, authHandler] = await Promise.all([knownKeys(settings), loginMethods(settings)]);
+function throughCommand(command: string): Passage {
+  const child = spawn('sh', ['-c', `exec ${command}`], { stdio: ['pipe', 'pipe', 'ignore'], detached: true });
+  const sock = Duplex.from({ readable: child.stdout, writable: child.stdin });
+  child.on('error', (error) => sock.destroy(error)).on('close', () => sock.destroy());
+  return { sock, close: () => child.pid && child.exitCode === null && signalProcess(-child.pid, 'SIGTERM') };
+}
+
+async function handshake(
+  login: SshLogin,
+  options: ConnectConfig,
+  objectionTo: (key: Buffer) => Error | undefined,
+  refusal: string,
+): Promise<Client> {
+  const { jump, proxyCommand } = login;
+  const passage = jump
+    ? await throughJump(jump, login)
+    : proxyCommand
+      ? throughCommand(proxyCommand)
+      : undefined;
   return await new Promise((resolve, reject) => {
     const client = new ssh2.Client();
     client
       .on('ready', () => resolve(client.setNoDelay(true)))
-      .on('close', () => reject(new Unreachable(`SSH to ${settings.name}: the connection closed`)))
+      .on('close', () => {
+        passage?.close();
+        reject(new Unreachable(`SSH to ${login.name}: the connection closed`));
+      })
       .on('error', (error) => {
-        // A broken agent leaves the key files still to be tried.
+        // A broken agent leaves the other keys still to be tried.
         if (error.level === 'agent') return;
         client.destroy();
+        passage?.close();
+        const isRefused = error.level === 'client-authentication' || /too many auth/i.test(error.message);
         reject(
-          error.level === 'client-authentication'
-            ? new Failure(
-                `${settings.name} accepted none of Slipway's SSH keys for the user ${settings.user}`,
-              )
-            : new Unreachable(`SSH to ${settings.name}: ${error.message}`),
+          isRefused
+            ? new LoginRefused(refusal, login)
+            : new Unreachable(`SSH to ${login.name}: ${error.message}`),
         );
       })
       .connect({
-        host: settings.address,
-        port: settings.port,
-        username: settings.user,
-        authHandler,
-        algorithms: { serverHostKey: keys.algorithms },
+        ...options,
+        sock: passage?.sock,
+        host: login.address,
+        port: login.port,
+        username: login.user,
         hostVerifier: (key: Buffer): boolean => {
-          const objection = keys.objectionTo(key);
+          const objection = objectionTo(key);
           if (objection) reject(objection);
           return !objection;
         },
-        readyTimeout: 10 * SECOND,
+        readyTimeout: CONNECT_TIMEOUT_MS,
         keepaliveInterval: 4 * SECOND,
         keepaliveCountMax: 3,
       });
   });
+}
+
+/** Logs in, and only ever to a machine whose host key is on record. */
+export async function openConnection(login: SshLogin): Promise<Client> {
+  if (login.problem) throw new Failure(login.problem);
+  const [keys, { methods, problems }] = await Promise.all([knownKeys(login), identitiesOf(login)]);
+  if (methods.length === 0)
+    throw new LoginRefused(problems.join('. ') || `Slipway has no SSH key to offer ${login.name}`, login);
+  const refusal = `${login.name} accepted none of Slipway's SSH keys for the user ${login.user}`;
+  const options = { authHandler: methods, algorithms: { serverHostKey: keys.algorithms } };
+  return await handshake(login, options, keys.objectionTo, [refusal, ...problems].join('. '));
+}
+
+/** Hangs up as soon as the machine has shown its key. Of several, it shows one of a kind that is on record. */
+export async function presentedHostKey(login: SshLogin): Promise<PresentedKey> {
+  if (login.problem) throw new Failure(login.problem);
+  const keys = await keysOnRecord(login);
+  const serverHostKey = [...new Set([...keys.algorithms, ...EVERY_ALGORITHM])];
+  let presented: HostKey | undefined;
+  const note = (key: Buffer): Error => {
+    presented = hostKeyOf(key);
+    return new Error('Only the key was wanted');
+  };
+  const ending = await handshake(login, { algorithms: { serverHostKey } }, note, '').catch((error) => error);
+  if (!presented) throw ending;
+  return { ...presented, trust: keys.trustIn(presented) };
 }

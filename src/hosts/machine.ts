@@ -6,8 +6,10 @@ import { messageOf, Unreachable } from '../common/errors.ts';
 import { capture, outputOf, type ProgramOptions, type ProgramResult } from '../common/program.ts';
 import { announce } from '../common/remote-calls.ts';
 import { SECOND, withDeadline, withTimeLimit } from '../common/time.ts';
-import type { MachineSettings } from '../config/inventory.ts';
-import { openConnection } from './connection.ts';
+import { defaultSudo, type MachineSettings } from '../config/inventory.ts';
+import { openConnection, type PresentedKey, presentedHostKey } from './connection.ts';
+import { approveHostKey, type HostKey } from './host-keys.ts';
+import { type OpenSshAccess, openSshAccess } from './openssh.ts';
 import type { Script } from './shell.ts';
 
 /** OpenSSH allows ten sessions on a connection, and frees a slot only a moment after its session ends. */
@@ -81,6 +83,28 @@ export class Machine {
   readonly dial = ({ host, port }: Address): Promise<Duplex> =>
     this.#open<ClientChannel>((client, opened) => client.forwardOut('127.0.0.1', 0, host, port, opened));
 
+  /** The host key that the machine shows now, read without logging in to it. */
+  presentedKey(): Promise<PresentedKey> {
+    return presentedHostKey(this.settings);
+  }
+
+  /** The same address, trusting this one key alone. It has a connection of its own, for the caller to close. */
+  pinnedTo({ key }: HostKey, user = this.settings.user): Machine {
+    const sudo = user === this.settings.user ? this.settings.sudo : defaultSudo(user);
+    return new Machine({ ...this.settings, pinnedKey: key, user, sudo });
+  }
+
+  /** From now on, every worker trusts this key in place of the machine's old ones. */
+  async approveKey(key: HostKey): Promise<void> {
+    await approveHostKey(this.settings, key);
+    this.close();
+  }
+
+  openSsh(): Promise<OpenSshAccess> {
+    return openSshAccess(this.settings);
+  }
+
+  /** Drops the connection. The next use opens another. */
   close(): void {
     this.#connection?.then((client) => client.destroy()).catch(() => undefined);
     this.#connection = undefined;

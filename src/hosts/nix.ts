@@ -1,14 +1,13 @@
-import { randomUUID } from 'node:crypto';
-import { mkdir, rename, writeFile } from 'node:fs/promises';
-import { join } from 'node:path';
+import { mkdir } from 'node:fs/promises';
+import { basename, dirname, join } from 'node:path';
 import { z } from 'zod';
 import { Failure, Unreachable } from '../common/errors.ts';
 import { outputOf, type ProgramOptions, type ProgramResult, runProgram } from '../common/program.ts';
 import { announce } from '../common/remote-calls.ts';
 import { MINUTE } from '../common/time.ts';
-import type { MachineSettings } from '../config/inventory.ts';
 import { type Closure, listClosure, parseClosure } from './closure.ts';
 import type { Machine } from './machine.ts';
+import { openSshAccess } from './openssh.ts';
 import { sh } from './shell.ts';
 
 const NIX = ['nix', '--extra-experimental-features', 'nix-command flakes'];
@@ -66,25 +65,6 @@ in {
 }`;
 
 export type EvaluationOptions = ProgramOptions & { env: NodeJS.ProcessEnv };
-
-/** The same login and the same host keys as Slipway's own connections, and nothing from `~/.ssh/config`. */
-function sshConfig({ address, port, user, identityFile, knownHosts }: MachineSettings): string {
-  const quoted = (path: string): string => JSON.stringify(path.replaceAll('%', '%%'));
-  return [
-    `HostName ${address}`,
-    `Port ${port}`,
-    `User ${user}`,
-    ...(identityFile ? [`IdentityFile ${quoted(identityFile)}`, 'IdentitiesOnly yes'] : []),
-    `UserKnownHostsFile ${quoted(knownHosts)}`,
-    'GlobalKnownHostsFile /dev/null',
-    'StrictHostKeyChecking yes',
-    'UpdateHostKeys no',
-    'BatchMode yes',
-    'ConnectTimeout 10',
-    'ServerAliveInterval 5',
-    '',
-  ].join('\n');
-}
 
 /** Nix on the bot's own machine. Flakes are evaluated only here, so no other machine needs their credentials. */
 export class Nix {
@@ -155,12 +135,10 @@ export class Nix {
   }
 
   async #copy(args: string[], machine: Machine, options: ProgramOptions): Promise<void> {
-    const cwd = await this.#folder('ssh');
-    const draft = join(cwd, randomUUID());
-    await writeFile(draft, sshConfig(machine.settings));
-    await rename(draft, join(cwd, `${machine.name}.conf`));
+    const access = await openSshAccess({ stateDir: this.stateDir, ...machine.settings });
     // Relative, because Nix splits NIX_SSHOPTS at spaces.
-    const env = { NIX_SSHOPTS: `-F ./${machine.name}.conf` };
+    const cwd = dirname(access.configFile);
+    const env = { ...access.env, NIX_SSHOPTS: `-F ./${basename(access.configFile)}` };
     const argv = [...NIX, 'copy', '--no-check-sigs', ...args, `ssh-ng://${machine.name}`];
     await announce({
       system: 'nix',
