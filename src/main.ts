@@ -22,7 +22,8 @@ import { SnapshotFolder } from './etcd/snapshot-folder.ts';
 import { programOf, readEtcdCertificates } from './hosts/distribution.ts';
 import { Machine } from './hosts/machine.ts';
 import { Nix } from './hosts/nix.ts';
-import { KubeApi, loadKubeconfig } from './kube/api.ts';
+import { KubeApi } from './kube/api.ts';
+import { loadLogin } from './kube/kubeconfig.ts';
 import { isWitness, listNodes, memberNameOf } from './kube/nodes.ts';
 import { Reception } from './requests/reception.ts';
 import type { Engine, Policy } from './runs/advance.ts';
@@ -86,7 +87,7 @@ function connectCluster(
   machine: World['machine'],
   stateDir: string,
 ): Cluster {
-  const kube = new KubeApi(loadKubeconfig(config.kubeconfig, config.context));
+  const kube = new KubeApi(loadLogin(config.kubeconfig, config.context));
   const machines = nodeMachines(config);
   const etcd = new EtcdCluster({
     ...wayToEtcd(config, machine),
@@ -192,7 +193,12 @@ export async function openApp(configFile: string, logLevel?: string): Promise<Ap
       commandsPerMinute: config.limits.commandsPerMinute,
     }),
     startWorking: () => runs.startWorking(engine),
-    startChores: () => runs.startChores(choresOf(world)),
+    async startChores() {
+      // So that the first autocomplete has its answer waiting.
+      for (const { recent } of clusters.values())
+        void Promise.all([recent.nodes.get(), recent.members.get()]);
+      await runs.startChores(choresOf(world));
+    },
     async close() {
       await runs.close();
       for (const { etcd, kube } of clusters.values()) {

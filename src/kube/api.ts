@@ -3,13 +3,15 @@ import { Agent, type RequestOptions, request } from 'node:https';
 import { createInterface } from 'node:readline';
 import { text } from 'node:stream/consumers';
 import { type ConnectionOptions, connect as connectTls } from 'node:tls';
-import { KubeConfig } from '@kubernetes/client-node';
 import { z } from 'zod';
 import { type Address, type Dial, parseAddress } from '../common/dial.ts';
-import { codeOf, Failure, messageOf, raise, Unreachable, UsageError } from '../common/errors.ts';
+import { codeOf, Failure, messageOf, raise, Unreachable } from '../common/errors.ts';
 import { truncate } from '../common/format.ts';
 import { announce } from '../common/remote-calls.ts';
 import { SECOND, withDeadline, withTimeLimit } from '../common/time.ts';
+import type { KubeLogin } from './kubeconfig.ts';
+
+export { loadKubeconfig } from './kubeconfig.ts';
 
 /** The API answered, and said no. */
 export class KubeError extends Failure {
@@ -69,24 +71,6 @@ function errorFor(status: number, body: string, method: Method): Error {
   return new KubeError(status, parsed.message, parsed.details?.causes);
 }
 
-export function loadKubeconfig(file: string, context?: string): KubeConfig {
-  const config = new KubeConfig();
-  try {
-    config.loadFromFile(file);
-  } catch (error) {
-    throw new UsageError(
-      `Can't read the kubeconfig ${file}: ${codeOf(error) ?? messageOf(error).split('\n')[0]}`,
-    );
-  }
-  if (context) config.setCurrentContext(context);
-  if (!config.getCurrentCluster()?.server.startsWith('https://')) {
-    throw new UsageError(
-      `The kubeconfig ${file} has no context "${config.getCurrentContext()}" with an https server.`,
-    );
-  }
-  return config;
-}
-
 /**
  * The Kubernetes API, with the client library's kubeconfig and authentication. The requests are made here,
  * because the library's own have no deadline and open a new connection each.
@@ -96,7 +80,7 @@ export class KubeApi {
   readonly #server: URL;
 
   constructor(
-    private readonly config: KubeConfig,
+    private readonly config: KubeLogin,
     private readonly detour?: { dial: Dial; address: Address },
   ) {
     this.#server = new URL((config.getCurrentCluster() ?? raise(new Error('No current cluster'))).server);
