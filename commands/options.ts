@@ -2,7 +2,7 @@ import { flakeOf } from '../jobs/steps/build-runner.ts';
 import type { Cluster, Runbook, World } from '../jobs/world.ts';
 import type { Actor } from '../src/access/roles.ts';
 import { allGuests, findCluster } from '../src/config/inventory.ts';
-import { checkRef } from '../src/hosts/flake.ts';
+import { checkRef, refMeantBy } from '../src/hosts/flake.ts';
 import type * as requests from '../src/requests/command.ts';
 
 export type Command = requests.Command<World>;
@@ -61,6 +61,8 @@ export function refOption(clusterOf: (world: World, given: requests.Values) => s
 
 export function refIn(given: requests.Given, world: World, cluster: string): string | undefined {
   const [flake, ref] = [flakeOf(world, cluster), given.optional('ref')];
-  if (ref !== undefined) checkRef(flake, ref);
-  return ref;
+  if (ref === undefined) return undefined;
+  const meant = refMeantBy(flake, ref);
+  checkRef(flake, meant);
+  return meant;
 }

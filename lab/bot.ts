@@ -63,6 +63,8 @@ export function labConfig({ site, fleet, flake, pki, ssh, labUrl, confirmWithin 
       port: PORTS.ssh,
       identityFile: ssh.identityFile,
       knownHosts: ssh.knownHosts,
+      // The user's own SSH config could send a connection off loopback.
+      configFile: 'none',
       sudo: ['sudo', '-n'],
     },
     hosts: Object.fromEntries(

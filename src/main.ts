@@ -8,20 +8,23 @@ import { describeFreeze } from '../jobs/steps/freezes.ts';
 import type { Cluster, World } from '../jobs/world.ts';
 import { Journal } from './audit/journal.ts';
 import { dialDirectly, parseAddress } from './common/dial.ts';
-import { messageOf, raise } from './common/errors.ts';
+import { messageOf } from './common/errors.ts';
 import { createLog, type Log } from './common/log.ts';
 import { unknownName } from './common/names.ts';
 import { Recent } from './common/recent.ts';
 import { type Redact, redactor } from './common/redact.ts';
 import { SECOND } from './common/time.ts';
-import { machineSettings, nodeMachines } from './config/inventory.ts';
-import { loadConfig } from './config/load.ts';
+import { machineNames, type NodeMachine, nodeMachines } from './config/inventory.ts';
+import { type LoadedConfig, loadConfig } from './config/load.ts';
+import { followPromotions } from './config/promotions.ts';
 import type { ClusterConfig, Config } from './config/schema.ts';
 import { type EtcdAccess, EtcdCluster } from './etcd/cluster.ts';
 import { SnapshotFolder } from './etcd/snapshot-folder.ts';
 import { programOf, readEtcdCertificates } from './hosts/distribution.ts';
+import { loginProblems } from './hosts/identities.ts';
 import { Machine } from './hosts/machine.ts';
 import { Nix } from './hosts/nix.ts';
+import { resolveMachine } from './hosts/ssh-config.ts';
 import { KubeApi } from './kube/api.ts';
 import { loadLogin } from './kube/kubeconfig.ts';
 import { isWitness, listNodes, memberNameOf } from './kube/nodes.ts';
@@ -45,18 +48,23 @@ export interface App {
 /** Node names only label etcd's members, so a slow API must not hold up a look at them. */
 const NODE_LIST_TIMEOUT_MS = 1.5 * SECOND;
 
+const serversOf = (config: ClusterConfig): NodeMachine[] =>
+  nodeMachines(config).filter(({ role }) => role === 'server');
+
+/** An agent can be promoted while the bot runs, so the servers are looked up at each use. */
 function wayToEtcd(
   config: ClusterConfig,
   machine: World['machine'],
-): Pick<EtcdAccess, 'seeds' | 'credentials'> {
+): { seeds(): EtcdAccess['seeds']; credentials: EtcdAccess['credentials'] } {
   const { direct } = config.etcd;
   if (direct) {
     return {
-      seeds: direct.endpoints.map((url) => ({
-        via: 'direct',
-        address: parseAddress(url),
-        dial: dialDirectly,
-      })),
+      seeds: () =>
+        direct.endpoints.map((url) => ({
+          via: 'direct',
+          address: parseAddress(url),
+          dial: dialDirectly,
+        })),
       credentials: async () => ({
         ca: await readFile(direct.ca),
         cert: await readFile(direct.cert),
@@ -64,17 +72,17 @@ function wayToEtcd(
       }),
     };
   }
-  const servers = nodeMachines(config).filter(({ role }) => role === 'server');
   return {
-    seeds: servers.map(({ machine: name, node, etcdAddress }) => ({
-      via: name,
-      node,
-      address: parseAddress(etcdAddress),
-      dial: machine(name).dial,
-    })),
+    seeds: () =>
+      serversOf(config).map(({ machine: name, node, etcdAddress }) => ({
+        via: name,
+        node,
+        address: parseAddress(etcdAddress),
+        dial: machine(name).dial,
+      })),
     credentials: () =>
       Promise.any(
-        servers.map((server) =>
+        serversOf(config).map((server) =>
           readEtcdCertificates(machine(server.machine), programOf(config.distribution)),
         ),
       ),
@@ -87,13 +95,23 @@ function connectCluster(
   machine: World['machine'],
   stateDir: string,
 ): Cluster {
-  const kube = new KubeApi(loadLogin(config.kubeconfig, config.context));
-  const machines = nodeMachines(config);
+  const kube = new KubeApi(loadLogin(config.kubeconfig, config.context), undefined, () =>
+    serversOf(config).map(({ machine: server, apiAddress }) => ({
+      name: server,
+      host: machine(server).settings.address,
+      address: parseAddress(apiAddress),
+      dial: machine(server).dial,
+    })),
+  );
+  const { seeds, credentials } = wayToEtcd(config, machine);
   const etcd = new EtcdCluster({
-    ...wayToEtcd(config, machine),
+    get seeds() {
+      return seeds();
+    },
+    credentials,
     serverName: config.etcd.serverName,
     placement: async () => ({
-      hostOf: (node) => machines.find((candidate) => candidate.node === node)?.host,
+      hostOf: (node) => nodeMachines(config).find((candidate) => candidate.node === node)?.host,
       nodes: await listNodes(kube, { timeoutMs: NODE_LIST_TIMEOUT_MS }).then(
         (nodes) =>
           nodes.map((node) => ({
@@ -109,7 +127,9 @@ function connectCluster(
     name,
     config,
     program: programOf(config.distribution),
-    machines,
+    get machines() {
+      return nodeMachines(config);
+    },
     kube,
     etcd,
     snapshots: new SnapshotFolder(stateDir, name),
@@ -131,29 +151,59 @@ function policyFor(config: Config, cluster = ''): Policy {
   };
 }
 
-export async function openApp(configFile: string, logLevel?: string): Promise<App> {
-  const { config, secrets, errorAt } = loadConfig(configFile);
+/** The ways to a config's machines and clusters. Each is opened when it is first used, and none needs Redis. */
+export interface Connections extends Pick<World, 'config' | 'machine' | 'cluster' | 'nix'> {
+  close(): void;
+}
+
+export function connect({ config, errorAt }: LoadedConfig): Connections {
   const { stateDir, programs } = config;
+  followPromotions(config);
   Object.assign(process.env, programs.env);
   process.env.PATH = [...programs.path, process.env.PATH].join(delimiter);
 
   const machines = new Map<string, Machine>();
   const machine = (name: string): Machine => {
-    const found = machines.get(name) ?? new Machine(machineSettings(config, name));
+    const found = machines.get(name) ?? new Machine(resolveMachine(config, name));
     machines.set(name, found);
     return found;
   };
-  const clusters = new Map(
-    Object.entries(config.clusters).map(([name, settings]) => {
-      try {
-        return [name, connectCluster(name, settings, machine, stateDir)];
-      } catch (error) {
-        throw errorAt(['clusters', name, 'kubeconfig'], messageOf(error));
+  const clusters = new Map<string, Cluster>();
+  const cluster = (name: string): Cluster => {
+    const names = Object.keys(config.clusters);
+    if (!names.includes(name)) throw unknownName('cluster', name, names);
+    try {
+      const found =
+        clusters.get(name) ?? connectCluster(name, config.clusters[name] as ClusterConfig, machine, stateDir);
+      clusters.set(name, found);
+      return found;
+    } catch (error) {
+      throw errorAt(['clusters', name, 'kubeconfig'], messageOf(error));
+    }
+  };
+  return {
+    config,
+    machine,
+    cluster,
+    nix: new Nix(stateDir),
+    close() {
+      for (const { etcd, kube } of clusters.values()) {
+        etcd.close();
+        kube.close();
       }
-    }),
-  );
+      for (const open of machines.values()) open.close();
+    },
+  };
+}
 
-  const redact = redactor([...secrets, ...[...clusters.values()].flatMap(({ kube }) => kube.secrets)]);
+export async function openApp(configFile: string, logLevel?: string): Promise<App> {
+  const loaded = loadConfig(configFile);
+  const { config, secrets } = loaded;
+  const { stateDir } = config;
+  const { close: disconnect, ...connections } = connect(loaded);
+  const clusters = Object.keys(config.clusters).map(connections.cluster);
+
+  const redact = redactor([...secrets, ...clusters.flatMap(({ kube }) => kube.secrets)]);
   const log = createLog(logLevel ?? config.logLevel, redact);
   mkdirSync(stateDir, { recursive: true, mode: 0o700 });
   const journal = new Journal(stateDir, redact, log);
@@ -165,10 +215,7 @@ export async function openApp(configFile: string, logLevel?: string): Promise<Ap
     mostOpenRuns: config.limits.openRuns,
   });
   const world: World = {
-    config,
-    machine,
-    cluster: (name) => clusters.get(name) ?? raise(unknownName('cluster', name, [...clusters.keys()])),
-    nix: new Nix(stateDir),
+    ...connections,
     desk: runs.desk,
     notices: runs.notices,
     journal,
@@ -192,20 +239,19 @@ export async function openApp(configFile: string, logLevel?: string): Promise<Ap
       journal,
       commandsPerMinute: config.limits.commandsPerMinute,
     }),
-    startWorking: () => runs.startWorking(engine),
+    async startWorking() {
+      const logins = machineNames(config).map((name) => world.machine(name).settings);
+      for (const problem of await loginProblems(logins)) log.warn(problem);
+      await runs.startWorking(engine);
+    },
     async startChores() {
       // So that the first autocomplete has its answer waiting.
-      for (const { recent } of clusters.values())
-        void Promise.all([recent.nodes.get(), recent.members.get()]);
+      for (const { recent } of clusters) void Promise.all([recent.nodes.get(), recent.members.get()]);
       await runs.startChores(choresOf(world));
     },
     async close() {
       await runs.close();
-      for (const { etcd, kube } of clusters.values()) {
-        etcd.close();
-        kube.close();
-      }
-      for (const open of machines.values()) open.close();
+      disconnect();
     },
   };
 }

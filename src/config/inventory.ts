@@ -159,25 +159,58 @@ export function defaultSudo(user: string): string[] {
   return user === 'root' ? [] : ['sudo', '-n'];
 }
 
-export function machineSettings(config: Config, typed: string): MachineSettings {
+function machinesIn(config: Config): Record<string, Login> {
   const inClusters = Object.values(config.clusters).flatMap(({ guests, nodes }): [string, Login][] => [
     ...Object.entries(guests),
     ...Object.entries(nodes),
   ]);
-  const [name, machine] = entry<Login>('machine', typed, {
-    ...Object.fromEntries(inClusters),
-    ...config.hosts,
-  });
-  const user = machine.user ?? config.ssh.user ?? 'root';
+  return { ...Object.fromEntries(inClusters), ...config.hosts };
+}
+
+export function machineNames(config: Config): string[] {
+  return Object.keys(machinesIn(config));
+}
+
+/** What Slipway's own config says about a login, with no defaults. */
+export type LoginKeys = Pick<
+  Login,
+  'address' | 'user' | 'port' | 'identityFile' | 'knownHosts' | 'sudo' | 'proxyJump'
+>;
+
+export function loginKeysOf(config: Config, typed: string): LoginKeys {
+  const [, machine] = entry('machine', typed, machinesIn(config));
+  return {
+    address: machine.address,
+    proxyJump: machine.proxyJump,
+    user: machine.user ?? config.ssh.user,
+    port: machine.port ?? config.ssh.port,
+    identityFile: machine.identityFile ?? config.ssh.identityFile,
+    knownHosts: machine.knownHosts ?? config.ssh.knownHosts,
+    sudo: machine.sudo ?? config.ssh.sudo,
+  };
+}
+
+/** From Slipway's own config alone. `resolveMachine` adds the SSH config. */
+export function machineSettings(config: Config, typed: string): MachineSettings {
+  const [name, { paths }] = entry('machine', typed, machinesIn(config));
+  const {
+    address = name,
+    user = 'root',
+    port = 22,
+    identityFile,
+    knownHosts,
+    sudo,
+  } = loginKeysOf(config, name);
   return {
     name,
     user,
-    address: machine.address ?? name,
-    port: machine.port ?? config.ssh.port ?? 22,
-    identityFile: machine.identityFile ?? config.ssh.identityFile,
-    knownHosts: machine.knownHosts ?? config.ssh.knownHosts ?? join(homedir(), '.ssh/known_hosts'),
-    sudo: machine.sudo ?? config.ssh.sudo ?? defaultSudo(user),
-    paths: machine.paths,
+    address,
+    port,
+    identityFile,
+    passphrase: config.ssh.passphrase,
+    knownHosts: knownHosts ?? join(homedir(), '.ssh/known_hosts'),
+    sudo: sudo ?? defaultSudo(user),
+    paths,
     stateDir: config.stateDir,
   };
 }

@@ -1,4 +1,3 @@
-import { readFileSync } from 'node:fs';
 import { dirname, resolve } from 'node:path';
 import {
   type Document,
@@ -14,8 +13,10 @@ import {
 import { z } from 'zod';
 import { codeOf, messageOf, UsageError } from '../common/errors.ts';
 import { nearest } from '../common/names.ts';
+import { readText } from '../common/text-file.ts';
 import { type Problem, referenceProblems } from './references.ts';
 import { type Config, configSchema } from './schema.ts';
+import { ANCHOR_HOLDER, fitTo, schemaAt } from './shape.ts';
 
 export interface LoadedConfig {
   config: Config;
@@ -24,17 +25,25 @@ export interface LoadedConfig {
   errorAt(path: PropertyKey[], message: string): UsageError;
 }
 
+/** The library's limit of 100 would stop a fleet whose machines all share one anchor. */
+const ALIASES = { maxAliasCount: 10_000 };
+
 /** Reads and checks the config. Every problem is reported at once, as `file:line: key: what is wrong`. */
 export function loadConfig(file: string, env: NodeJS.ProcessEnv = process.env): LoadedConfig {
+  return parseConfig(readConfig(file), file, env);
+}
+
+/** As if `file` held `text`. */
+export function parseConfig(text: string, file: string, env: NodeJS.ProcessEnv = process.env): LoadedConfig {
   const lines = new LineCounter();
-  const document = parseDocument(readText(file), { lineCounter: lines, merge: true, prettyErrors: false });
+  const document = parseDocument(text, { lineCounter: lines, merge: true, prettyErrors: false });
   const where = (offset: number): string => `${file}:${lines.linePos(offset).line}`;
   const [syntaxError] = document.errors;
   if (syntaxError) throw new UsageError(`${where(syntaxError.pos[0])}: ${syntaxError.message}`);
 
   const secrets: string[] = [];
   const schema = configSchema({ folder: dirname(resolve(file)), env, secrets });
-  const parsed = schema.safeParse(valuesOf(document, file), {
+  const parsed = schema.safeParse(valuesOf(document, schema, file), {
     error: (issue) => (issue.input === undefined ? 'is required' : undefined),
   });
   const problems = parsed.success
@@ -50,25 +59,26 @@ export function loadConfig(file: string, env: NodeJS.ProcessEnv = process.env): 
   };
 }
 
-function readText(file: string): string {
+function readConfig(file: string): string {
   try {
-    const bytes = readFileSync(file);
-    return new TextDecoder(bytes[0] === 0xff && bytes[1] === 0xfe ? 'utf-16le' : 'utf-8').decode(bytes);
+    return readText(file);
   } catch (error) {
-    throw new UsageError(`${file}: can't read the config (${codeOf(error)})`);
+    const hint = codeOf(error) === 'ENOENT' ? '. slipway init writes one' : '';
+    throw new UsageError(`${file}: can't read the config (${codeOf(error)})${hint}`);
   }
 }
 
-function valuesOf(document: Document, file: string): unknown {
-  visit(document, {
-    Scalar(_, node) {
-      // A Discord ID written without quotes has more digits than a number holds.
-      if (typeof node.value === 'number' && /^\d{15,}$/.test(node.source ?? '')) node.value = node.source;
+function valuesOf(document: Document, schema: z.ZodType, file: string): unknown {
+  const asWritten = document.clone();
+  visit(asWritten, {
+    Scalar(key, node) {
+      if (key !== 'key' && ['number', 'boolean'].includes(typeof node.value)) node.value = node.source;
     },
   });
   try {
-    // A key with nothing after it, such as a host that takes every default, is an empty map.
-    return document.toJS({ reviver: (_, value) => value ?? {} });
+    const values = fitTo(schema, document.toJS(ALIASES), asWritten.toJS(ALIASES));
+    if (typeof values !== 'object' || Array.isArray(values)) return values;
+    return Object.fromEntries(Object.entries(values ?? {}).filter(([key]) => !ANCHOR_HOLDER.test(key)));
   } catch (error) {
     throw new UsageError(`${file}: ${messageOf(error)}`);
   }
@@ -87,18 +97,9 @@ function problemsIn(issue: z.core.$ZodIssue, schema: z.ZodType): Problem[] {
   });
 }
 
-function keysAt(schema: z.core.$ZodType | undefined, path: PropertyKey[]): string[] {
-  const [first, ...rest] = path;
-  if (schema instanceof z.ZodObject) {
-    return first === undefined ? Object.keys(schema.shape) : keysAt(schema.shape[String(first)], rest);
-  }
-  if (schema instanceof z.ZodPipe) return keysAt(schema.out, path);
-  if (schema instanceof z.ZodRecord) return keysAt(schema.valueType, rest);
-  if (schema instanceof z.ZodArray) return keysAt(schema.element, rest);
-  if (schema instanceof z.ZodOptional || schema instanceof z.ZodDefault || schema instanceof z.ZodPrefault) {
-    return keysAt(schema.unwrap(), path);
-  }
-  return [];
+function keysAt(schema: z.ZodType, path: PropertyKey[]): string[] {
+  const found = schemaAt(schema, path);
+  return found instanceof z.ZodObject ? Object.keys(found.shape) : [];
 }
 
 /** Where the key is written, or for a missing key, its nearest parent. */

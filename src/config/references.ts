@@ -34,6 +34,10 @@ export function referenceProblems(config: Config): Problem[] {
   }
   machines.push(...members);
 
+  for (const [host, { powerOn }] of Object.entries(config.hosts)) {
+    if (powerOn?.on) mustBeIn(machines, 'machine', powerOn.on, ['hosts', host, 'powerOn', 'on']);
+  }
+
   for (const [role, grants] of Object.entries(config.access)) {
     grants.forEach(({ clusters = [] }, index) => {
       for (const cluster of clusters)
@@ -46,6 +50,9 @@ export function referenceProblems(config: Config): Problem[] {
     const guests = Object.keys(cluster.guests);
     for (const [guest, { host }] of Object.entries(cluster.guests)) {
       mustBeIn(hosts, 'host', host, at('guests', guest, 'host'));
+    }
+    for (const [node, { powerOn }] of Object.entries(cluster.nodes)) {
+      if (powerOn?.on) mustBeIn(machines, 'machine', powerOn.on, at('nodes', node, 'powerOn', 'on'));
     }
     for (const [system, builder] of Object.entries(cluster.flake?.builders ?? {})) {
       mustBeIn(hosts, 'host', builder, at('flake', 'builders', system));

@@ -7,11 +7,14 @@ import {
   duration,
   hostAndPort,
   localPath,
+  localPathOrNone,
+  localPaths,
   name,
   remotePath,
   type Surroundings,
   secret,
   size,
+  textOrSecret,
 } from './values.ts';
 
 const grant = z.strictObject({
@@ -76,6 +79,7 @@ const remotePaths = z
     slipway: remotePath.default('/var/lib/slipway-changes'),
     rancher: remotePath.default('/var/lib/rancher'),
     etc: remotePath.default('/etc'),
+    run: remotePath.default('/run'),
     scripts: z.array(remotePath).default(['/usr/local/bin', '/opt/bin', '/usr/bin', '/opt/rke2/bin']),
     currentSystem: remotePath.default('/run/current-system'),
     systemProfile: remotePath.default('/nix/var/nix/profiles/system'),
@@ -102,6 +106,10 @@ export function configSchema(around: Surroundings) {
       .optional(),
     ...login,
     address: address.optional(),
+    proxyJump: z
+      .string()
+      .regex(/^\w[\w.@:,[\]-]*$/, "must be a machine's name, [user@]host[:port], or none")
+      .optional(),
     paths: remotePaths,
   };
   const node = {
@@ -167,7 +175,7 @@ export function configSchema(around: Surroundings) {
     distribution: z.enum(['k3s', 'rke2', 'harvester']).default('k3s'),
     allowChanges: z.boolean().default(false),
     twoPerson: z.enum(['off', 'irreversible', 'all']).default('off'),
-    kubeconfig: path,
+    kubeconfig: localPaths(around),
     context: z.string().optional(),
     etcd: etcd.prefault({}),
     flake: flake.optional(),
@@ -193,7 +201,7 @@ export function configSchema(around: Surroundings) {
     programs: z
       .strictObject({
         path: z.array(path).default([]),
-        env: z.record(z.string().regex(/^\w+$/), z.string()).default({}),
+        env: z.record(z.string().regex(/^\w+$/), textOrSecret(around)).default({}),
       })
       .prefault({}),
     monitoring,
@@ -224,7 +232,13 @@ export function configSchema(around: Surroundings) {
     limits: z
       .strictObject({ commandsPerMinute: z.int().min(1).default(30), openRuns: z.int().min(1).default(20) })
       .prefault({}),
-    ssh: z.strictObject(login).prefault({}),
+    ssh: z
+      .strictObject({
+        ...login,
+        configFile: localPathOrNone(around).optional(),
+        passphrase: secret(around).optional(),
+      })
+      .prefault({}),
     hosts: z
       .record(
         name,

@@ -1,10 +1,10 @@
-import { readFileSync } from 'node:fs';
 import { homedir } from 'node:os';
 import { isAbsolute, join, resolve } from 'node:path';
 import { CronExpressionParser } from 'cron-parser';
 import parseDuration from 'parse-duration';
 import { z } from 'zod';
 import { codeOf } from '../common/errors.ts';
+import { readText } from '../common/text-file.ts';
 
 /** What a value in the file is resolved against. */
 export interface Surroundings {
@@ -52,44 +52,99 @@ export const size = z
   .regex(/^\d+(\.\d+)?\s*[MG]iB$/, SIZE_HELP)
   .transform((text) => Math.round(Number.parseFloat(text) * 1024 ** (text.endsWith('GiB') ? 3 : 2)));
 
-function resolvePath(path: string, { folder }: Surroundings): string {
-  return path === '~' || path.startsWith('~/') ? join(homedir(), path.slice(1)) : resolve(folder, path);
+type Fail = (message: string) => never;
+
+function failIn(context: z.RefinementCtx): Fail {
+  return (message) => {
+    context.addIssue({ code: 'custom', message });
+    return z.NEVER;
+  };
 }
 
-/** A path on the bot's machine: `~` is expanded, and a relative one starts at the config's folder. */
+const unset = (variable: string): string => `the environment variable ${variable} is not set`;
+
+function resolvePath(path: string, { folder, env }: Surroundings, fail: Fail): string {
+  if (path === '~' || path.startsWith('~/')) return join(homedir(), path.slice(1));
+  const [start, bare, braced] = /^\$(?:(\w+)|\{(\w+)\})(?=\/|$)/.exec(path) ?? [];
+  const variable = bare ?? braced;
+  if (!start || !variable) return resolve(folder, path);
+  const value = env[variable];
+  return value ? resolve(folder, value + path.slice(start.length)) : fail(unset(variable));
+}
+
+/** A path on the bot's machine. It may start with `~` or `$NAME`, and a relative one starts at the config's folder. */
 export function localPath(around: Surroundings): z.ZodType<string, string> {
   return z
     .string()
     .min(1)
-    .transform((path) => resolvePath(path, around));
+    .transform((path, context) => resolvePath(path, around, failIn(context)));
 }
 
-const secretSource = z.union(
-  [z.string().min(1), z.strictObject({ env: z.string() }), z.strictObject({ file: z.string() })],
-  'must be text, { env: NAME } or { file: PATH }',
-);
+/** One path or several. A union of two `localPath`s would hide why a path is wrong. */
+export function localPaths(around: Surroundings): z.ZodType<string | string[], string | string[]> {
+  return z
+    .union([z.string().min(1), z.array(z.string().min(1)).min(1)], {
+      error: ({ input }) => (input === undefined ? undefined : 'must be a path, or a list of paths'),
+    })
+    .transform((given, context) => {
+      const one = (path: string): string => resolvePath(path, around, failIn(context));
+      return typeof given === 'string' ? one(given) : given.map(one);
+    });
+}
 
-export function secret(around: Surroundings): z.ZodType<string, z.input<typeof secretSource>> {
-  return secretSource.transform((source, context) => {
-    const fail = (message: string): never => {
-      context.addIssue({ code: 'custom', message });
-      return z.NEVER;
-    };
-    const keep = (value: string): string => {
-      around.secrets.push(value);
-      return value;
-    };
-    if (typeof source === 'string') return keep(source);
-    if ('env' in source) {
-      const value = around.env[source.env]?.trim();
-      return value ? keep(value) : fail(`the environment variable ${source.env} is not set`);
-    }
-    const path = resolvePath(source.file, around);
-    try {
-      const value = readFileSync(path, 'utf8').trim();
-      return value ? keep(value) : fail(`${path} is empty`);
-    } catch (error) {
-      return fail(`can't read ${path} (${codeOf(error)})`);
-    }
-  });
+/** A path, or the word `none`. */
+export function localPathOrNone(around: Surroundings): z.ZodType<string, string> {
+  return z
+    .string()
+    .min(1)
+    .transform((path, context) => (path === 'none' ? path : resolvePath(path, around, failIn(context))));
+}
+
+const references = [
+  z.strictObject({ env: z.string() }),
+  z.strictObject({ file: z.string() }),
+  z.strictObject({ credential: z.string() }),
+] as const;
+type Reference = z.output<(typeof references)[number]>;
+
+const SECRET_HELP = 'must be text, { env: NAME }, { file: PATH } or { credential: NAME }';
+
+function readSecret(source: string | Reference, around: Surroundings, fail: Fail): string {
+  const keep = (value: string): string => {
+    around.secrets.push(value);
+    return value;
+  };
+  if (typeof source === 'string') return keep(source);
+  if ('env' in source) {
+    const value = around.env[source.env]?.trim();
+    return value ? keep(value) : fail(unset(source.env));
+  }
+  // systemd's LoadCredential= puts it there.
+  const path = resolvePath(
+    'file' in source ? source.file : `$CREDENTIALS_DIRECTORY/${source.credential}`,
+    around,
+    fail,
+  );
+  if (path === z.NEVER) return path;
+  try {
+    const value = readText(path).trim();
+    return value ? keep(value) : fail(`${path} is empty`);
+  } catch (error) {
+    return fail(`can't read ${path} (${codeOf(error)})`);
+  }
+}
+
+export function secret(around: Surroundings): z.ZodType<string, string | Reference> {
+  return z
+    .union([z.string().min(1), ...references], SECRET_HELP)
+    .transform((source, context) => readSecret(source, around, failIn(context)));
+}
+
+/** Plain text, which is not hidden from logs, or a secret from elsewhere, which is. */
+export function textOrSecret(around: Surroundings): z.ZodType<string, string | Reference> {
+  return z
+    .union([z.string(), ...references], SECRET_HELP)
+    .transform((source, context) =>
+      typeof source === 'string' ? source : readSecret(source, around, failIn(context)),
+    );
 }

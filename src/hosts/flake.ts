@@ -3,7 +3,7 @@ import { mkdir } from 'node:fs/promises';
 import { join } from 'node:path';
 import { minimatch } from 'minimatch';
 import { UsageError } from '../common/errors.ts';
-import { unknownName } from '../common/names.ts';
+import { findName, normalise, unknownName } from '../common/names.ts';
 import { outputOf, type ProgramResult, runProgram } from '../common/program.ts';
 import { MINUTE } from '../common/time.ts';
 import type { FlakeConfig } from '../config/schema.ts';
@@ -41,6 +41,13 @@ export function pinUrl(url: string, fullRef: string, commit: string): string {
 
 export function isAllowedRef(flake: FlakeConfig, name: string): boolean {
   return name === flake.ref || flake.allowedRefs.some((pattern) => minimatch(name, pattern));
+}
+
+/** Git's names have case, so a phone's capital is undone only where the name as typed is not allowed. */
+export function refMeantBy(flake: FlakeConfig, typed: string): string {
+  const listed = findName(typed, [flake.ref, ...flake.allowedRefs]);
+  const spellings = [typed, listed ?? typed, typed.replace(/^./, normalise), normalise(typed)];
+  return spellings.find((name) => isAllowedRef(flake, name)) ?? typed;
 }
 
 /** Turns away what can't be an allowed ref, before anything is fetched. */
@@ -106,7 +113,8 @@ export async function pinFlake(
   );
 
   const allowed = await refs();
-  const named = allowed.find(({ name }) => name === ref);
+  const alike = allowed.filter(({ name }) => normalise(name) === normalise(ref));
+  const named = alike.length === 1 ? alike[0] : alike.find(({ name }) => name === ref);
   if (!named && !COMMIT.test(ref)) {
     throw unknownName(
       'branch or tag',
@@ -120,5 +128,5 @@ export async function pinFlake(
     named ?? (commit.startsWith(ref.toLowerCase()) ? (await refs('--contains', commit))[0] : undefined);
   if (!source) throw notAllowed(flake, `No allowed branch or tag has the commit ${ref}`);
   const subject = await read('log', '-1', '--format=%s', commit);
-  return { url: pinUrl(flake.url, source.full, commit), commit, ref, subject };
+  return { url: pinUrl(flake.url, source.full, commit), commit, ref: named?.name ?? ref, subject };
 }

@@ -128,3 +128,12 @@ export async function identitiesOf(login: SshLogin): Promise<Identities> {
   if (!isOnlyNamed) identities.methods.push(...others.map(throughAgent));
   return identities;
 }
+
+/** What stands in the way of these logins and their jump hosts, each thing once, found without connecting. */
+export async function loginProblems(logins: SshLogin[]): Promise<string[]> {
+  const withJumps = (login: SshLogin): SshLogin[] => [login, ...(login.jump ? withJumps(login.jump) : [])];
+  const found = await Promise.all(
+    logins.flatMap(withJumps).map(async (login) => login.problem ?? (await identitiesOf(login)).problems),
+  );
+  return [...new Set(found.flat())];
+}

@@ -71,14 +71,14 @@ export class Nix {
   constructor(private readonly stateDir: string) {}
 
   evaluateGuest(flakeUrl: string, attribute: string, options: EvaluationOptions): Promise<EvaluatedGuest> {
-    return this.#evaluate(flakeUrl, attribute, DESCRIBE_GUEST, evaluatedGuest, options);
+    return this.evaluate(flakeUrl, attribute, DESCRIBE_GUEST, evaluatedGuest, options);
   }
 
   evaluateSystem(flakeUrl: string, attribute: string, options: EvaluationOptions): Promise<EvaluatedSystem> {
-    return this.#evaluate(flakeUrl, attribute, DESCRIBE_SYSTEM, evaluatedSystem, options);
+    return this.evaluate(flakeUrl, attribute, DESCRIBE_SYSTEM, evaluatedSystem, options);
   }
 
-  async #evaluate<T>(
+  async evaluate<T>(
     flakeUrl: string,
     attribute: string,
     expression: string,

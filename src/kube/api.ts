@@ -10,6 +10,7 @@ import { truncate } from '../common/format.ts';
 import { announce } from '../common/remote-calls.ts';
 import { SECOND, withDeadline, withTimeLimit } from '../common/time.ts';
 import type { KubeLogin } from './kubeconfig.ts';
+import { isLocalhost, ServerAgent, type ServerRoute } from './server-agent.ts';
 
 export { loadKubeconfig } from './kubeconfig.ts';
 
@@ -72,18 +73,25 @@ function errorFor(status: number, body: string, method: Method): Error {
 }
 
 /**
- * The Kubernetes API, with the client library's kubeconfig and authentication. The requests are made here,
- * because the library's own have no deadline and open a new connection each.
+ * The Kubernetes API. The requests are made here, because the client library's own have no deadline and open a
+ * new connection each.
  */
 export class KubeApi {
-  readonly #agent = new Agent({ keepAlive: true, maxSockets: MOST_CONNECTIONS });
+  readonly #agent: Agent;
   readonly #server: URL;
 
   constructor(
     private readonly config: KubeLogin,
     private readonly detour?: { dial: Dial; address: Address },
+    /** Where to look as well, if the kubeconfig points at localhost. */
+    servers?: () => ServerRoute[],
   ) {
     this.#server = new URL((config.getCurrentCluster() ?? raise(new Error('No current cluster'))).server);
+    const address = parseAddress(this.#server.href);
+    this.#agent =
+      servers && isLocalhost(address)
+        ? new ServerAgent(address, servers, MOST_CONNECTIONS)
+        : new Agent({ keepAlive: true, maxSockets: MOST_CONNECTIONS });
   }
 
   /** What its login holds, for the redactor. */
@@ -92,8 +100,10 @@ export class KubeApi {
     return [token, password, keyData].filter((secret) => secret !== undefined);
   }
 
+  /** Where requests go at present. */
   get address(): Address {
-    return parseAddress(this.#server.href);
+    const route = this.#agent instanceof ServerAgent ? this.#agent.current : undefined;
+    return route ? { host: route.host, port: route.address.port } : parseAddress(this.#server.href);
   }
 
   /** The same credentials, to one server's own API instead of the kubeconfig's address. */
@@ -212,9 +222,14 @@ export class KubeApi {
         if (isStale) this.#open(method, path, call, signal).then(resolve, reject);
         else reject(error);
       });
+      // A request that is still waiting for its socket reports an abort only once it has one.
+      const giveUp = (): void => reject(signal.reason);
+      signal.addEventListener('abort', giveUp);
+      outgoing.on('close', () => signal.removeEventListener('abort', giveUp));
       outgoing.end(body);
     });
     const status = response.statusCode ?? 0;
+    if (status === 401) this.config.forget?.();
     if (status >= 300) throw errorFor(status, await text(response), method);
     return response;
   }

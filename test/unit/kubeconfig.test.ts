@@ -57,7 +57,6 @@ test.each([
 });
 
 test.each([
-  ['an exec plugin', {}, { exec: { command: 'login' } }],
   ['an auth provider', {}, { 'auth-provider': { name: 'oidc' } }],
   ['a password', {}, { username: 'a', password: 'b' }],
   ['impersonation', {}, { token: 'a', as: 'b' }],
