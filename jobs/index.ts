@@ -13,6 +13,7 @@ import { guestList } from './guest-list.ts';
 import { guestLogs } from './guest-logs.ts';
 import { guestRestart } from './guest-restart.ts';
 import { guestStop } from './guest-stop.ts';
+import { help } from './help.ts';
 import { hostSwitch } from './host-switch.ts';
 import { nodeCordon, nodeUncordon } from './node-cordon.ts';
 import { nodeDrain } from './node-drain.ts';
@@ -55,4 +56,5 @@ export const runbooks: Runbook[] = [
   runsShow,
   runsCancel,
   runsResume,
+  help,
 ];
