@@ -8,7 +8,10 @@ const wanted = createHash('sha256').update(readFileSync('package-lock.json')).di
 
 if (!existsSync(stamp) || readFileSync(stamp, 'utf8') !== wanted) {
   console.error('Installing npm packages…');
-  const { status } = spawnSync('npm', ['ci', '--include=dev', '--ignore-scripts'], { stdio: 'inherit' });
+  // Standard output is left to the command that follows, which may print JSON.
+  const { status } = spawnSync('npm', ['ci', '--include=dev', '--ignore-scripts'], {
+    stdio: ['ignore', 2, 2],
+  });
   if (status !== 0) process.exit(status ?? 1);
   writeFileSync(stamp, wanted);
 }

@@ -12,13 +12,15 @@ import {
 } from 'discord.js';
 import { z } from 'zod';
 import { codeOf, messageOf, UsageError } from '../common/errors.ts';
+import { formatDuration } from '../common/format.ts';
 import type { Log } from '../common/log.ts';
 import type { Redact } from '../common/redact.ts';
-import { MINUTE, pause, SECOND } from '../common/time.ts';
+import { MINUTE, pause, SECOND, sleep } from '../common/time.ts';
 import type { Config } from '../config/schema.ts';
 import type { Reception } from '../requests/reception.ts';
 import type { RunSystem } from '../runs/run-system.ts';
 import { Interactions } from './interactions.ts';
+import { gatewayInfo, loginDelayMs } from './login-pace.ts';
 import { Projector } from './projector.ts';
 import { registerCommands } from './registration.ts';
 
@@ -31,6 +33,11 @@ interface BotParts<W> {
 }
 
 type Settings = NonNullable<Config['discord']>;
+
+/** Kept up to date for whoever reports the bot's health. */
+interface Link {
+  isConnected: boolean;
+}
 
 /** Discord resets a token after 1,000 logins in a day. */
 const LONGEST_BACK_OFF_MS = 2 * MINUTE;
@@ -51,7 +58,27 @@ function asSettingsError(error: unknown, { guild }: Settings): UsageError | unde
     : undefined;
 }
 
-async function logIn<W>(settings: Settings, rest: REST, parts: BotParts<W>): Promise<Client> {
+async function waitForTurnToLogIn(rest: REST, log: Log, signal: AbortSignal): Promise<void> {
+  const delayMs = loginDelayMs(gatewayInfo.parse(await rest.get(Routes.gatewayBot())));
+  if (delayMs === 0) return;
+  log.warn(
+    { wait: formatDuration(delayMs) },
+    "Over half of today's logins to Discord are used, so this one waits. Runs carry on meanwhile",
+  );
+  await sleep(delayMs, signal);
+}
+
+function followConnection(client: Client, link: Link, log: Log): void {
+  const set = (isConnected: boolean) => (): void => {
+    if (link.isConnected === isConnected) return;
+    link.isConnected = isConnected;
+    log.info(isConnected ? 'Connected to Discord' : 'Disconnected from Discord');
+  };
+  client.on(Events.ShardReady, set(true)).on(Events.ShardResume, set(true));
+  client.on(Events.ShardReconnecting, set(false)).on(Events.ShardDisconnect, set(false));
+}
+
+async function logIn<W>(settings: Settings, rest: REST, parts: BotParts<W>, link: Link): Promise<Client> {
   const { config, reception, runs, log, redact } = parts;
   const { id } = z.object({ id: z.string() }).parse(await rest.get(Routes.currentApplication()));
   await registerCommands(rest, id, settings.guild, reception.commands);
@@ -74,7 +101,7 @@ async function logIn<W>(settings: Settings, rest: REST, parts: BotParts<W>): Pro
   client.ws.on(GatewayDispatchEvents.InteractionCreate, (raw) => interactions.notePlace(raw));
   client.on(Events.InteractionCreate, (interaction) => void interactions.handle(interaction));
   client.on(Events.Error, (error) => log.warn({ reason: error.message }, 'Discord error'));
-  client.once(Events.ClientReady, () => log.info('Connected to Discord'));
+  followConnection(client, link, log);
   try {
     await client.login(settings.token);
     return client;
@@ -89,6 +116,7 @@ export async function serveDiscord<W>(
   settings: Settings,
   parts: BotParts<W>,
   signal: AbortSignal,
+  link: Link = { isConnected: false },
 ): Promise<void> {
   // The projector decides what to send again, having looked at what arrived.
   const rest = new REST({ retries: 0, ...(settings.api && { api: settings.api }) }).setToken(settings.token);
@@ -96,7 +124,8 @@ export async function serveDiscord<W>(
 
   for (let failures = 0; !signal.aborted; failures += 1) {
     try {
-      const client = await logIn(settings, rest, parts);
+      await waitForTurnToLogIn(rest, parts.log, signal);
+      const client = await logIn(settings, rest, parts, link);
       await new Promise<void>((resolve, reject) => {
         if (signal.aborted) resolve();
         signal.addEventListener('abort', () => resolve());
@@ -106,6 +135,7 @@ export async function serveDiscord<W>(
         });
       }).finally(() => client.destroy());
     } catch (error) {
+      if (signal.aborted) return;
       const fatal = error instanceof UsageError ? error : asSettingsError(error, settings);
       if (fatal) throw fatal;
       parts.log.warn({ reason: messageOf(error) }, "Can't reach Discord. Runs carry on meanwhile");

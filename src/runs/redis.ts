@@ -25,7 +25,22 @@ const TEMPERS = {
 export function connectRedis(address: string, temper: Temper, log: Log): Redis {
   const redis = new Redis(address, { ...TEMPERS[temper], retryStrategy: () => 250 });
   redis.on('error', (error) => log.debug({ err: error }, 'Redis connection error'));
+  if (temper === 'hasty') logOutages(redis, log);
   return redis;
+}
+
+/** A line when Redis goes and one when it is back, however many tries lie between. A process has one hasty client. */
+function logOutages(redis: Redis, log: Log): void {
+  let state: 'new' | 'up' | 'lost' = 'new';
+  redis.on('reconnecting', () => {
+    if (state !== 'up') return;
+    state = 'lost';
+    log.warn('Lost Redis. Runs wait for it, and new commands are turned away');
+  });
+  redis.on('ready', () => {
+    if (state === 'lost') log.info('Redis is back');
+    state = 'up';
+  });
 }
 
 const scriptReply = z.tuple([z.string(), z.string().optional()]);

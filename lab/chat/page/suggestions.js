@@ -9,6 +9,7 @@ export function starters({ guests, nodes, commands }) {
     '/cluster health',
     `/node drain node:${worker}`,
     '/runs list',
+    '/help',
   ];
   return texts
     .filter((text) => text && commands.some(({ name }) => text.startsWith(`/${name}`)))
