@@ -160,7 +160,9 @@ export function connect({ config, errorAt }: LoadedConfig): Connections {
   const { stateDir, programs } = config;
   followPromotions(config);
   Object.assign(process.env, programs.env);
-  process.env.PATH = [...programs.path, process.env.PATH].join(delimiter);
+  process.env.PATH = [...new Set([...programs.path, ...(process.env.PATH?.split(delimiter) ?? [])])].join(
+    delimiter,
+  );
 
   const machines = new Map<string, Machine>();
   const machine = (name: string): Machine => {

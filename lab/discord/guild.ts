@@ -11,6 +11,10 @@ export const GUILD_ID = '910000000000000001';
 export const CHANNEL_ID = '910000000000000002';
 export const OPERATORS_ROLE_ID = '910000000000000003';
 export const APPLICATION_ID = '910000000000000004';
+export const BOT_ROLE_ID = '910000000000000005';
+
+/** What the invite link asks for. Discord gives it to a role of the bot's own. */
+const INVITED_WITH = '309237763072';
 
 export interface User {
   id: string;
@@ -49,10 +53,10 @@ export const CHANNEL = {
   permission_overwrites: [],
 };
 
-const role = (id: string, name: string): object => ({
+const role = (id: string, name: string, permissions = '0'): object => ({
   id,
   name,
-  permissions: '0',
+  permissions,
   position: 0,
   color: 0,
   flags: 0,
@@ -62,7 +66,11 @@ export const GUILD = {
   id: GUILD_ID,
   name: 'Lab',
   owner_id: USERS.admin.id,
-  roles: [role(GUILD_ID, '@everyone'), role(OPERATORS_ROLE_ID, 'operators')],
+  roles: [
+    role(GUILD_ID, '@everyone'),
+    role(OPERATORS_ROLE_ID, 'operators'),
+    role(BOT_ROLE_ID, 'Slipway', INVITED_WITH),
+  ],
   channels: [CHANNEL],
   members: [],
   emojis: [],

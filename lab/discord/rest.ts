@@ -4,7 +4,17 @@ import { z } from 'zod';
 import { SECOND } from '../../src/common/time.ts';
 import { findRoute, HttpError, type HttpReply, type Routes, urlOf } from '../http.ts';
 import type { Gateway } from './gateway.ts';
-import { APPLICATION_ID, BOT_TOKEN, GUILD_ID, snowflake } from './guild.ts';
+import {
+  APPLICATION_ID,
+  BOT_ROLE_ID,
+  BOT_TOKEN,
+  BOT_USER,
+  CHANNEL,
+  GUILD,
+  GUILD_ID,
+  snowflake,
+  USERS,
+} from './guild.ts';
 import type { Interactions } from './interactions.ts';
 import { type Definition, definition, messageBody, RateLimits, threadBody, validate } from './limits.ts';
 import type { Messages, Upload } from './messages.ts';
@@ -24,7 +34,16 @@ interface Call {
 
 /** `lost-reply` carries the request out, and then answers 502. */
 export type Fault = 429 | 500 | 502 | 503 | 'lost-reply';
-export type Permission = 'create-threads' | 'send-in-threads' | 'attach-files';
+const PERMISSION_BITS = {
+  'create-threads': 1n << 35n,
+  'send-in-threads': 1n << 38n,
+  'attach-files': 1n << 15n,
+};
+export type Permission = keyof typeof PERMISSION_BITS;
+
+function requireGuild(id: string | undefined): void {
+  if (id !== GUILD_ID) throw new HttpError(404, 'Unknown Guild', 10004);
+}
 
 async function readBody(request: IncomingMessage): Promise<Pick<Call, 'body' | 'uploads'>> {
   const raw = await buffer(request);
@@ -70,7 +89,29 @@ export class Rest {
         shards: 1,
         session_start_limit: { total: 1000, remaining: 999, reset_after: 1000, max_concurrency: 1 },
       }),
-      'GET /applications/@me': () => ({ id: APPLICATION_ID, name: 'Slipway' }),
+      'GET /applications/@me': () => ({
+        id: APPLICATION_ID,
+        name: 'Slipway',
+        bot: BOT_USER,
+        owner: USERS.admin,
+        team: null,
+        interactions_endpoint_url: null,
+      }),
+      'GET /users/@me/guilds': () => [{ id: GUILD.id, name: GUILD.name, owner: false }],
+      'GET /guilds/:': (_, guild) => {
+        requireGuild(guild);
+        return { id: GUILD.id, name: GUILD.name, owner_id: GUILD.owner_id, roles: GUILD.roles };
+      },
+      'GET /guilds/:/channels': (_, guild) => {
+        requireGuild(guild);
+        return [this.#channel];
+      },
+      'GET /guilds/:/members/:': (_, guild, user) => {
+        requireGuild(guild);
+        if (user !== BOT_USER.id) throw new HttpError(404, 'Unknown Member', 10007);
+        return { user: BOT_USER, roles: [BOT_ROLE_ID] };
+      },
+      'GET /channels/:': (_, channel = '') => messages.requireChannel(channel) ?? this.#channel,
       [`GET ${commandsPath}`]: () => this.commands,
       [`PUT ${commandsPath}`]: ({ body }) => {
         this.commands = validate(z.array(definition).max(100), body).map((command) => ({
@@ -162,6 +203,13 @@ export class Rest {
       if (!(error instanceof HttpError)) throw error;
       return { status: error.status, body: { message: error.message, code: error.code }, headers };
     }
+  }
+
+  /** What is denied shows as the channel's overwrite for the bot. */
+  get #channel(): object {
+    const deny = [...this.denied].reduce((all, permission) => all | PERMISSION_BITS[permission], 0n);
+    const overwrite = { id: BOT_USER.id, type: 1, allow: '0', deny: String(deny) };
+    return { ...CHANNEL, permission_overwrites: deny ? [overwrite] : [] };
   }
 
   #need(permission: Permission): void {

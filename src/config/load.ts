@@ -35,12 +35,7 @@ export function loadConfig(file: string, env: NodeJS.ProcessEnv = process.env): 
 
 /** As if `file` held `text`. */
 export function parseConfig(text: string, file: string, env: NodeJS.ProcessEnv = process.env): LoadedConfig {
-  const lines = new LineCounter();
-  const document = parseDocument(text, { lineCounter: lines, merge: true, prettyErrors: false });
-  const where = (offset: number): string => `${file}:${lines.linePos(offset).line}`;
-  const [syntaxError] = document.errors;
-  if (syntaxError) throw new UsageError(`${where(syntaxError.pos[0])}: ${syntaxError.message}`);
-
+  const { document, where } = parseYaml(text, file);
   const secrets: string[] = [];
   const schema = configSchema({ folder: dirname(resolve(file)), env, secrets });
   const parsed = schema.safeParse(valuesOf(document, schema, file), {
@@ -57,6 +52,21 @@ export function parseConfig(text: string, file: string, env: NodeJS.ProcessEnv =
     secrets,
     errorAt: (path, message) => new UsageError(describe({ path, message })),
   };
+}
+
+/** The values in part of a config, unchecked. */
+export function readValues(file: string): unknown {
+  const schema = configSchema({ folder: '.', env: {}, secrets: [] });
+  return valuesOf(parseYaml(readConfig(file), file).document, schema, file);
+}
+
+function parseYaml(text: string, file: string): { document: Document; where(offset: number): string } {
+  const lines = new LineCounter();
+  const document = parseDocument(text, { lineCounter: lines, merge: true, prettyErrors: false });
+  const where = (offset: number): string => `${file}:${lines.linePos(offset).line}`;
+  const [syntaxError] = document.errors;
+  if (syntaxError) throw new UsageError(`${where(syntaxError.pos[0])}: ${syntaxError.message}`);
+  return { document, where };
 }
 
 function readConfig(file: string): string {

@@ -17,7 +17,7 @@ import {
   textOrSecret,
 } from './values.ts';
 
-const grant = z.strictObject({
+export const grant = z.strictObject({
   users: z.array(discordId).default([]),
   roles: z.array(discordId).default([]),
   clusters: z.array(name).min(1).optional(),

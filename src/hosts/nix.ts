@@ -64,7 +64,24 @@ in {
   autostart = config.microvm.autostart or [ ];
 }`;
 
+const LIST_MICROVM_HOSTS = `systems: let
+  hasGuests = config: (config.microvm.vms or { }) != { } || (config.microvm.autostart or [ ]) != [ ];
+in builtins.filter (name: (builtins.tryEval (hasGuests systems.\${name}.config)).value) (builtins.attrNames systems)`;
+
 export type EvaluationOptions = ProgramOptions & { env: NodeJS.ProcessEnv };
+
+async function apply<T>(
+  installable: string,
+  what: string,
+  expression: string,
+  schema: z.ZodType<T>,
+  options: EvaluationOptions,
+): Promise<T> {
+  const flags = ['--json', '--no-update-lock-file', ...JSON_LOG, '--apply', expression];
+  const result = await runProgram([...NIX, 'eval', ...flags, installable], options);
+  if (result.code !== 0) throw new Failure(`The flake's ${what} does not evaluate.`);
+  return schema.parse(JSON.parse(result.stdout));
+}
 
 /** Nix on the bot's own machine. Flakes are evaluated only here, so no other machine needs their credentials. */
 export class Nix {
@@ -78,17 +95,20 @@ export class Nix {
     return this.evaluate(flakeUrl, attribute, DESCRIBE_SYSTEM, evaluatedSystem, options);
   }
 
-  async evaluate<T>(
+  /** Applies `expression` to a system's `config`. */
+  evaluate<T>(
     flakeUrl: string,
     attribute: string,
     expression: string,
     schema: z.ZodType<T>,
     options: EvaluationOptions,
   ): Promise<T> {
-    const flags = ['--json', '--no-update-lock-file', ...JSON_LOG, '--apply', expression];
-    const result = await runProgram([...NIX, 'eval', ...flags, `${flakeUrl}#${attribute}.config`], options);
-    if (result.code !== 0) throw new Failure(`The flake's ${attribute} does not evaluate.`);
-    return schema.parse(JSON.parse(result.stdout));
+    return apply(`${flakeUrl}#${attribute}.config`, attribute, expression, schema, options);
+  }
+
+  microvmHosts(flakeUrl: string, options: EvaluationOptions): Promise<string[]> {
+    const attribute = 'nixosConfigurations';
+    return apply(`${flakeUrl}#${attribute}`, attribute, LIST_MICROVM_HOSTS, z.array(z.string()), options);
   }
 
   /** Builds here, or on `builder`. Either way the result gets a GC root, one for each guest. */
@@ -167,6 +187,15 @@ export class Nix {
     await mkdir(folder, { recursive: true });
     return folder;
   }
+}
+
+/** Every version of the daemon warns an untrusted user who names a substituter. Only new ones report trust itself. */
+export async function isTrustedByNix(machine: Machine): Promise<boolean> {
+  const result = await machine.run(sh`${NIX} store ping --option substituters dummy://`, {
+    asLoginUser: true,
+  });
+  outputOf(result, `Asking Nix on ${machine.name}`);
+  return !/untrusted substituter|^Trusted: 0/m.test(result.stderr + result.stdout);
 }
 
 export async function hasStorePath(machine: Machine, path: string): Promise<boolean> {

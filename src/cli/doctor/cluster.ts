@@ -1,0 +1,143 @@
+import { UsageError } from '../../common/errors.ts';
+import { count } from '../../common/format.ts';
+import { packageFile } from '../../common/package-file.ts';
+import { readEtcdCertificates } from '../../hosts/distribution.ts';
+import { sh } from '../../hosts/shell.ts';
+import { hasStatus } from '../../kube/api.ts';
+import { isControlPlane, isEtcdNode, listNodes } from '../../kube/nodes.ts';
+import { deniedAmong, describeRight, rightsIn, servedGroups } from '../../kube/rights.ts';
+import type { Connections } from '../../main.ts';
+import {
+  examine,
+  explain,
+  type Finding,
+  failed,
+  ok,
+  skipAll,
+  skipped,
+  type Verdict,
+  warning,
+} from './finding.ts';
+
+type Cluster = ReturnType<Connections['cluster']>;
+
+const RBAC = packageFile('deploy/rbac.yaml');
+const CHANGE_ROLE = 'slipway-change';
+const GRANT = `As an admin of the cluster, run: ${sh`kubectl apply -f ${RBAC}`.text}. It grants them to the ServiceAccount kube-system/slipway.`;
+
+function apiFix(error: unknown): string {
+  if (error instanceof UsageError) return "Correct the cluster's kubeconfig or context.";
+  if (hasStatus(error, 401, 403))
+    return "The API refused the kubeconfig's login. Renew its token or certificate.";
+  if (/plugin/.test(explain(error)))
+    return "Make the kubeconfig's plugin work with no terminal, or use a token.";
+  if (/certificate/i.test(explain(error)))
+    return "Check the kubeconfig's certificate-authority, and set its tls-server-name to a name in the API's certificate.";
+  return "Check that the API is up, and that the kubeconfig's server can be reached from here.";
+}
+
+async function rights({ kube, config }: Cluster, groups: string[]): Promise<Verdict> {
+  const needed = (await rightsIn(RBAC)).filter(
+    ({ role, group = '' }) =>
+      groups.includes(group) && (config.allowChanges || !role.startsWith(CHANGE_ROLE)),
+  );
+  const denied = [...new Set((await deniedAmong(kube, needed)).map(describeRight))];
+  return denied.length === 0
+    ? ok(`all ${needed.length} that it needs to ${config.allowChanges ? 'make changes' : 'read'}`)
+    : failed(`The kubeconfig's user may not ${denied.join(', ')}`, GRANT);
+}
+
+async function nodes({ name, kube, machines }: Cluster): Promise<Verdict> {
+  const all = await listNodes(kube).catch((error) =>
+    hasStatus(error, 403) ? undefined : Promise.reject(error),
+  );
+  if (!all) return skipped('no right to list them');
+  const faults = [
+    ...all.flatMap((node) => {
+      const machine = machines.find((candidate) => candidate.node === node.metadata.name);
+      const role = isEtcdNode(node) || isControlPlane(node) ? 'server' : 'agent';
+      if (!machine) return `${node.metadata.name} is not in the config`;
+      return machine.role === role ? [] : `${machine.machine} has the role ${role}, not ${machine.role}`;
+    }),
+    ...machines
+      .filter(({ node }) => !all.some(({ metadata }) => metadata.name === node))
+      .map(({ node }) => `${node} is not in the cluster`),
+  ];
+  return faults.length === 0
+    ? ok(`${all.length}, as in the config`)
+    : warning(faults.join('; '), `Bring guests and nodes under clusters.${name} up to date.`);
+}
+
+async function etcd(
+  { name, etcd, config, machines, program }: Cluster,
+  world: Connections,
+): Promise<Verdict> {
+  if (!etcd.isConfigured)
+    return failed(
+      'The config names no server',
+      `List the servers under clusters.${name}, or set etcd.direct.`,
+    );
+  // A probe has two seconds, which is too short to log in as well.
+  const servers = config.etcd.direct ? [] : machines.filter(({ role }) => role === 'server');
+  const reads = await Promise.allSettled(
+    servers.map(({ machine }) => readEtcdCertificates(world.machine(machine), program)),
+  );
+  const [firstRead] = reads;
+  if (firstRead?.status === 'rejected' && reads.every(({ status }) => status === 'rejected'))
+    return failed(
+      explain(firstRead.reason),
+      "Mend the servers' logins first. Then check distribution and paths.rancher. A k3s on SQLite has no etcd until it is started with --cluster-init.",
+    );
+
+  let view = await etcd.observe();
+  if (!view.quorumProven || view.members.some(({ condition }) => condition !== 'healthy'))
+    view = await etcd.observe();
+  const { members, quorumProven, alarms, problems } = view;
+  if (members.length === 0)
+    return failed(
+      `No member answers: ${problems.join('; ')}`,
+      config.etcd.direct
+        ? 'Check etcd.direct and etcd.serverName.'
+        : "Check that the servers run, that their sshd has AllowTcpForwarding on, and each one's etcdAddress.",
+    );
+  const faults = [
+    ...(quorumProven ? [] : ['there is no quorum']),
+    ...members
+      .filter(({ condition }) => condition !== 'healthy')
+      .map(
+        ({ node, condition, problem }) =>
+          `${node || 'a member'} is ${condition}${problem ? ` (${problem})` : ''}`,
+      ),
+    ...new Set(alarms.map(({ alarm }) => `the alarm ${alarm} is raised`)),
+  ];
+  return faults.length === 0
+    ? ok(`${count(members.length, 'member')}, healthy`)
+    : failed(
+        faults.join('; '),
+        `Start ${program} on any server that is down. /etcd status says more, and docs/etcd.md what to do.`,
+      );
+}
+
+export async function checkCluster(world: Connections, name: string): Promise<Finding[]> {
+  const subject = `cluster ${name}`;
+  let cluster: Cluster;
+  try {
+    cluster = world.cluster(name);
+  } catch (error) {
+    const finding = { subject, check: 'API', ...failed(explain(error), apiFix(error)) };
+    return [finding, ...skipAll(subject, ['rights', 'Nodes', 'etcd'], 'no kubeconfig')];
+  }
+  const members = examine(subject, 'etcd', 'Check the keys under etcd.', () => etcd(cluster, world));
+  const groups = servedGroups(cluster.kube);
+  const api = await examine(subject, 'API', apiFix, async () => {
+    await groups;
+    return ok(`${cluster.kube.address.host}:${cluster.kube.address.port}`);
+  });
+  if (api.state === 'failed') return [api, ...skipAll(subject, ['rights', 'Nodes'], 'no API'), await members];
+  return await Promise.all([
+    api,
+    examine(subject, 'rights', apiFix, async () => rights(cluster, await groups)),
+    examine(subject, 'Nodes', apiFix, () => nodes(cluster)),
+    members,
+  ]);
+}
