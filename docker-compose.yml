@@ -1,27 +1,64 @@
-# The bot and a persistent Redis. See "With Docker Compose" in docs/setup.md.
+# The bot and a persistent Redis. See "Docker Compose" in docs/running.md.
+x-confined: &confined
+  restart: unless-stopped
+  read_only: true
+  cap_drop: [ALL]
+  security_opt: ["no-new-privileges:true"]
+  logging:
+    driver: local
+
 services:
   slipway:
+    <<: *confined
     build: .
-    restart: unless-stopped
+    command: [start, --listen, "127.0.0.1:9464"]
+    user: node
     init: true
-    stop_grace_period: 30s
+    stop_grace_period: 45s
     depends_on:
       redis: { condition: service_healthy }
+    healthcheck:
+      test:
+        [
+          CMD,
+          node,
+          --eval,
+          "fetch('http://127.0.0.1:9464/healthz').then((reply) => process.exit(reply.ok ? 0 : 1))",
+        ]
+      interval: 30s
+      timeout: 10s
+      start_period: 30s
+    secrets: [discord-token]
+    networks: [default, queue]
+    # Nix builds here, and a build runs what it has made.
+    tmpfs: ["/tmp:exec,mode=1777"]
     volumes:
-      - ./slipway.yaml:/etc/slipway/slipway.yaml:ro
-      - ./secrets:/etc/slipway/secrets:ro
+      - { type: bind, source: ./slipway.yaml, target: /etc/slipway/slipway.yaml, read_only: true }
+      - { type: bind, source: ./secrets, target: /etc/slipway/secrets, read_only: true }
       - state:/var/lib/slipway
       - nix:/nix
 
   redis:
+    <<: *confined
     image: redis:8
-    restart: unless-stopped
     command: [redis-server, --appendonly, "yes", --appendfsync, always, --maxmemory-policy, noeviction]
+    user: redis
     healthcheck:
-      test: [CMD, redis-cli, ping]
+      # redis-cli exits 0 on an error reply too, as while the data is loading.
+      test: [CMD-SHELL, "redis-cli ping | grep -q PONG"]
       interval: 5s
+    networks: [queue]
     volumes:
       - redis:/data
+
+secrets:
+  discord-token:
+    file: ${DISCORD_TOKEN_FILE:-./secrets/discord-token}
+
+networks:
+  # Whoever can write to Redis can start any run, so only the bot is let near it.
+  queue:
+    internal: true
 
 volumes:
   state:
