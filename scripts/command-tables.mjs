@@ -19,6 +19,8 @@ const PAGES = {
   runs: 'runs.md',
 };
 
+const MOST_OPTIONS_IN_A_ROW = 5;
+
 /** Unpadded, so that a new command changes one line. */
 function table(header, rows) {
   const line = (cells) => `| ${cells.map((cell) => cell.replaceAll('|', '\\|')).join(' | ')} |`;
@@ -34,7 +36,10 @@ function slashRow(command, usageOf) {
 function programRows(command, prefix = []) {
   const path = [...prefix, command.name()];
   if (command.commands.length > 0) return command.commands.flatMap((inner) => programRows(inner, path));
-  const options = command.options.map(({ flags, mandatory }) => (mandatory ? flags : `[${flags}]`));
+  const options =
+    command.options.length > MOST_OPTIONS_IN_A_ROW
+      ? ['[options]']
+      : command.options.map(({ flags, mandatory }) => (mandatory ? flags : `[${flags}]`));
   const values = command.registeredArguments.map((value) => `<${value.name()}>`);
   const does = command.description().replace(/^./, (first) => first.toUpperCase());
   return [[`\`${[...path, ...options, ...values].join(' ')}\``, does]];

@@ -4,6 +4,7 @@ import { VERSION } from '../common/version.ts';
 import type { AuditOptions } from './audit.ts';
 import type { RunOptions } from './run.ts';
 import type { ServiceOptions } from './service.ts';
+import { addSetupCommands } from './setup-commands.ts';
 
 // Each subcommand is imported when it is used, so that `run` never loads discord.js and the bot never loads the lab.
 
@@ -23,6 +24,8 @@ export const program = new Command('slipway')
   .version(VERSION)
   .showHelpAfterError('Add --help to see the usage.')
   .exitOverride();
+
+addSetupCommands(program);
 
 program
   .command('start')
