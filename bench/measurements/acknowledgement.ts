@@ -1,0 +1,75 @@
+import { HttpError } from '../../lab/http.ts';
+import { SECOND, sleep } from '../../src/common/time.ts';
+import { check, DISCORD_DEADLINE, type Measurement, repeat } from '../measurement.ts';
+import { Person } from '../person.ts';
+import type { Rig } from '../rig.ts';
+import { SIX_GUESTS } from '../topologies.ts';
+
+const COMMANDS = 200;
+const WITHIN_MS = 10 * SECOND;
+
+/** What people ask while they watch a rollout. A server is away for part of it, so a reply may be bad news. */
+const READS: [string, RegExp][] = [
+  ['/etcd status', /etcd · lab/],
+  ['/node list', /worker-1|Kubernetes API/],
+  ['/runs list', /Rollout/],
+  ['/cluster health', /Health · lab/],
+];
+const CHANGE: [string, RegExp] = ['/node cordon node:worker-3 dry-run:true', /^Started run/];
+const CHANGE_EVERY = 40;
+
+/** Each is sent on time, however late the earlier ones are. A missed one has no time. */
+async function flood({ lab, signal }: Rig): Promise<(number | undefined)[]> {
+  const crowd = Person.crowd(lab.discord);
+  const send = async (_: unknown, turn: number): Promise<number | undefined> => {
+    const [text, expected] = (turn % CHANGE_EVERY > 0 && READS[turn % READS.length]) || CHANGE;
+    await sleep((turn * WITHIN_MS) / COMMANDS, signal);
+    const sentAt = performance.now();
+    try {
+      const reply = await crowd(turn).send(text);
+      const ms = performance.now() - sentAt;
+      await reply(expected);
+      return ms;
+    } catch (error) {
+      if (error instanceof HttpError && error.status === 504) return undefined;
+      throw error;
+    }
+  };
+  return await Promise.all(Array.from({ length: COMMANDS }, send));
+}
+
+export const acknowledgement: Measurement = {
+  name: 'acknowledgement',
+  topology: SIX_GUESTS,
+  rounds: 1,
+  async measure(rig, rounds) {
+    const { person, lab } = rig;
+    const times = await repeat(rounds, async () => {
+      for (const guest of lab.flake.guestNames) await lab.flake.release(guest, 'good');
+      const run = await person.start('/rollout');
+      await (await person.planOf(run))();
+      const flooded = await flood(rig);
+      check(!person.lastWordOf(run), 'The rollout ended before the commands did');
+      await person.successOf(run);
+      return flooded;
+    });
+    const work = `${COMMANDS} commands in ${WITHIN_MS / SECOND} s during a rollout`;
+    return [
+      {
+        work: `Acknowledgement of ${work}`,
+        unit: 'ms',
+        statistic: 'p99',
+        samples: times.flat().map((ms) => ms ?? Math.max(...DISCORD_DEADLINE.samples)),
+        beside: DISCORD_DEADLINE,
+        target: { ratio: 0.05 },
+      },
+      {
+        work: `Missed, of ${work}`,
+        unit: 'count',
+        statistic: 'most',
+        samples: times.map((round) => round.filter((ms) => ms === undefined).length),
+        target: { value: 0 },
+      },
+    ];
+  },
+};

@@ -1,0 +1,20 @@
+import { CLOSURE_MB, Deploys } from '../deploys.ts';
+import type { Measurement } from '../measurement.ts';
+import { SIX_GUESTS } from '../topologies.ts';
+
+export const deploy: Measurement = {
+  name: 'deploy',
+  topology: SIX_GUESTS,
+  rounds: 3,
+  async measure(rig, rounds) {
+    const deploys = await Deploys.prepare(rig, ['worker-1']);
+    return [
+      {
+        work: `Deploy of a worker with a ${CLOSURE_MB} MB closure`,
+        unit: 'ms',
+        ...(await deploys.compare('/deploy guest:worker-1', rounds)),
+        target: { ratio: 1 },
+      },
+    ];
+  },
+};

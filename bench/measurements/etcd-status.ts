@@ -1,0 +1,47 @@
+import { sleep } from '../../src/common/time.ts';
+import { alternate, check, type Measurement, timed } from '../measurement.ts';
+import { SIX_GUESTS } from '../topologies.ts';
+
+const WARM_UP_ROUNDS = 20;
+/** So that neither is timed while the other is still clearing up. */
+const REST_MS = 30;
+
+export const etcdStatus: Measurement = {
+  name: 'etcd-status',
+  topology: SIX_GUESTS,
+  rounds: 60,
+  async measure(rig, rounds) {
+    const { members } = rig.lab.fleet;
+    let [reply, table] = ['', ''];
+    const rested = (work: () => Promise<void>) => (): Promise<number> =>
+      sleep(REST_MS).then(() => timed(work));
+    const bySlipway = rested(async () => {
+      reply = await rig.person.ask('/etcd status', /3 of 3 voters healthy/);
+    });
+    const byEtcdctl = rested(async () => {
+      table = await rig.run([
+        'etcdctl',
+        `--endpoints=${members[0]?.clientUrl}`,
+        'endpoint',
+        'status',
+        '--cluster',
+      ]);
+    });
+    await alternate(WARM_UP_ROUNDS, bySlipway, byEtcdctl);
+    const [samples, peer] = await alternate(rounds, bySlipway, byEtcdctl);
+    const ids = table
+      .trim()
+      .split('\n')
+      .map((line) => line.split(', ')[1] ?? '?');
+    check(ids.length === members.length && ids.every((id) => reply.includes(id)), 'They name other members');
+    return [
+      {
+        work: '/etcd status, from the interaction to the finished reply, warm',
+        unit: 'ms',
+        samples,
+        beside: { name: 'etcdctl endpoint status --cluster', samples: peer },
+        target: { ratio: 0.5 },
+      },
+    ];
+  },
+};
