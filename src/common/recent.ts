@@ -1,24 +1,29 @@
 import { SECOND, withDeadline } from './time.ts';
 
 const FRESH_MS = 5 * SECOND;
-const FIRST_ANSWER_MS = SECOND;
+/** How long a look is waited for, from its start: with an older answer in hand, and with none. */
+const PATIENCE_MS = { later: 50, first: SECOND };
 
-/** For autocomplete, which can't wait: gives the last known answer at once, and looks again behind it. */
+/** For autocomplete, which can't wait: if a fresh answer is slow to come, it gives the last known one. */
 export class Recent<T> {
   #known?: { items: T[]; at: number };
-  #looking?: Promise<T[]>;
+  /** Settles once the look under way is over, or has been waited for long enough. */
+  #patience?: Promise<unknown>;
 
   constructor(private readonly look: () => Promise<T[]>) {}
 
   async get(): Promise<T[]> {
-    if (this.#known && Date.now() - this.#known.at < FRESH_MS) return this.#known.items;
-    this.#looking ??= this.look()
-      .catch(() => this.#known?.items ?? [])
-      .then((items) => {
-        this.#known = { items, at: Date.now() };
-        this.#looking = undefined;
-        return items;
-      });
-    return this.#known?.items ?? (await withDeadline(this.#looking, FIRST_ANSWER_MS, 'It').catch(() => []));
+    if (!this.#known || Date.now() - this.#known.at >= FRESH_MS) {
+      const patienceMs = this.#known ? PATIENCE_MS.later : PATIENCE_MS.first;
+      this.#patience ??= withDeadline(this.#refresh(), patienceMs, 'It').catch(() => undefined);
+      await this.#patience;
+    }
+    return this.#known?.items ?? [];
+  }
+
+  async #refresh(): Promise<void> {
+    const items = await this.look().catch(() => this.#known?.items ?? []);
+    this.#known = { items, at: Date.now() };
+    this.#patience = undefined;
   }
 }

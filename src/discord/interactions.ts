@@ -6,7 +6,6 @@ import {
   type ChatInputCommandInteraction,
   ComponentType,
   type Interaction,
-  MessageFlags,
   type ModalSubmitInteraction,
   TextInputStyle,
 } from 'discord.js';
@@ -23,6 +22,7 @@ import type { Run } from '../runs/record.ts';
 import { attachmentsFor } from './attachments.ts';
 import { ON_CARD, parseCustomId } from './buttons.ts';
 import { escapeText, render } from './markdown.ts';
+import { Reply, type ReplyBody } from './reply.ts';
 
 export interface InteractionParts<W> {
   guild: string;
@@ -36,8 +36,6 @@ export interface InteractionParts<W> {
 
 type WithOptions = ChatInputCommandInteraction | AutocompleteInteraction;
 
-/** A read that takes longer is acknowledged first and filled in afterwards. */
-const ANSWER_AT_ONCE_MS = 0.7 * SECOND;
 const LONGEST_READ_MS = 5 * MINUTE;
 const TYPED_FIELD = 'name';
 const THREAD_TYPES: unknown[] = [
@@ -73,9 +71,10 @@ export class Interactions<W> {
 
   async handle(interaction: Interaction): Promise<void> {
     const actor = this.#actorOf(interaction);
+    const reply = interaction.isRepliable() ? new Reply(interaction) : undefined;
     try {
       if (interaction.isAutocomplete()) await this.#autocomplete(interaction, actor);
-      else if (interaction.isChatInputCommand()) await this.#command(interaction, actor);
+      else if (interaction.isChatInputCommand() && reply) await this.#command(interaction, actor, reply);
       else if (interaction.isButton() || interaction.isModalSubmit()) await this.#click(interaction, actor);
     } catch (error) {
       const isExpected =
@@ -90,11 +89,8 @@ export class Interactions<W> {
       }
       if (!isExpected)
         this.parts.log.error({ reason: String(error), user: actor.id }, 'Could not handle an interaction');
-      if (!interaction.isRepliable() || interaction.replied || interaction.deferred) return;
       const text = isExpected ? messageOf(error) : `That did not go through: ${messageOf(error)}`;
-      await interaction
-        .reply({ content: render([this.parts.redact(text)]).content, flags: MessageFlags.Ephemeral })
-        .catch(() => undefined);
+      await reply?.send({ content: render([this.parts.redact(text)]).content }, true).catch(() => undefined);
     }
   }
 
@@ -123,49 +119,30 @@ export class Interactions<W> {
     );
   }
 
-  async #command(interaction: ChatInputCommandInteraction, actor: Actor): Promise<void> {
+  async #command(interaction: ChatInputCommandInteraction, actor: Actor, reply: Reply): Promise<void> {
     const { reception, desk } = this.parts;
     const { name, values } = commandIn(interaction);
-    const channel = {
-      id: interaction.channelId,
-      isThread: this.#places.get(interaction.id)?.isThread ?? false,
-    };
+    const isPrivate = reception.commands.find((command) => command.name === name)?.isPrivate ?? false;
     const { id, isRepeat, kind, title } = await reception.submit(name, values, actor, {
       requestId: interaction.id,
-      channel,
+      channel: { id: interaction.channelId, isThread: this.#places.get(interaction.id)?.isThread ?? false },
+      onAccepted: (accepted) => reply.promise(isPrivate || accepted === 'change'),
     });
-    if (isRepeat) return;
-    if (kind === 'change') {
-      await interaction.reply({
-        content: escapeText(this.parts.redact(`Started run ${id}: ${title}.`)),
-        flags: MessageFlags.Ephemeral,
-      });
-      return;
-    }
+    if (isRepeat) return reply.withdraw();
+    if (kind === 'change')
+      return await reply.send(
+        { content: escapeText(this.parts.redact(`Started run ${id}: ${title}.`)) },
+        true,
+      );
 
-    const waitFor = (ms: number): Promise<Run | undefined> =>
-      withTimeLimit(ms, undefined, (signal) => desk.untilStopped(id, signal));
-    const isPrivate = reception.commands.find((command) => command.name === name)?.isPrivate ?? false;
-    const quick = await waitFor(ANSWER_AT_ONCE_MS);
-    if (quick) {
-      await interaction.reply({
-        ...(await this.#answerOf(quick)),
-        flags:
-          MessageFlags.SuppressEmbeds | (isPrivate || quick.state === 'refused' ? MessageFlags.Ephemeral : 0),
-      });
-      return;
-    }
-    await interaction.deferReply(isPrivate ? { flags: MessageFlags.Ephemeral } : {});
-    const slow = await waitFor(LONGEST_READ_MS);
-    await interaction.editReply(
-      slow ? await this.#answerOf(slow) : { content: 'No worker answered in time. Try again.' },
+    const run = await withTimeLimit(LONGEST_READ_MS, undefined, (signal) => desk.untilStopped(id, signal));
+    await reply.send(
+      run ? await this.#answerOf(run) : { content: 'No worker answered in time. Try again.' },
+      isPrivate || run?.state === 'refused',
     );
   }
 
-  async #answerOf({
-    id,
-    report,
-  }: Run): Promise<{ content: string; files: { name: string; attachment: Buffer }[] }> {
+  async #answerOf({ id, report }: Run): Promise<ReplyBody> {
     const { content, overflow } = render(report?.blocks ?? []);
     const files = await attachmentsFor(this.parts.stateDir, id, { overflow, attachment: report?.attachment });
     return { content, files: files.map(({ name, data }) => ({ name, attachment: data })) };

@@ -37,6 +37,8 @@ interface Origin {
   /** The same for a request that is delivered twice. */
   requestId: string;
   channel: NewRun['channel'];
+  /** Called once the checks have passed, before anything is waited for. */
+  onAccepted?(kind: NewRun['kind']): void;
 }
 
 type Submitted = Pick<NewRun, 'kind' | 'title'> & { id: string; isRepeat: boolean };
@@ -60,7 +62,7 @@ export class Reception<W> {
     name: string,
     values: Values,
     requester: Actor,
-    { requestId, channel }: Origin,
+    { requestId, channel, onAccepted }: Origin,
   ): Promise<Submitted> {
     try {
       const request = this.#prepare(name, values, requester);
@@ -70,6 +72,7 @@ export class Reception<W> {
         throw new UsageError(
           `That is over the limit of ${this.#commands.perMinute} commands a minute. Try again in ${formatDuration(Math.max(SECOND, waitMs))}.`,
         );
+      onAccepted?.(request.kind);
       const submitted = await this.parts.desk.submit(
         request.kind === 'change' ? { ...request, channel } : request,
         requestId,
