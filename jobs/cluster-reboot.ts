@@ -12,6 +12,7 @@ import {
   describeRisks,
   inRolloutOrder,
   termsOf,
+  typedIfDowntime,
   unwellVolumes,
 } from './steps/procession.ts';
 import { type NodeReboot, nodeRebootPhase, observeNodeReboot, partsOf } from './steps/reboot-node.ts';
@@ -82,7 +83,7 @@ function plan(cluster: string, { turns, leftOut }: Facts): Plan {
       'Each is drained and gated, and Longhorn gets time to rebuild before the next.',
     ],
     label: 'Confirm reboot',
-    typed: parts.some(({ verdict }) => verdict?.decision === 'downtime') ? cluster : undefined,
+    typed: typedIfDowntime(cluster, parts),
     locks: [
       ...new Set([
         clusterLock(cluster),

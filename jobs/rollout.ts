@@ -13,6 +13,7 @@ import {
   describeRisks,
   inRolloutOrder,
   termsOf,
+  typedIfDowntime,
   unwellVolumes,
   withPeersGate,
 } from './steps/procession.ts';
@@ -100,7 +101,7 @@ function plan(
       'Each is drained and gated. The first to fail is rolled back, and stops the rest.',
     ],
     label: 'Confirm rollout',
-    typed: due.some(({ verdict }) => verdict?.decision === 'downtime') ? cluster : undefined,
+    typed: typedIfDowntime(cluster, due),
     locks: [clusterLock(cluster), ...[...new Set(due.map(({ subject }) => hostLock(subject.host)))].sort()],
     boundTo: {
       runners: due.map(({ subject, wanted }) => `${subject.guest} ${wanted.runner}`).sort(),

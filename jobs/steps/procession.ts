@@ -75,6 +75,11 @@ export function describeRisks(machines: (GuestFacts & { warnings?: string[] })[]
   ];
 }
 
+/** The name to type, if any of the restarts takes the cluster down. */
+export function typedIfDowntime(cluster: string, machines: GuestFacts[]): string | undefined {
+  return machines.some(({ verdict }) => verdict?.decision === 'downtime') ? cluster : undefined;
+}
+
 /** A machine's own plan is shown only if its turn has brought something that the first one didn't cover. */
 export function askOnlyIfNew(plan: Plan | undefined, terms: string[], approved: string[]): Plan | undefined {
   if (!plan || terms.every((term) => approved.includes(term))) return undefined;
