@@ -1,7 +1,7 @@
 import { EventEmitter, once, setMaxListeners } from 'node:events';
 import pLimit from 'p-limit';
 import { messageOf, Unreachable } from '../common/errors.ts';
-import { pause, SECOND, withTimeLimit } from '../common/time.ts';
+import { SECOND, withTimeLimit } from '../common/time.ts';
 import { hasStatus, type KubeApi } from './api.ts';
 import { BUDGETS_PATH, budgetSchema } from './budgets.ts';
 import { follow } from './follow.ts';
@@ -29,7 +29,7 @@ export interface Evictions {
 type Answer = Omit<Straggler, 'pod'> & { budget?: string };
 
 const MOST_AT_ONCE = 16;
-/** A change to any budget cuts this short. */
+/** Room in the pod's budget cuts this short. */
 const RETRY_MS = 3 * SECOND;
 
 /** Evicts the pods together and watches them go. Returns those that are left when time is up. */
@@ -39,6 +39,7 @@ export async function evictAll(api: KubeApi, evictions: Evictions): Promise<Stra
     pods.map((pod) => [pod.metadata.uid, { pod, state: 'blocked', cause: 'not asked to leave yet' }]),
   );
   const events = new EventEmitter().setMaxListeners(0);
+  const roomSince = new Map<string, number>();
   const isOver = (): boolean => [...left.values()].every(({ state }) => state === 'failed');
   const report = (): void => {
     onProgress(pods.length - left.size, [...left.values()]);
@@ -65,7 +66,10 @@ export async function evictAll(api: KubeApi, evictions: Evictions): Promise<Stra
       signal,
       onChange: (budgets) => {
         for (const { metadata, status } of budgets.values()) {
-          if (status.disruptionsAllowed > 0) events.emit(`room:${metadata.namespace}:${metadata.name}`);
+          const room = `room:${metadata.namespace}:${metadata.name}`;
+          if (status.disruptionsAllowed === 0) roomSince.delete(room);
+          else if (!roomSince.has(room)) roomSince.set(room, performance.now());
+          if (status.disruptionsAllowed > 0) events.emit(room);
         }
       },
     });
@@ -74,7 +78,9 @@ export async function evictAll(api: KubeApi, evictions: Evictions): Promise<Stra
     const insist = async (straggler: Straggler): Promise<void> => {
       const { uid, namespace } = straggler.pod.metadata;
       while (!signal.aborted && left.has(uid) && straggler.state === 'blocked') {
+        let askedAt = 0;
         const answer = await limit(async (): Promise<Answer> => {
+          askedAt = performance.now();
           const cause = await evictions.holdBack(straggler.pod).catch(messageOf);
           return cause ? { state: 'blocked', cause } : await evict(api, straggler.pod, signal);
         });
@@ -83,11 +89,12 @@ export async function evictAll(api: KubeApi, evictions: Evictions): Promise<Stra
         if (answer.state === 'leaving' && !evictions.waitForExit) left.delete(uid);
         report();
         if (answer.state !== 'blocked') return;
-        await withTimeLimit(RETRY_MS, signal, (retry) =>
-          answer.budget
-            ? once(events, `room:${namespace}:${answer.budget}`, { signal: retry })
-            : pause(RETRY_MS, retry).then(() => []),
-        ).catch(() => undefined);
+        const room = `room:${namespace}:${answer.budget ?? ''}`;
+        // The budget may have freed up while the refusal was on its way.
+        if ((roomSince.get(room) ?? 0) > askedAt) continue;
+        await withTimeLimit(RETRY_MS, signal, (retry) => once(events, room, { signal: retry })).catch(
+          () => undefined,
+        );
       }
     };
     for (const straggler of left.values()) void insist(straggler);
