@@ -1,5 +1,5 @@
 import { createReadStream } from 'node:fs';
-import { mkdir, open, readdir } from 'node:fs/promises';
+import { type FileHandle, mkdir, open, readdir } from 'node:fs/promises';
 import { join } from 'node:path';
 import { createInterface } from 'node:readline';
 import { z } from 'zod';
@@ -45,9 +45,18 @@ export interface Filter {
   since?: Date;
 }
 
+interface Batch {
+  month: string;
+  text: string;
+  mustSync: boolean;
+}
+
 /** JSON Lines in the state folder, a file for each month. Slipway only ever appends, and deletes nothing. */
 export class Journal {
   readonly #folder: string;
+  /** What has come in during the write under way. It goes out together, under one sync. */
+  #waiting?: { batch: Batch; written: Promise<void> };
+  #lastWrite: Promise<unknown> = Promise.resolve();
 
   constructor(
     stateDir: string,
@@ -100,20 +109,44 @@ export class Journal {
       const stored = { format: FORMAT, at, ...entry, by: by && { via: by.via, id: by.id, name: by.name } };
       return `${JSON.stringify(redactDeep(stored, this.redact))}\n`;
     });
-    await mkdir(this.#folder, { recursive: true, mode: 0o700 });
-    const file = await open(join(this.#folder, `${at.slice(0, 7)}.jsonl`), 'a+', 0o600);
+    this.#waiting ??= this.#nextWrite();
+    const { batch, written } = this.#waiting;
+    batch.month = at.slice(0, 7);
+    batch.text += lines.join('');
+    batch.mustSync ||= entries.some(
+      ({ type }) => type === 'approval' || type === 'intent' || type === 'outcome',
+    );
+    await written;
+  }
+
+  #nextWrite(): { batch: Batch; written: Promise<void> } {
+    const batch = { month: '', text: '', mustSync: false };
+    const written = this.#lastWrite.then(() => {
+      this.#waiting = undefined;
+      return this.#write(batch);
+    });
+    this.#lastWrite = written.catch(() => undefined);
+    return { batch, written };
+  }
+
+  async #write({ month, text, mustSync }: Batch): Promise<void> {
+    const file = await this.#open(`${month}.jsonl`);
     try {
       const { size } = await file.stat();
       const { buffer } = await file.read(Buffer.from('\n'), 0, 1, Math.max(0, size - 1));
       // One write, so that workers don't interleave; and on a fresh line, so that a torn one spoils no other.
-      const text = Buffer.from((String(buffer) === '\n' ? '' : '\n') + lines.join(''));
-      const { bytesWritten } = await file.write(text);
-      if (bytesWritten < text.length) throw Object.assign(new Error('short write'), { code: 'ENOSPC' });
-      if (entries.some(({ type }) => type === 'approval' || type === 'intent' || type === 'outcome'))
-        await file.datasync();
+      const bytes = Buffer.from((String(buffer) === '\n' ? '' : '\n') + text);
+      const { bytesWritten } = await file.write(bytes);
+      if (bytesWritten < bytes.length) throw Object.assign(new Error('short write'), { code: 'ENOSPC' });
+      if (mustSync) await file.datasync();
     } finally {
       await file.close();
     }
+  }
+
+  #open(name: string): Promise<FileHandle> {
+    const openFile = (): Promise<FileHandle> => open(join(this.#folder, name), 'a+', 0o600);
+    return openFile().catch(() => mkdir(this.#folder, { recursive: true, mode: 0o700 }).then(openFile));
   }
 }
 

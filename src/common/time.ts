@@ -1,10 +1,11 @@
-import { setTimeout as delay } from 'node:timers/promises';
 import { Unreachable } from './errors.ts';
 import { formatDuration } from './format.ts';
 
 export const SECOND = 1000;
 export const MINUTE = 60 * SECOND;
 export const HOUR = 60 * MINUTE;
+
+const OVER = new DOMException('The work is over', 'AbortError');
 
 /** Rejects with the signal's own reason, so callers can tell a cancel from a shutdown. */
 export async function sleep(ms: number, signal?: AbortSignal): Promise<void> {
@@ -13,8 +14,18 @@ export async function sleep(ms: number, signal?: AbortSignal): Promise<void> {
 }
 
 /** Like `sleep`, but an abort only cuts it short. */
-export async function pause(ms: number, signal?: AbortSignal): Promise<void> {
-  await delay(ms, undefined, { signal }).catch(() => undefined);
+export function pause(ms: number, signal?: AbortSignal): Promise<void> {
+  // `timers/promises` would build an error for each abort, and those are common.
+  return new Promise((resolve) => {
+    if (signal?.aborted) return resolve();
+    const end = (): void => {
+      clearTimeout(timer);
+      signal?.removeEventListener('abort', end);
+      resolve();
+    };
+    const timer = setTimeout(end, ms);
+    signal?.addEventListener('abort', end);
+  });
 }
 
 /** Stops waiting for `work`; it does not stop the work. */
@@ -47,6 +58,6 @@ export async function withTimeLimit<T>(
   } finally {
     clearTimeout(timer);
     parent?.removeEventListener('abort', follow);
-    limit.abort();
+    limit.abort(OVER);
   }
 }

@@ -1,13 +1,16 @@
 import { DiscordAPIError, type REST, Routes } from 'discord.js';
 import type { Log } from '../common/log.ts';
-import { MINUTE, pause, SECOND } from '../common/time.ts';
+import { MINUTE, pause, SECOND, withTimeLimit } from '../common/time.ts';
 import { hasEnded } from '../runs/record.ts';
 import type { RunSystem } from '../runs/run-system.ts';
-import { Drawing, viewSchema } from './drawing.ts';
+import { Drawing, type View, viewSchema } from './drawing.ts';
 import { render } from './markdown.ts';
 
-/** Discord allows five messages in five seconds in a channel. What happens meanwhile goes into one message. */
-const REST_BETWEEN_DRAWINGS_MS = 1.1 * SECOND;
+/**
+ * Discord allows five messages in five seconds in a channel. Step lines take four at most, which leaves one for
+ * a question or an end. What happens meanwhile goes into one message.
+ */
+const REST_BETWEEN_DRAWINGS_MS = 1.3 * SECOND;
 const LONGEST_BACK_OFF_MS = 15 * SECOND;
 const FORBIDDEN_BACK_OFF_MS = MINUTE;
 
@@ -23,10 +26,10 @@ export class Projector {
   ) {}
 
   async runUntil(signal: AbortSignal): Promise<void> {
-    for await (const _ of this.runs.desk.changes.of(undefined, signal)) {
+    for await (const _ of this.runs.desk.changes.of(undefined, signal, 'undrawn')) {
       const undrawn = await this.runs.views.undrawn().catch(() => new Map());
-      for (const id of undrawn.keys()) void this.#keepUp(id, signal, () => this.#drawIfChanged(id));
-      void this.#keepUp('notices', signal, () => this.#postNotice());
+      for (const id of undrawn.keys()) void this.#keepUp(id, signal, () => this.#drawIfChanged(id, signal));
+      void this.#keepUp('notices', signal, () => this.#postNotice(signal));
     }
   }
 
@@ -38,7 +41,6 @@ export class Projector {
       try {
         if (!(await drawNext())) break;
         failures = 0;
-        await pause(REST_BETWEEN_DRAWINGS_MS, signal);
       } catch (error) {
         if (signal.aborted) break;
         failures += 1;
@@ -54,7 +56,7 @@ export class Projector {
     this.#busy.delete(id);
   }
 
-  async #postNotice(): Promise<boolean> {
+  async #postNotice(signal: AbortSignal): Promise<boolean> {
     const notice = await this.runs.notices.oldest();
     if (!notice) return false;
     const body = {
@@ -65,20 +67,30 @@ export class Projector {
     };
     await this.rest.post(Routes.channelMessages(notice.channel), { body });
     await this.runs.notices.remove(notice);
+    await pause(REST_BETWEEN_DRAWINGS_MS, signal);
     return true;
   }
 
-  async #drawIfChanged(id: string): Promise<boolean> {
+  async #drawIfChanged(id: string, signal: AbortSignal): Promise<boolean> {
     const revision = (await this.runs.views.undrawn()).get(id);
     if (revision === undefined) return false;
-    await this.#draw(id);
+    const view = viewSchema.parse(await this.runs.views.load(id));
+    await this.#draw(id, view);
     await this.runs.views.markDrawn(id, revision);
+    await withTimeLimit(REST_BETWEEN_DRAWINGS_MS, signal, (resting) => this.#untilUrgent(id, view, resting));
     return true;
   }
 
-  async #draw(id: string): Promise<void> {
+  /** A person is waiting for a question or an end, so those don't wait for the rest to be over. */
+  async #untilUrgent(id: string, { cursor }: View, signal: AbortSignal): Promise<void> {
+    for await (const _ of this.runs.desk.changes.of(id, signal)) {
+      const events = await this.runs.store.events(id, cursor);
+      if (events.some(({ type }) => type === 'prompt' || type === 'stop')) return;
+    }
+  }
+
+  async #draw(id: string, view: View): Promise<void> {
     const { store, views } = this.runs;
-    const view = viewSchema.parse(await views.load(id));
     // Events first: the record must be at least as new, or an open prompt would be drawn as settled.
     const events = await store.events(id, view.cursor);
     const run = await store.get(id);

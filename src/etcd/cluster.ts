@@ -114,18 +114,21 @@ export class EtcdCluster {
     const opening = this.#client(route);
     try {
       const client = await withDeadline(opening, deadline - Date.now(), 'SSH');
-      probe.status = await client.status(deadline);
-      // A learner refuses both of these.
+      // Sent together, they share one round trip.
+      const [status, members, read] = [
+        client.status(deadline),
+        client.members(deadline).catch(() => undefined),
+        client.linearizableRead(deadline).then(
+          () => true,
+          () => false,
+        ),
+      ];
+      probe.status = await status;
+      // A learner refuses the other two.
       if (probe.status.learner) return probe;
-      await Promise.allSettled([
-        client.members(deadline).then((members) => {
-          probe.members = members;
-          onMembers?.(members);
-        }),
-        client.linearizableRead(deadline).then(() => {
-          probe.readSucceeded = true;
-        }),
-      ]);
+      probe.members = await members;
+      if (probe.members) onMembers?.(probe.members);
+      probe.readSucceeded = await read;
     } catch (error) {
       probe.problem = messageOf(error);
       probe.refused = error instanceof ConnectionRefused;

@@ -71,7 +71,11 @@ export class MemberClient {
         certChain: credentials.cert,
         privateKey: credentials.key,
       },
-      grpcOptions: { 'grpc.ssl_target_name_override': serverName, 'grpc.enable_http_proxy': 0 },
+      grpcOptions: {
+        'grpc.ssl_target_name_override': serverName,
+        'grpc.enable_http_proxy': 0,
+        'grpc.enable_channelz': 0,
+      },
       // Left to itself, etcd3 sends a mutation up to three times.
       faultHandling: { host: () => noop, global: noop },
     });

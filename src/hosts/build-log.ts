@@ -34,7 +34,8 @@ function parse(line: string): z.output<typeof message> | undefined {
 export class BuildLog {
   #file?: number;
   #bytes = 0;
-  #tail: string[] = [];
+  #unwritten = '';
+  readonly #tail: string[] = [];
   #building = '';
   readonly #counters = new Map<number | undefined, { verb: string; text?: string }>();
 
@@ -62,6 +63,7 @@ export class BuildLog {
   }
 
   close(): void {
+    this.#flush();
     if (this.#file !== undefined) closeSync(this.#file);
     this.#file = undefined;
   }
@@ -90,11 +92,20 @@ export class BuildLog {
     const text = this.redact(printable(raw));
     // The echo of a failure in everything that depends on it would push the cause off a phone's screen.
     if (!/dependencies of derivation|will be (built|fetched)|^ {2}\/\S+$/.test(text)) {
-      this.#tail = [...this.#tail.slice(1 - TAIL_LINES), text];
+      this.#tail.push(text);
+      if (this.#tail.length > TAIL_LINES) this.#tail.shift();
     }
-    if (this.#file === undefined || this.#bytes > MOST_FILE_BYTES) return;
+    // Lines come by the hundred in each read from the pipe, and go to the disk together.
+    if (!this.#unwritten) queueMicrotask(() => this.#flush());
+    this.#unwritten += `${text}\n`;
+  }
+
+  #flush(): void {
+    const text = this.#unwritten;
+    this.#unwritten = '';
+    if (!text || this.#file === undefined || this.#bytes > MOST_FILE_BYTES) return;
     try {
-      this.#bytes += writeSync(this.#file, `${text}\n`);
+      this.#bytes += writeSync(this.#file, text);
       if (this.#bytes > MOST_FILE_BYTES)
         writeSync(this.#file, `[The log stops here, at its limit of ${formatBytes(MOST_FILE_BYTES)}]\n`);
     } catch {

@@ -12,6 +12,7 @@ import { hasChangedAnything, type Run } from './record.ts';
 import { badEnd, needsAttention, troubleOf } from './reports.ts';
 import type { Runbook } from './runbook.ts';
 import type { Execution } from './step-runner.ts';
+import { announceStop } from './stops.ts';
 import { closePrompt, stop } from './transitions.ts';
 
 /** What a cluster's owner allows. */
@@ -52,6 +53,7 @@ export async function advance<W>(engine: Engine<W>, claim: Claim): Promise<void>
     Object.assign(run, { result: end.result, badTarget });
     stop(run, effects, end.state, end.report);
   });
+  announceStop(claim.run);
   engine.log.info({ run: claim.run.id, command: claim.run.command, state: end.state }, 'Run stopped');
 }
 
@@ -76,9 +78,11 @@ async function replay<W>(engine: Engine<W>, claim: Claim): Promise<Stop> {
     const objection = policy.readOnly ?? (await policy.frozen());
     if (objection) throw new Refusal(objection);
   }
-  await claim.write((run) => {
-    if (!run.queuedBehind && !(run.hold?.wish === 'pause' && run.state === 'waiting')) run.state = 'running';
-  });
+  if (kind === 'change')
+    await claim.write((run) => {
+      if (!run.queuedBehind && !(run.hold?.wish === 'pause' && run.state === 'waiting'))
+        run.state = 'running';
+    });
 
   const execution: Execution<W> = {
     claim,

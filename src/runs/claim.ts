@@ -1,11 +1,13 @@
 import { randomUUID } from 'node:crypto';
 import { truncate } from '../common/format.ts';
+import { pause } from '../common/time.ts';
 import type { Changes } from './changes.ts';
 import { Cancelled, Park, Stop } from './interruptions.ts';
 import { hasStopped, type PhaseRecord, type Run } from './record.ts';
 import { Disowned, type Edit, type RunStore } from './store.ts';
 
 const PROGRESS_EVERY_MS = 700;
+const UNWATCHED_READ_MS = 500;
 /** Well inside the time that another worker waits before it takes a run over. */
 const FRESH_MS = 2000;
 
@@ -27,7 +29,10 @@ export class Claim {
   static async take(store: RunStore, id: string): Promise<Claim | undefined> {
     const owner = randomUUID();
     const run = await store.update(id, (draft) => {
-      if (!hasStopped(draft)) draft.owner = owner;
+      if (hasStopped(draft)) return;
+      draft.owner = owner;
+      // Nothing holds a read back, and this spares it a write to the disk.
+      if (draft.kind === 'read') draft.state = 'running';
     });
     return run.owner === owner ? new Claim(store, owner, run) : undefined;
   }
@@ -39,6 +44,8 @@ export class Claim {
 
   /** Turns what others write to the run into aborts, until this claim halts. */
   async watch(changes: Changes): Promise<void> {
+    // A read changes nothing, and is usually over before there is anything to watch for.
+    if (this.run.kind === 'read') await pause(UNWATCHED_READ_MS, this.#halt.signal);
     for await (const _ of changes.of(this.run.id, this.#halt.signal)) {
       const run = await this.store.get(this.run.id).catch(() => this.run);
       if (run?.owner !== this.owner) this.halt(new Disowned());

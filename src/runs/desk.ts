@@ -120,7 +120,7 @@ export class RunDesk {
 
   /** The run once it has stopped, or nothing if the signal aborts first. */
   async untilStopped(id: string, signal: AbortSignal): Promise<Run | undefined> {
-    for await (const _ of this.changes.of(id, signal)) {
+    for await (const _ of this.changes.of(id, signal, 'stopped')) {
       const run = await this.store.get(id).catch(() => undefined);
       if (run && hasStopped(run)) return run;
     }

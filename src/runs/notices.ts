@@ -37,7 +37,7 @@ export class Notices {
       write
         .rpush(OUTBOX, JSON.stringify(notice))
         .ltrim(OUTBOX, -MOST_WAITING, -1)
-        .publish(`${PREFIX}changed`, 'notices');
+        .publish(`${PREFIX}undrawn`, 'notices');
     }
     await write.exec();
   }

@@ -33,7 +33,10 @@ for _, event in ipairs(cjson.decode(ARGV[5])) do
   redis.call('XADD', events, '0-' .. sequence, 'event', event, 'at', now)
 end
 if options.listed then redis.call('ZADD', prefix .. 'changes', 'NX', now, id) end
-if options.drawn then redis.call('HSET', prefix .. 'undrawn', id, ARGV[3] + 1) end
+if options.drawn then
+  redis.call('HSET', prefix .. 'undrawn', id, ARGV[3] + 1)
+  redis.call('PUBLISH', prefix .. 'undrawn', id)
+end
 if options.releaseLocks then
   redis.call('ZREM', prefix .. 'lock-queue', id)
   redis.call('HDEL', prefix .. 'lock-wishes', id)
@@ -51,6 +54,7 @@ else
   if options.openLimit then redis.call('SADD', prefix .. 'open', id) end
 end
 redis.call('PUBLISH', prefix .. 'changed', id)
+if options.stopped then redis.call('PUBLISH', prefix .. 'stopped', id) end
 return {'ok', id}
 `;
 

@@ -7,6 +7,7 @@ import { MINUTE } from '../common/time.ts';
 import {
   decodeRun,
   hasEnded,
+  hasStopped,
   isQuiet,
   NewerFormat,
   type Run,
@@ -121,6 +122,7 @@ export class RunStore {
       notAfter: write.notAfter,
       owner: run.owner,
       openLimit: run.kind === 'change' && !run.harmless ? mostOpenRuns : undefined,
+      stopped: hasStopped(run),
       listed: isListed,
       drawn: isListed && run.channel !== undefined,
       releaseLocks: write.releaseLocks || hasEnded(run),
