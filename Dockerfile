@@ -5,12 +5,13 @@ COPY . .
 RUN npm ci --ignore-scripts && npm run build && npm prune --omit=dev --ignore-scripts
 
 FROM node:22-trixie-slim
-# The store belongs to the bot's user, with no daemon. Nix's sandbox needs privileges that the container lacks.
+# The store belongs to the bot's user, with no daemon. Without /nix/var/nix, Nix would put it elsewhere.
+# Nix's sandbox needs privileges that the container lacks.
 RUN apt-get update \
   && apt-get install --yes --no-install-recommends ca-certificates git nix-bin openssh-client \
   && rm -rf /var/lib/apt/lists/* \
   && install -d -m 700 -o node -g node /var/lib/slipway \
-  && install -d -o node -g node /nix \
+  && install -d -o node -g node /nix /nix/var /nix/var/nix \
   && usermod --home /var/lib/slipway node \
   && mkdir -p /etc/nix \
   && printf 'sandbox = false\nexperimental-features = nix-command flakes\n' > /etc/nix/nix.conf
