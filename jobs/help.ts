@@ -1,5 +1,5 @@
 import { z } from 'zod';
-import { type Actor, ROLES, roleIn } from '../src/access/roles.ts';
+import { type Actor, ROLES, type Role, roleIn } from '../src/access/roles.ts';
 import type { Block } from '../src/common/blocks.ts';
 import { describeFreeze } from './steps/freezes.ts';
 import type { Runbook, World } from './world.ts';
@@ -46,7 +46,10 @@ function overview(commands: Entry[]): Block[] {
     );
     return lines.length > 0 ? [{ heading: HEADINGS[role] }, ...lines] : [];
   });
-  return [...sections, '', 'For more on a command or a group:', { code: '/help command:etcd' }];
+  const mayRun = (role: Role): boolean => commands.some((each) => each.allowed && each.role === role);
+  const limit =
+    mayRun('operator') && !mayRun('admin') ? ["A step that can't be undone waits for an admin."] : [];
+  return [...sections, ...limit, '', 'For more on a command or a group:', { code: '/help command:etcd' }];
 }
 
 function explain({ usage, description, role, allowed, options }: Entry, withOptions: boolean): Block[] {

@@ -48,6 +48,7 @@ describe('/help', () => {
     );
     expect(namesIn(content).sort(), content).toEqual(allowed.map(({ name }) => name).sort());
     expect(content).toMatch(new RegExp(`You are an? ${role} on lab$`, 'm'));
+    expect(content.includes('waits for an admin')).toBe(role === 'operator');
     expect(flags & 64).toBe(64);
   });
 
