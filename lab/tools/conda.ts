@@ -14,7 +14,7 @@ export async function condaEnvironment(packages: string[], signal?: AbortSignal)
       findOnPath('micromamba', 'mamba', 'conda') ??
       raise(
         new Failure(
-          `The lab gets ${packages.join(', ')} from conda-forge, and needs micromamba, mamba or conda on the PATH for that. See https://mamba.readthedocs.io/en/latest/installation/micromamba-installation.html`,
+          `The lab needs micromamba, mamba or conda on the PATH, and found none.\nIt gets these from conda-forge: ${packages.join(', ')}.\nmicromamba is one file, and needs no root: https://mamba.readthedocs.io/en/latest/installation/micromamba-installation.html`,
         ),
       );
     console.error(`Installing ${packages.join(', ')} into ${prefix}…`);

@@ -41,8 +41,8 @@ export async function ensureTools(signal?: AbortSignal): Promise<Tools> {
     if (!findOnPath(tool))
       throw new Failure(`The lab needs ${tool}. Install your distribution's ${source} package.`);
   }
-  const [bin, nixBin] = await Promise.all([condaEnvironment(CONDA_PACKAGES, signal), nixFolder(signal)]);
-  return { bin, nixBin };
+  // In turn, so that a failure of one doesn't leave the other downloading after the program has ended.
+  return { bin: await condaEnvironment(CONDA_PACKAGES, signal), nixBin: await nixFolder(signal) };
 }
 
 export async function ensureChromium(): Promise<string> {
