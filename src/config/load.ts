@@ -8,6 +8,7 @@ import {
   isSeq,
   LineCounter,
   parseDocument,
+  type Scalar,
   visit,
 } from 'yaml';
 import { z } from 'zod';
@@ -79,10 +80,16 @@ function readConfig(file: string): string {
 }
 
 function valuesOf(document: Document, schema: z.ZodType, file: string): unknown {
+  const isGuessed = ({ value }: Scalar): boolean => ['number', 'boolean'].includes(typeof value);
+  visit(document, {
+    Scalar(place, node) {
+      if (place === 'key' && isGuessed(node)) node.value = node.source;
+    },
+  });
   const asWritten = document.clone();
   visit(asWritten, {
-    Scalar(key, node) {
-      if (key !== 'key' && ['number', 'boolean'].includes(typeof node.value)) node.value = node.source;
+    Scalar(_, node) {
+      if (isGuessed(node)) node.value = node.source;
     },
   });
   try {

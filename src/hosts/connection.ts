@@ -2,6 +2,7 @@ import { spawn } from 'node:child_process';
 import { Duplex } from 'node:stream';
 import ssh2, { type Client, type ConnectConfig } from 'ssh2';
 import { Failure, messageOf, Unreachable } from '../common/errors.ts';
+import { lastLines } from '../common/format.ts';
 import { signalProcess } from '../common/program.ts';
 import { SECOND, withDeadline } from '../common/time.ts';
 import type { SshLogin } from '../config/inventory.ts';
@@ -53,9 +54,22 @@ async function throughJump(jump: SshLogin, { name, address, port }: SshLogin): P
 }
 
 function throughCommand(command: string): Passage {
-  const child = spawn('sh', ['-c', `exec ${command}`], { stdio: ['pipe', 'pipe', 'ignore'], detached: true });
-  const sock = Duplex.from({ readable: child.stdout, writable: child.stdin });
-  child.on('error', (error) => sock.destroy(error)).on('close', () => sock.destroy());
+  const child = spawn('sh', ['-c', `exec ${command}`], { detached: true });
+  let complaint = '';
+  child.stderr.on('data', (chunk) => {
+    complaint = `${complaint}${chunk}`.slice(-1000);
+  });
+  const sock = new Duplex({
+    read: () => child.stdout.resume(),
+    write: (chunk, _, written) => child.stdin.write(chunk, () => written()),
+  });
+  child.stdout.on('data', (chunk) => sock.push(chunk) || child.stdout.pause());
+  // A broken pipe says less than the command's last words, which are all in once it has closed.
+  child.stdin.on('error', () => undefined);
+  child.on('error', (error) => sock.destroy(error));
+  child.on('close', () =>
+    sock.destroy(new Error(`its ProxyCommand ended. ${lastLines(complaint, 1)}`.trim())),
+  );
   return { sock, close: () => child.pid && child.exitCode === null && signalProcess(-child.pid, 'SIGTERM') };
 }
 

@@ -196,7 +196,13 @@ export class KubeApi {
     this.#agent.destroy();
   }
 
-  async #open(method: Method, path: string, call: Call, signal: AbortSignal): Promise<IncomingMessage> {
+  async #open(
+    method: Method,
+    path: string,
+    call: Call,
+    signal: AbortSignal,
+    isRenewed = false,
+  ): Promise<IncomingMessage> {
     const options: RequestOptions = { method, signal, headers: {} };
     await withDeadline(
       this.config.applyToHTTPSOptions(options),
@@ -229,7 +235,11 @@ export class KubeApi {
       outgoing.end(body);
     });
     const status = response.statusCode ?? 0;
-    if (status === 401) this.config.forget?.();
+    // A refused login did nothing, so even a change can be sent again.
+    if (status === 401 && this.config.forget?.() && !isRenewed) {
+      response.resume();
+      return await this.#open(method, path, call, signal, true);
+    }
     if (status >= 300) throw errorFor(status, await text(response), method);
     return response;
   }

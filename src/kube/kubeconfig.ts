@@ -16,8 +16,8 @@ import { ExecPlugin, execSettings } from './exec-plugin.ts';
 /** What a request needs from a kubeconfig. */
 export interface KubeLogin extends Pick<KubeConfig, 'getCurrentCluster' | 'getCurrentUser'> {
   applyToHTTPSOptions(options: RequestOptions): Promise<void>;
-  /** The API refused the credentials, so any that are cached must be fetched again. */
-  forget?(): void;
+  /** Drops credentials that the API has refused. True if new ones can be fetched. */
+  forget?(): boolean;
 }
 
 type Login = User & { tokenFile?: string };
@@ -212,7 +212,10 @@ export function loadLogin(files: string | string[], context?: string): KubeLogin
   return {
     getCurrentCluster: () => cluster,
     getCurrentUser: () => user,
-    forget: () => plugin?.forget(),
+    forget() {
+      plugin?.forget();
+      return plugin !== undefined;
+    },
     // Files are read for each request, so that a renewed certificate or token is picked up.
     async applyToHTTPSOptions(options) {
       const ownToken = tokenOf(user);

@@ -1,9 +1,12 @@
-import { mkdtempSync, rmSync, writeFileSync } from 'node:fs';
+import { mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { homedir, tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { afterAll, expect, test } from 'vitest';
+import { parse } from 'yaml';
+import { z } from 'zod';
 import { rightsOf } from '../../src/access/roles.ts';
 import { findGuest, machineSettings } from '../../src/config/inventory.ts';
+import { configJsonSchema } from '../../src/config/json-schema.ts';
 import { loadConfig } from '../../src/config/load.ts';
 
 const folder = mkdtempSync(join(tmpdir(), 'slipway-config-'));
@@ -66,6 +69,12 @@ test('Discord IDs without quotes keep every digit, and the highest role wins', (
 test.each([
   ['CRLF and a BOM', `\ufeff${MINIMAL.replaceAll('\n', '\r\n')}`],
   ['UTF-16', Buffer.from(`\ufeff${MINIMAL}`, 'utf16le')],
+  ['big-endian UTF-16', Buffer.from(`\ufeff${MINIMAL}`, 'utf16le').swap16()],
+  ['keys set to ~ or to nothing', `${MINIMAL}    context: ~\n    flake:\ndiscord: ~\nssh: { user: null }\n`],
+  [
+    'anchors under an x- key',
+    `x-guest: &guest { host: host-a }\n${MINIMAL.replace('host: host-a,', '<<: *guest,')}`,
+  ],
   [
     'anchors and merge keys',
     MINIMAL.replace('{ host: host-a, role: server }', '{ <<: &base { host: host-a }, role: server }'),
@@ -78,6 +87,58 @@ test('secrets come from the environment or a file, and are handed to the redacto
   writeFileSync(join(folder, 'redis-url'), 'redis://:hunter22@db\n');
   const text = `${MINIMAL}discord: { token: { env: TOKEN }, guild: 123456789012345678 }\nredis: { url: { file: redis-url } }\n`;
   expect(load(text, { TOKEN: 'very-secret' }).secrets).toEqual(['very-secret', 'redis://:hunter22@db']);
+});
+
+test("systemd's credentials serve as secrets and as files, and only what came from elsewhere is redacted", () => {
+  writeFileSync(join(folder, 'phrase'), '\ufeffopen sesame\r\n');
+  const { config, secrets } = load(
+    `${MINIMAL.replace('kube/config', '[$CREDENTIALS_DIRECTORY/kube, ~/kube]')}ssh: { passphrase: { credential: phrase } }
+programs: { env: { PLAIN: visible, HIDDEN: { env: PROXY } } }`,
+    { CREDENTIALS_DIRECTORY: folder, PROXY: 'proxy-login' },
+  );
+  expect(config.clusters.home.kubeconfig).toEqual([join(folder, 'kube'), join(homedir(), 'kube')]);
+  expect(config.programs.env).toEqual({ PLAIN: 'visible', HIDDEN: 'proxy-login' });
+  expect(secrets.toSorted()).toEqual(['open sesame', 'proxy-login']);
+});
+
+test('where text is wanted, a number or a truth value is taken as it was written', () => {
+  const { config } = load(
+    `${MINIMAL.replaceAll('host-a', '007')}    flake: { url: "github:me/nix", ref: 1.10 }
+    gates: [{ name: 1e3, command: { on: 007, run: [test, 0x10, true] } }]
+ssh: { port: 0x16, passphrase: 012345 }`,
+  );
+  expect(Object.keys(config.hosts)).toEqual(['007']);
+  expect(config.ssh).toEqual({ port: 22, passphrase: '012345' });
+  expect(config.clusters.home).toMatchObject({
+    flake: { ref: '1.10' },
+    gates: [{ name: '1e3', command: { run: ['test', '0x10', 'true'] } }],
+  });
+});
+
+test('two hundred guests can share one anchor', () => {
+  const guests = Array.from({ length: 200 }, (_, n) => `      w${n}: *guest\n`).join('');
+  const { config } = load(`x-guest: &guest { host: host-a, role: agent }\n${MINIMAL}${guests}`);
+  expect(findGuest(config, 'w199').host).toBe('host-a');
+});
+
+test('the shipped JSON Schema is current (npm run docs rewrites it)', () => {
+  expect(JSON.parse(readFileSync('slipway.schema.json', 'utf8'))).toEqual(configJsonSchema());
+});
+
+test.each([
+  ['', true],
+  ['access: { admin: { users: [123456789012345678] }, viewer: [{ roles: ["123456789012345678"] }] }', true],
+  ['discord: { token: { file: slipway.yaml }, guild: 123456789012345678 }', true],
+  ['x-anchors: [1]\nruns: { retryFor: 1h30m }', true],
+  ['runs: { retryFor: soon }', false],
+  ['access: { admin: { user: [] } }', false],
+  ['discord: { token: text }', false],
+  ['logLevel: loud', false],
+])('the JSON Schema and the loader agree on "%s"', (more, isValid) => {
+  const text = `${MINIMAL}${more}\n`;
+  expect(z.fromJSONSchema(configJsonSchema()).safeParse(parse(text)).success).toBe(isValid);
+  if (isValid) load(text);
+  else expect(() => load(text)).toThrow(/slipway.yaml:8: /);
 });
 
 test.each([
@@ -109,6 +170,17 @@ test.each([
   [
     `${MINIMAL}discord: { token: { env: NOPE }, guild: 123456789012345678 }\n`,
     /:8: discord.token: the environment variable NOPE is not set/,
+  ],
+  [`${MINIMAL}    alowChanges:\n`, /:8: clusters.home.alowChanges: unknown key; nearest: allowChanges/],
+  [`${MINIMAL}access: { admin: { user: [] } }\n`, /:8: access.admin.0.user: unknown key; nearest: users/],
+  [
+    `${MINIMAL}ssh: { passphrase: { credential: x } }\n`,
+    /:8: ssh.passphrase: .*CREDENTIALS_DIRECTORY is not set$/,
+  ],
+  [MINIMAL.replace('kube/config', '$NOPE/config'), /:5: clusters.home.kubeconfig: .*NOPE is not set/],
+  [
+    MINIMAL.replace('host-a:', 'host-a: { powerOn: { on: host-b, run: [wake] } }'),
+    /:2: hosts.host-a.powerOn.on: "host-b" is not/,
   ],
   [`${MINIMAL}hosts: {}\n`, /:8: Map keys must be unique/],
   ['', /:1: clusters: is required/],

@@ -79,3 +79,9 @@ test('a fault in the file is named', () => {
   expect(() => loadLogin(kubeconfig({}, {}), 'absent')).toThrow(/no context "absent"/);
   expect(() => loadLogin(kubeconfig({ server: 'http://127.0.0.1' }, {}))).toThrow(/with an https server/);
 });
+
+test('a misspelt context gets the nearest, and a user who is not there is named', () => {
+  expect(() => loadLogin(kubeconfig({}, {}), 'mian')).toThrow(/Nearest: main/);
+  const withoutUser = (text) => text.replace('user: main', 'user: gone');
+  expect(() => loadLogin(kubeconfig({}, {}, withoutUser))).toThrow(/no user "gone"/);
+});

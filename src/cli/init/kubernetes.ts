@@ -68,7 +68,7 @@ export async function chooseKubeconfig(
     .replace(/^[^a-z\d]+/i, '')
     .slice(0, 63);
   const suggested = ['default', ''].includes(fromContext) ? 'home' : fromContext;
-  draft.name = options.name ?? draft.baseName ?? (await dialogue.ask('A name for the cluster', suggested));
+  draft.name = options.name ?? (await dialogue.ask('A name for the cluster', draft.baseName ?? suggested));
 }
 
 /** The server's login is kept under its name, which may be its Node's. */

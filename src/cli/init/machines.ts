@@ -96,8 +96,9 @@ export async function discoverMachines(
   known: Record<string, Keys>,
 ): Promise<void> {
   const { cluster } = draft;
-  const given = { ...cluster.nodes, ...cluster.guests, ...draft.hosts };
-  for (const [name, keys] of Object.entries(known)) given[name] = { ...given[name], ...keys };
+  const given: Record<string, Keys> = {};
+  for (const [name, keys] of [cluster.nodes, cluster.guests, draft.hosts, known].flatMap(Object.entries))
+    given[name] = { ...given[name], ...keys };
   const survey = new Survey(draft, dialogue, given);
   const placed = await survey.placeGuests(nodes);
   for (const [guest, { host }] of Object.entries(cluster.guests)) if (host) placed.set(guest, String(host));
