@@ -1,7 +1,7 @@
 #!/bin/sh
 # Slipway's peer: what a careful person would write to deploy microVM guests, one after another.
 # Usage: deploy.sh GUEST:HOST[:ETCD_URL]...
-# FLAKE, SSH_CONFIG and MACHINES say where things are. Each "took" line ends a stage, for the profile.
+# FLAKE, SSH_CONFIG, ETCD_TLS and MACHINES say where things are. Each "took" line ends a stage, for the profile.
 set -eu
 export NIX_SSHOPTS="-F $SSH_CONFIG" NIX_CONFIG='experimental-features = nix-command flakes'
 
@@ -10,9 +10,10 @@ boot_id() { kubectl get node "$1" --output='jsonpath={.status.nodeInfo.bootID}';
 
 # The lab kills etcd outright, so a leader that has not handed over would cost an election.
 hand_over() {
-  members=$(etcdctl --endpoints="$1" endpoint status --cluster)
+  members=$(etcdctl $ETCD_TLS --endpoints="$1" endpoint status --cluster)
   if echo "$members" | grep "^$1," | cut -d, -f5 | grep -q true; then
-    etcdctl --endpoints="$1" move-leader "$(echo "$members" | grep -v "^$1," | head -n 1 | cut -d, -f2 | tr -d ' ')"
+    heir=$(echo "$members" | grep -v "^$1," | head -n 1 | cut -d, -f2 | tr -d ' ')
+    etcdctl $ETCD_TLS --endpoints="$1" move-leader "$heir"
   fi
 }
 

@@ -131,7 +131,7 @@ export class Deploys {
   }
 
   async #byScript(): Promise<Timing> {
-    const { site, fleet, flake } = this.rig.lab;
+    const { site, fleet, flake, pki } = this.rig.lab;
     const targets = this.guests.map(({ name, host }) =>
       [name, host, fleet.service(name).member?.clientUrl ?? ''].join(':'),
     );
@@ -139,6 +139,7 @@ export class Deploys {
     const output = await this.rig.run(['sh', join(PACKAGE_ROOT, 'bench/deploy.sh'), ...targets], {
       FLAKE: `git+file://${flake.dir}`,
       SSH_CONFIG: site.path('ssh/config'),
+      ETCD_TLS: `--cacert=${pki.ca} --cert=${pki.client.cert} --key=${pki.client.key}`,
       MACHINES: site.path('machines'),
     });
     const marks = [...output.matchAll(/^took (\w+) (\d+)$/gm)].map(([, name = '', at]) => ({

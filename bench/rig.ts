@@ -57,7 +57,7 @@ export class Rig {
     return this.lab.bot.process?.pid ?? raise(new Error('The bot is not running'));
   }
 
-  /** What a person's shell has: the lab's programs, its kubeconfig and its etcd certificates. */
+  /** What a person's shell has: the lab's programs, its Nix and its kubeconfig. */
   get environment(): NodeJS.ProcessEnv {
     const { site, pki, flake } = this.lab;
     return {
@@ -65,9 +65,6 @@ export class Rig {
       PATH: [site.tools.bin, site.tools.nixBin, process.env.PATH].join(':'),
       KUBECONFIG: pki.adminKubeconfig,
       KUBECACHEDIR: site.path('pki/cache'),
-      ETCDCTL_CACERT: pki.ca,
-      ETCDCTL_CERT: pki.client.cert,
-      ETCDCTL_KEY: pki.client.key,
     };
   }
 

@@ -19,13 +19,7 @@ export const etcdStatus: Measurement = {
       reply = await rig.person.ask('/etcd status', /3 of 3 voters healthy/);
     });
     const byEtcdctl = rested(async () => {
-      table = await rig.run([
-        'etcdctl',
-        `--endpoints=${members[0]?.clientUrl}`,
-        'endpoint',
-        'status',
-        '--cluster',
-      ]);
+      table = (await members[0]?.etcdctl('endpoint', 'status', '--cluster')) ?? '';
     });
     await alternate(WARM_UP_ROUNDS, bySlipway, byEtcdctl);
     const [samples, peer] = await alternate(rounds, bySlipway, byEtcdctl);

@@ -38,7 +38,7 @@ export function describeCommit({ commit, subject }: PinnedFlake): string {
   return `${commit.slice(0, 7)} ${truncate(subject, 72)}`;
 }
 
-function optionsFor({ world, signal }: Context, cluster: string): EvaluationOptions {
+export function optionsFor({ world, signal }: Context, cluster: string): EvaluationOptions {
   return {
     signal,
     timeoutMs: world.cluster(cluster).config.timeouts.build,
