@@ -9,7 +9,9 @@
   coreutils,
   findutils,
   git,
+  gnugrep,
   nix,
+  nixos-anywhere,
   openssh,
   redis,
   util-linux,
@@ -76,7 +78,9 @@ let
     coreutils
     findutils
     git
+    gnugrep
     nix
+    nixos-anywhere
     openssh
     redis
     util-linux

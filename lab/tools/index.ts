@@ -60,3 +60,15 @@ export async function ensureChromium(): Promise<string> {
     'chromium',
   );
 }
+
+export async function ensureSystemdAnalyze(): Promise<string> {
+  const found = findOnPath('systemd-analyze');
+  if (found) return found;
+  const otherwise = "The systemd unit's test needs systemd-analyze on the PATH.";
+  const programs = { 'systemd-analyze': 'usr/bin/systemd-analyze' };
+  const libraryFolders = ['usr/lib/x86_64-linux-gnu/systemd', 'usr/lib/aarch64-linux-gnu/systemd'];
+  return join(
+    await unpackFromDebian({ package: 'systemd', programs, libraryFolders, otherwise }),
+    'systemd-analyze',
+  );
+}
