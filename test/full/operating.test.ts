@@ -119,6 +119,12 @@ describe('monitoring', () => {
     });
   });
 
+  test('serves the metrics that the docs list, and no others of its own', async () => {
+    const text = await (await fetch(`http://${listen}/metrics`)).text();
+    const documented = readFileSync('docs/running.md', 'utf8').match(/(?<=`)slipway_\w+/g);
+    expect(new Set(text.match(/(?<=^# TYPE )slipway_\w+/gm))).toEqual(new Set(documented));
+  });
+
   test('has the time of the last snapshot', async () => {
     const series = 'slipway_last_snapshot_timestamp_seconds{cluster="lab"}';
     const before = Math.floor(Date.now() / 1000);
