@@ -1,5 +1,7 @@
 import { clusterHealth } from '../jobs/cluster-health.ts';
 import { clusterReboot } from '../jobs/cluster-reboot.ts';
+import { clusterShutdown } from '../jobs/cluster-shutdown.ts';
+import { clusterStart } from '../jobs/cluster-start.ts';
 import { pickName } from '../src/common/names.ts';
 import { type Command, clusterOption, dryRunOption, onCluster } from './options.ts';
 
@@ -35,5 +37,19 @@ export const clusterCommands: Command[] = [
           : ('agent' as const),
       };
     }),
+  },
+  {
+    name: 'cluster shutdown',
+    description: 'Stop VMs and add-ons, then power off workers, followers and the leader',
+    role: 'admin',
+    options: [dryRunOption, clusterOption],
+    start: onCluster(clusterShutdown, () => ({})),
+  },
+  {
+    name: 'cluster start',
+    description: 'Power a cluster on, the last leader first, and restore what its shutdown stopped',
+    role: 'operator',
+    options: [dryRunOption, clusterOption],
+    start: onCluster(clusterStart, () => ({})),
   },
 ];

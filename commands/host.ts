@@ -1,10 +1,14 @@
+import { hostInstall } from '../jobs/host-install.ts';
 import { hostSwitch } from '../jobs/host-switch.ts';
 import { hostReboot } from '../jobs/reboot.ts';
 import type { World } from '../jobs/world.ts';
-import { type Actor, requireRole } from '../src/access/roles.ts';
+import { type Actor, type Role, requireRole } from '../src/access/roles.ts';
+import { raise, UsageError } from '../src/common/errors.ts';
+import { pickName } from '../src/common/names.ts';
 import { allMembers, findCluster, findPhysical } from '../src/config/inventory.ts';
-import { starting } from '../src/requests/command.ts';
-import { type Command, dryRunOption, type Option, refIn, refOption } from './options.ts';
+import { INSTALL_PHASES, installOf } from '../src/config/lifecycle.ts';
+import { type Given, starting } from '../src/requests/command.ts';
+import { type Command, clusterOption, dryRunOption, type Option, refIn, refOption } from './options.ts';
 
 const STRICTNESS = ['off', 'irreversible', 'all'];
 
@@ -22,10 +26,11 @@ export function requireOperatorOn(
   world: World,
   host: string,
   requester: Actor,
+  role: Role = 'operator',
 ): { cluster: string; host: string } {
   const { name } = findPhysical(world.config, host);
   const clusters = clustersOn(world, name);
-  for (const cluster of clusters) requireRole(requester, 'operator', `Changing ${name}`, cluster);
+  for (const cluster of clusters) requireRole(requester, role, `Changing ${name}`, cluster);
   return { cluster: clusters[0], host: name };
 }
 
@@ -37,6 +42,39 @@ const hostOption: Option = {
     ...new Map(allMembers(config).map(({ host, cluster }) => [host, { value: host, cluster }])).values(),
   ],
 };
+
+const USUAL_PHASES = ['kexec,disko,install,reboot', 'disko,install', 'disko,install,reboot'];
+
+function phasesIn(given: Given): string[] | undefined {
+  const typed = given
+    .optional('phases')
+    ?.split(/[\s,]+/)
+    .filter(Boolean);
+  if (!typed) return undefined;
+  const phases = typed.map((phase) => pickName('phase', phase, INSTALL_PHASES));
+  if (!phases.includes('install') || (phases.includes('kexec') && !phases.includes('disko')))
+    throw new UsageError(
+      `phases must include install, and after kexec also disko. The usual: ${USUAL_PHASES.join('; ')}.`,
+    );
+  return INSTALL_PHASES.filter((phase) => phases.includes(phase));
+}
+
+/** One that has machines on the host and lives on, if there is one. */
+function clusterWithFlake(world: World, host: string, retire: string | undefined): string {
+  const { clusters } = world.config;
+  const withFlake = Object.keys(clusters).filter((name) => clusters[name]?.flake);
+  const own = clustersOn(world, host).filter((name) => withFlake.includes(name));
+  return (
+    own.find((name) => name !== retire) ??
+    own[0] ??
+    (withFlake.length === 1 ? withFlake[0] : undefined) ??
+    raise(
+      new UsageError(
+        `No cluster with a flake has a machine on ${host}, so there is no flake to install it from.`,
+      ),
+    )
+  );
+}
 
 export const hostCommands: Command[] = [
   {
@@ -57,6 +95,52 @@ export const hostCommands: Command[] = [
     start(given, world, requester) {
       const target = requireOperatorOn(world, given.text('host'), requester);
       return starting(hostReboot, target, target.cluster);
+    },
+  },
+  {
+    name: 'host install',
+    description: "Erase a machine's disks, and install NixOS on it with nixos-anywhere",
+    role: 'admin',
+    options: [
+      {
+        ...hostOption,
+        suggest: (world) =>
+          [
+            ...new Set([
+              ...Object.keys(world.config.hosts),
+              ...allMembers(world.config).map(({ host }) => host),
+            ]),
+          ]
+            .filter((host) => installOf(world.config, host))
+            .map((host) => ({ value: host, cluster: clustersOn(world, host)[0] })),
+      },
+      {
+        name: 'phases',
+        description: "nixos-anywhere's. By default all four, or disko,install on a machine booted from USB",
+        suggest: () => USUAL_PHASES.map((value) => ({ value, cluster: undefined })),
+      },
+      {
+        ...clusterOption,
+        name: 'retire',
+        description: 'A single-node cluster on this machine that ends with it',
+      },
+      {
+        name: 'host-key',
+        description: "The SHA256 fingerprint of the installer's host key, as its console shows it",
+      },
+      refOption((world, { host }) => clusterWithFlake(world, String(host), undefined)),
+      dryRunOption,
+    ],
+    start(given, world, requester) {
+      const { host, cluster } = requireOperatorOn(world, given.text('host'), requester, 'admin');
+      const retiring = given.optional('retire');
+      const retire = retiring && findCluster(world.config, retiring)[0];
+      const flakeCluster = clusterWithFlake(world, host, retire);
+      for (const other of [retire ?? cluster, flakeCluster])
+        requireRole(requester, 'admin', `Installing ${host}`, other);
+      const ref = refIn(given, world, flakeCluster);
+      const options = { phases: phasesIn(given), hostKey: given.optional('host-key'), retire, ref };
+      return starting(hostInstall, { host, flakeCluster, ...options }, cluster);
     },
   },
 ];

@@ -9,6 +9,7 @@ import { nodeCommands } from './node.ts';
 import type { Command } from './options.ts';
 import { rolloutCommand } from './rollout.ts';
 import { runsCommands } from './runs.ts';
+import { workloadCommands } from './workload.ts';
 
 export const commands: Command[] = [
   deployCommand,
@@ -17,6 +18,7 @@ export const commands: Command[] = [
   ...hostCommands,
   ...etcdCommands,
   ...nodeCommands,
+  ...workloadCommands,
   ...clusterCommands,
   ...freezeCommands,
   ...runsCommands,

@@ -1,6 +1,8 @@
+import { harvesterPromotion } from '../jobs/harvester-promotion.ts';
 import { nodeCordon, nodeUncordon } from '../jobs/node-cordon.ts';
 import { nodeDrain } from '../jobs/node-drain.ts';
 import { nodeList } from '../jobs/node-list.ts';
+import { nodePromote } from '../jobs/node-promote.ts';
 import { nodeRemove } from '../jobs/node-remove.ts';
 import { nodeReboot } from '../jobs/reboot.ts';
 import type { Cluster } from '../jobs/world.ts';
@@ -8,7 +10,7 @@ import { type Actor, requireRole } from '../src/access/roles.ts';
 import { raise, UsageError } from '../src/common/errors.ts';
 import { formatDuration } from '../src/common/format.ts';
 import { normalise, pickName } from '../src/common/names.ts';
-import { findCluster } from '../src/config/inventory.ts';
+import { findCluster, type NodeMachine } from '../src/config/inventory.ts';
 import { duration } from '../src/config/values.ts';
 import { type Given, starting } from '../src/requests/command.ts';
 import { requireOperatorOn } from './host.ts';
@@ -19,6 +21,8 @@ import {
   dryRunOption,
   type Option,
   onCluster,
+  refIn,
+  refOption,
   suggesting,
 } from './options.ts';
 
@@ -41,6 +45,11 @@ const forceOption: Option = {
 
 /** Node names are lower case, whatever a phone makes of them. */
 const nodeIn = (given: Given): { node: string } => ({ node: normalise(given.text('node')) });
+
+function machineIn(given: Given, { machines }: Cluster): NodeMachine {
+  const names = machines.map(({ node }) => node);
+  return machines[names.indexOf(pickName('node in the config', given.text('node'), names))] as NodeMachine;
+}
 
 function windowIn(given: Given, { name, config }: Cluster, requester: Actor): number {
   const text = given.optional('window');
@@ -89,15 +98,41 @@ export const nodeCommands: Command[] = [
     options: [nodeOption, dryRunOption, clusterOption],
     start(given, world, requester) {
       const [cluster] = findCluster(world.config, given.optional('cluster'));
-      const { machines } = world.cluster(cluster);
-      const node = pickName(
-        'node in the config',
-        given.text('node'),
-        machines.map((machine) => machine.node),
-      );
-      const { machine = node, isGuest } = machines.find((candidate) => candidate.node === node) ?? {};
+      const { machine, isGuest } = machineIn(given, world.cluster(cluster));
       if (!isGuest) requireOperatorOn(world, machine, requester);
       return starting(nodeReboot, { machine }, cluster);
+    },
+  },
+  {
+    name: 'node promote',
+    description: 'Make an agent a server, or bring back a former server',
+    role: 'admin',
+    options: [
+      {
+        ...nodeOption,
+        // A former server has no Node, so the config's names are the ones to offer.
+        suggest(world, given) {
+          const { name, machines } = clusterIn(world, given);
+          return suggesting(
+            name,
+            machines.map(({ node }) => node),
+          );
+        },
+      },
+      dryRunOption,
+      refOption((world, given) => clusterIn(world, given).name),
+      clusterOption,
+    ],
+    start(given, world) {
+      const [cluster, { distribution }] = findCluster(world.config, given.optional('cluster'));
+      if (distribution === 'harvester')
+        return starting(harvesterPromotion, { cluster, ...nodeIn(given) }, cluster);
+      const ref = given.optional('ref') && refIn(given, world, cluster);
+      return starting(
+        nodePromote,
+        { machine: machineIn(given, world.cluster(cluster)).machine, ref },
+        cluster,
+      );
     },
   },
   {

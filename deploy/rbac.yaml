@@ -18,9 +18,13 @@ kind: ClusterRole
 metadata: { name: slipway-read }
 rules:
   - { nonResourceURLs: [/readyz], verbs: [get] }
-  - { apiGroups: [""], resources: [nodes, persistentvolumes, events], verbs: [get, list] }
+  - { apiGroups: [""], resources: [nodes, namespaces, persistentvolumes, events], verbs: [get, list] }
   - { apiGroups: [""], resources: [pods], verbs: [list, watch] }
   - { apiGroups: [apps], resources: [deployments, statefulsets, daemonsets], verbs: [get, list] }
+  - { apiGroups: [apps], resources: [deployments/scale, statefulsets/scale], verbs: [get] }
+  - { apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [list] }
+  - { apiGroups: [argoproj.io], resources: [applications], verbs: [list] }
+  - { apiGroups: [harvesterhci.io], resources: [addons], verbs: [get, list] }
   - { apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch] }
   - { apiGroups: [storage.k8s.io], resources: [csinodes], verbs: [get] }
   - { apiGroups: [metrics.k8s.io], resources: [nodes], verbs: [list] }
@@ -36,6 +40,7 @@ metadata: { name: slipway-change }
 rules:
   - { apiGroups: [""], resources: [nodes], verbs: [patch, delete] }
   - { apiGroups: [""], resources: [pods/eviction], verbs: [create] }
+  - { apiGroups: [apps], resources: [deployments/scale, statefulsets/scale], verbs: [patch] }
   - { apiGroups: [longhorn.io], resources: [nodes], verbs: [patch, delete] }
   - { apiGroups: [longhorn.io], resources: [replicas], verbs: [delete] }
   - { apiGroups: [kubevirt.io], resources: [virtualmachines], verbs: [patch] }

@@ -1,5 +1,6 @@
 import type { Chore } from '../src/runs/chores.ts';
 import { etcdSnapshot } from './etcd-snapshot.ts';
+import { whyAtRest } from './steps/at-rest.ts';
 import { watchCluster } from './watch.ts';
 import type { World } from './world.ts';
 
@@ -7,6 +8,8 @@ async function startScheduledSnapshot(world: World, cluster: string, occasion: s
   const channel = world.config.discord?.channel;
   const active = await world.desk.store.activeRuns();
   if (active.some((run) => run.runbook === etcdSnapshot.name && run.cluster === cluster)) return;
+  if ((await whyAtRest(world, cluster)) && !(await world.cluster(cluster).etcd.observe()).quorumProven)
+    return;
   await world.desk.submit(
     {
       runbook: etcdSnapshot.name,

@@ -1,5 +1,7 @@
 import { clusterHealth } from './cluster-health.ts';
 import { clusterReboot } from './cluster-reboot.ts';
+import { clusterShutdown } from './cluster-shutdown.ts';
+import { clusterStart } from './cluster-start.ts';
 import { deploy } from './deploy.ts';
 import { etcdDefrag } from './etcd-defrag.ts';
 import { etcdMoveLeader } from './etcd-move-leader.ts';
@@ -13,15 +15,20 @@ import { guestList } from './guest-list.ts';
 import { guestLogs } from './guest-logs.ts';
 import { guestRestart } from './guest-restart.ts';
 import { guestStop } from './guest-stop.ts';
+import { harvesterPromotion } from './harvester-promotion.ts';
 import { help } from './help.ts';
+import { hostInstall } from './host-install.ts';
 import { hostSwitch } from './host-switch.ts';
 import { nodeCordon, nodeUncordon } from './node-cordon.ts';
 import { nodeDrain } from './node-drain.ts';
 import { nodeList } from './node-list.ts';
+import { nodePromote } from './node-promote.ts';
 import { nodeRemove } from './node-remove.ts';
 import { hostReboot, nodeReboot } from './reboot.ts';
 import { rollout } from './rollout.ts';
 import { runsCancel, runsHold, runsList, runsResume, runsShow } from './runs.ts';
+import { workloadPause } from './workload-pause.ts';
+import { workloadResume } from './workload-resume.ts';
 import type { Runbook } from './world.ts';
 
 export const runbooks: Runbook[] = [
@@ -49,6 +56,13 @@ export const runbooks: Runbook[] = [
   hostReboot,
   nodeReboot,
   clusterReboot,
+  clusterShutdown,
+  clusterStart,
+  nodePromote,
+  harvesterPromotion,
+  hostInstall,
+  workloadPause,
+  workloadResume,
   freeze,
   unfreeze,
   runsHold,

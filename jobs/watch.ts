@@ -13,11 +13,18 @@ import { type EtcdView, labelOf } from '../src/etcd/view.ts';
 import { listNodes } from '../src/kube/nodes.ts';
 import { isTrue } from '../src/kube/objects.ts';
 import { hasActed, hasStopped } from '../src/runs/record.ts';
+import { whyAtRest } from './steps/at-rest.ts';
 import { isOnSqlite } from './steps/observe-etcd.ts';
 import { afterLook, type Concern, type Look, watchedSchema } from './steps/watch-state.ts';
 import type { Cluster, World } from './world.ts';
 
 const NEARLY_FULL = 0.8;
+
+const UP_WITHOUT_START: Concern = {
+  key: 'shutdown',
+  text: 'The cluster is up, but its shutdown was never undone, so an outage would go unreported. Type /cluster start.',
+  over: "The shutdown's record is gone.",
+};
 
 const memorySchema = z
   .object({
@@ -86,13 +93,14 @@ async function overdueSnapshot(cluster: Cluster, since: number | undefined): Pro
 }
 
 async function look(world: World, cluster: Cluster, scheduledSince: number | undefined): Promise<Look> {
-  const [view, nodes, disturbed, overdue] = await Promise.all([
+  const [view, nodes, disturbed, overdue, rest] = await Promise.all([
     cluster.etcd.observe(),
     listNodes(cluster.kube, { timeoutMs: 5 * SECOND }).catch(() => undefined),
     disturbedOnPurpose(world, cluster.name),
     overdueSnapshot(cluster, scheduledSince),
+    whyAtRest(world, cluster.name),
   ]);
-  if (disturbed.includes('*')) return { concerns: [], canTell: () => false };
+  if (disturbed.includes('*') || (rest && !nodes)) return { concerns: [], canTell: () => false };
   const hasEtcd =
     cluster.etcd.isConfigured && (view.members.length > 0 || !(await isOnSqlite(world, cluster)));
   const notReady = (nodes ?? [])
@@ -121,6 +129,7 @@ async function look(world: World, cluster: Cluster, scheduledSince: number | und
           over: `The Node ${name} is Ready again, or removed.`,
         })),
       ...overdue,
+      ...(rest === 'shut-down' ? [UP_WITHOUT_START] : []),
     ],
     canTell(key) {
       const [topic, subject = ''] = key.split(':');

@@ -9,6 +9,7 @@ import type { Program } from '../src/hosts/distribution.ts';
 import type { Machine } from '../src/hosts/machine.ts';
 import type { Nix } from '../src/hosts/nix.ts';
 import type { KubeApi } from '../src/kube/api.ts';
+import type { Workload } from '../src/kube/workloads.ts';
 import type { RunDesk } from '../src/runs/desk.ts';
 import type { Notices } from '../src/runs/notices.ts';
 import type * as engine from '../src/runs/runbook.ts';
@@ -22,7 +23,7 @@ export interface Cluster {
   etcd: EtcdCluster;
   snapshots: SnapshotFolder;
   /** For suggestions only: no step may decide on these. */
-  recent: { members: Recent<Member>; nodes: Recent<string> };
+  recent: { members: Recent<Member>; nodes: Recent<string>; workloads?: Recent<Workload> };
 }
 
 /** Everything that a runbook can look at or act on. */

@@ -1,6 +1,7 @@
+import { OutcomeUnknown, raise } from '../../src/common/errors.ts';
 import { outputOf, type ProgramResult } from '../../src/common/program.ts';
 import { MINUTE } from '../../src/common/time.ts';
-import { applyChange } from '../../src/hosts/change.ts';
+import { applyChange, type ChangeTarget } from '../../src/hosts/change.ts';
 import type { Script } from '../../src/hosts/shell.ts';
 import type { StepContext } from '../world.ts';
 
@@ -10,12 +11,12 @@ const CHANGE_TIMEOUT_MS = 6 * MINUTE;
 /** A change on a machine, exactly once for this step and `part`. */
 export async function attemptOn(
   step: StepContext,
-  machine: string,
+  machine: string | ChangeTarget,
   script: Script,
   part = '',
 ): Promise<ProgramResult> {
   const { id, fence } = await step.ticket();
-  return await applyChange(step.world.machine(machine), {
+  return await applyChange(typeof machine === 'string' ? step.world.machine(machine) : machine, {
     id: id + part,
     fence,
     script,
@@ -33,4 +34,17 @@ export async function changeOn(
   part = '',
 ): Promise<void> {
   outputOf(await attemptOn(step, machine, script, part), `${what} on ${machine}`);
+}
+
+/** For a reboot or a power-off. The machine may well go down before the command can leave its outcome. */
+export async function bringDown(
+  step: StepContext,
+  machine: string,
+  what: string,
+  script: Script,
+): Promise<void> {
+  const result = await attemptOn(step, machine, script).catch((error) =>
+    error instanceof OutcomeUnknown ? undefined : raise(error),
+  );
+  if (result && result.code < 128) outputOf(result, `${what} ${machine}`);
 }

@@ -27,8 +27,10 @@ export function clusterOf(
     : cluster;
 }
 
-export const apiFor = ({ world }: Pick<Context, 'world'>, target: ClusterNode): KubeApi =>
-  clusterOf(world, target).kube;
+export const apiFor = (
+  { world }: Pick<Context, 'world'>,
+  target: Pick<ClusterNode, 'cluster' | 'via'>,
+): KubeApi => clusterOf(world, target).kube;
 
 export const targetOf = (cluster: string, { metadata: { name, uid } }: Node): ClusterNode => ({
   cluster,

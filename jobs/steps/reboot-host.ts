@@ -1,6 +1,4 @@
 import { listed } from '../../src/common/blocks.ts';
-import { OutcomeUnknown, raise } from '../../src/common/errors.ts';
-import { outputOf } from '../../src/common/program.ts';
 import { findHost, findPhysical } from '../../src/config/inventory.ts';
 import type { ClusterConfig } from '../../src/config/schema.ts';
 import { hasChangeBegun } from '../../src/hosts/change.ts';
@@ -10,7 +8,7 @@ import { readAutostart, readBakedRunner, readMicrovm, swapAndRestart } from '../
 import { reboot } from '../../src/hosts/nixos.ts';
 import { done, notYet, type Plan, skipped } from '../../src/runs/runbook.ts';
 import type { Context, Step } from '../world.ts';
-import { attemptOn, changeOn } from './change-on.ts';
+import { bringDown, changeOn } from './change-on.ts';
 import { type GuestFacts, lookAtGuest } from './observe-guest.ts';
 import {
   forEachMember,
@@ -117,11 +115,7 @@ function rebootStep(facts: Reboot, patienceMs: number): Step {
         ? undefined
         : await lastLookAtOutage(step, facts),
     async act(step) {
-      // The machine may well go down before the command can leave its outcome.
-      const result = await attemptOn(step, host, reboot(step.world.machine(host), bootId)).catch((error) =>
-        error instanceof OutcomeUnknown ? undefined : raise(error),
-      );
-      if (result && result.code < 128) outputOf(result, `Rebooting ${host}`);
+      await bringDown(step, host, 'Rebooting', reboot(step.world.machine(host), bootId));
       return notYet(`${host} has not come back yet`);
     },
   };

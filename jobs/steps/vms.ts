@@ -7,10 +7,14 @@ import { type VmFate, vmLabel } from './drain-facts.ts';
 
 type NamedVm = Pick<VmFate, 'namespace' | 'name' | 'uid' | 'restarts'>;
 
-const namesOf = (vms: NamedVm[]): string => vms.map(vmLabel).join(', ');
+/** A node, or with no name a whole cluster. */
+type Place = Pick<ClusterNode, 'cluster' | 'via'> & { name?: string };
+
+const namesOf = (vms: NamedVm[]): string =>
+  vms.length > 5 ? `${vms.length} VMs` : vms.map(vmLabel).join(', ');
 
 /** Shuts down the VMs that the plan named, and waits until they are off. */
-export function stopVms(target: ClusterNode, vms: NamedVm[], patienceMs: number): Step {
+export function stopVms(target: Place, vms: NamedVm[], patienceMs: number): Step {
   return {
     id: 'stop-vms',
     title: `Shut down ${namesOf(vms)}`,
@@ -34,7 +38,7 @@ export function stopVms(target: ClusterNode, vms: NamedVm[], patienceMs: number)
 }
 
 /** Done once KubeVirt has made their instances. Whether they then find a node is for /cluster health to say. */
-export function startVms(target: ClusterNode, vms: NamedVm[]): Step {
+export function startVms(target: Place, vms: NamedVm[]): Step {
   return {
     id: 'start-vms',
     title: `Start ${namesOf(vms)}`,

@@ -47,3 +47,10 @@ export function lastLines(text: string, most: number): string {
 export function capitalise(text: string): string {
   return text.charAt(0).toUpperCase() + text.slice(1);
 }
+
+/** For a list inside a sentence. */
+export function firstFew(names: readonly string[], most = 6): string {
+  return names.length > most
+    ? `${names.slice(0, most).join(', ')} and ${names.length - most} more`
+    : names.join(', ');
+}

@@ -1,7 +1,7 @@
 import { AsyncLocalStorage } from 'node:async_hooks';
 
 export interface RemoteCall {
-  system: 'ssh' | 'nix' | 'kubernetes' | 'etcd';
+  system: 'ssh' | 'nix' | 'kubernetes' | 'etcd' | 'local';
   target: string;
   command: string;
   /** It changes the cluster or a machine's services. A build or a copy into a Nix store does not. */

@@ -1,4 +1,5 @@
 import { z } from 'zod';
+import type { Config, HostConfig } from './schema.ts';
 import { localPath, name, remotePath, type Surroundings } from './values.ts';
 
 /** nixos-anywhere's, in the order in which it runs them. */
@@ -18,4 +19,22 @@ export function lifecycleKeys(around: Surroundings) {
       })
       .prefault({}),
   };
+}
+
+type Lifecycle = Pick<HostConfig, 'powerOn' | 'install'>;
+
+/** A physical host may also be a Node, and then either entry may have the key. */
+function entriesOf({ hosts, clusters }: Config, machine: string): Lifecycle[] {
+  return [hosts, ...Object.values(clusters).map(({ nodes }) => nodes)].flatMap(
+    (table): Lifecycle | [] => table[machine] ?? [],
+  );
+}
+
+export function powerOnOf(config: Config, machine: string): Lifecycle['powerOn'] {
+  return entriesOf(config, machine).find(({ powerOn }) => powerOn)?.powerOn;
+}
+
+/** Nothing unless it is enabled. */
+export function installOf(config: Config, machine: string): Lifecycle['install'] | undefined {
+  return entriesOf(config, machine).find(({ install }) => install.enabled)?.install;
 }

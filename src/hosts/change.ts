@@ -13,6 +13,8 @@ export interface Change {
   signal?: AbortSignal;
 }
 
+export type ChangeTarget = Pick<Machine, 'name' | 'output'> & { paths: Pick<Machine['paths'], 'slipway'> };
+
 const MARKERS_KEPT_DAYS = 90;
 const MOST_OUTPUT_BYTES = 65536;
 
@@ -32,7 +34,7 @@ function underLock({ id, fence, script }: Change): Script {
  * Carries out a change so that it survives the SSH connection and the bot. Calling it again with the same id
  * is safe: that waits for the first to finish and reads its outcome. A non-zero exit is returned, not thrown.
  */
-export async function applyChange(machine: Machine, change: Change): Promise<ProgramResult> {
+export async function applyChange(machine: ChangeTarget, change: Change): Promise<ProgramResult> {
   const marker = `markers/${change.id}`;
   const output = await machine.output(
     'Starting a change',
@@ -59,7 +61,10 @@ export async function applyChange(machine: Machine, change: Change): Promise<Pro
   );
 }
 
-export async function hasChangeBegun(machine: Machine, id: string): Promise<boolean> {
+export async function hasChangeBegun(machine: ChangeTarget, id: string): Promise<boolean> {
   const marker = `${machine.paths.slipway}/markers/${id}.begun`;
   return (await machine.output('Reading a marker', sh`if [ -e ${marker} ]; then echo yes; fi`)) !== '';
 }
+
+export const logOfChange = (machine: ChangeTarget, id: string): string =>
+  `${machine.paths.slipway}/markers/${id}.log`;

@@ -106,6 +106,9 @@ export function makeBootDefault(machine: Machine, system: string): Script {
   return sh`nix-env --profile ${machine.paths.systemProfile} --set ${system}; ${activate(system, 'boot')}`;
 }
 
-export function reboot(machine: Machine, bootId: string): Script {
-  return sh`[ "$(cat ${machine.paths.bootId})" != ${bootId} ] || systemctl reboot`;
+function endBoot(machine: Machine, bootId: string, verb: string): Script {
+  return sh`[ "$(cat ${machine.paths.bootId})" != ${bootId} ] || systemctl ${verb}`;
 }
+
+export const reboot = (machine: Machine, bootId: string): Script => endBoot(machine, bootId, 'reboot');
+export const powerOff = (machine: Machine, bootId: string): Script => endBoot(machine, bootId, 'poweroff');

@@ -38,3 +38,14 @@ export async function leaveMaintenance(api: KubeApi, { metadata, spec }: Node): 
     throw hasStatus(error, 409) ? new Unreachable(`${metadata.name} changed meanwhile`) : error;
   });
 }
+
+export const PROMOTE_STATUS = 'harvesterhci.io/promote-status';
+
+/** `running`, `complete`, `failed` or `unknown`. Absent if Harvester has never tried to promote it. */
+export const promoteStatusOf = ({ metadata }: Node): string | undefined =>
+  metadata.annotations[PROMOTE_STATUS];
+
+/** The role that it was given at installation, if any. */
+export function installedRoleOf({ metadata: { labels } }: Node): string | undefined {
+  return ['management', 'witness', 'worker'].find((role) => `node-role.harvesterhci.io/${role}` in labels);
+}

@@ -22,7 +22,12 @@ export const instanceSchema = z.object({
     domain: z.object({ cpu: z.object({ model: z.string().optional() }).optional() }).optional(),
   }),
   status: z
-    .object({ phase: z.string().default('Pending'), nodeName: z.string().optional(), conditions })
+    .object({
+      phase: z.string().default('Pending'),
+      nodeName: z.string().optional(),
+      conditions,
+      interfaces: z.array(z.object({ ipAddress: z.string().optional() })).nullish(),
+    })
     .prefault({ conditions: [] }),
 });
 export type Instance = z.output<typeof instanceSchema>;

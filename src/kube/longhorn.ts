@@ -1,6 +1,6 @@
 import { z } from 'zod';
 import type { KubeApi } from './api.ts';
-import { conditions, isTrue, metadata, type Pod } from './objects.ts';
+import { conditions, isTrue, listOf, metadata, type Pod } from './objects.ts';
 
 export const LONGHORN = '/apis/longhorn.io/v1beta2/namespaces/longhorn-system';
 
@@ -22,8 +22,20 @@ export const volumeSchema = z.object({
       robustness: z.string().default('unknown'),
       currentNodeID: z.string().default(''),
       kubernetesStatus: z
-        .object({ namespace: z.string().default(''), pvcName: z.string().default('') })
-        .prefault({}),
+        .object({
+          namespace: z.string().default(''),
+          pvcName: z.string().default(''),
+          workloadsStatus: listOf(
+            z.object({
+              podName: z.string().default(''),
+              workloadName: z.string().default(''),
+              workloadType: z.string().default(''),
+            }),
+          ),
+          /** Set once the pods above are history. */
+          lastPodRefAt: z.string().default(''),
+        })
+        .prefault({ workloadsStatus: [] }),
     })
     .prefault({}),
 });
@@ -109,6 +121,37 @@ export function fatesOfReplicas({ nodes, volumes, replicas }: Longhorn, node: st
 
 export function isInstanceManager({ metadata }: Pod): boolean {
   return metadata.labels['longhorn.io/component'] === 'instance-manager';
+}
+
+export interface Attachment {
+  volume: string;
+  label: string;
+  namespace: string;
+  /** What uses it. With nothing here, only the tickets tell. */
+  users: { kind: string; name: string }[];
+  tickets: string[];
+}
+
+/** The volumes that are not detached, and what holds each. */
+export async function readAttachments(api: KubeApi): Promise<Attachment[]> {
+  const volumes = (await api.listIfServed(`${LONGHORN}/volumes`, volumeSchema)) ?? [];
+  const attachments = (await api.listIfServed(`${LONGHORN}/volumeattachments`, attachmentSchema)) ?? [];
+  return volumes
+    .filter(({ status }) => status.state !== 'detached')
+    .map((volume) => {
+      const { namespace, workloadsStatus, lastPodRefAt } = volume.status.kubernetesStatus;
+      const tickets = attachments.find(({ spec }) => spec.volume === volume.metadata.name)?.spec
+        .attachmentTickets;
+      return {
+        volume: volume.metadata.name,
+        label: volumeLabel(volume),
+        namespace,
+        users: (lastPodRefAt ? [] : workloadsStatus).map(({ workloadType, workloadName, podName }) =>
+          workloadName ? { kind: workloadType, name: workloadName } : { kind: 'Pod', name: podName },
+        ),
+        tickets: Object.entries(tickets ?? {}).map(([id, { type }]) => `${id} (${type})`),
+      };
+    });
 }
 
 /** Why Longhorn keeps the budget on a node's instance manager. */

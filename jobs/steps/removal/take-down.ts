@@ -1,5 +1,6 @@
 import { Failure, OutcomeUnknown, raise } from '../../../src/common/errors.ts';
 import { lastLines } from '../../../src/common/format.ts';
+import { promotionOf } from '../../../src/config/promotions.ts';
 import { judge } from '../../../src/etcd/quorum.ts';
 import { hasChangeBegun } from '../../../src/hosts/change.ts';
 import { readMicrovm, stopMicrovm } from '../../../src/hosts/microvm.ts';
@@ -135,6 +136,8 @@ function recordIt({ target }: Departure): Step {
         by: requester.name,
         run: runId,
       });
+      const known = world.cluster(target.cluster).machines.find(({ node }) => node === target.name);
+      if (known) await promotionOf(world.config, known.machine).remove();
       return done('Recorded the removal, so that no deploy brings it back unasked');
     },
   };

@@ -1,0 +1,110 @@
+import { mkdir, writeFile } from 'node:fs/promises';
+import { join } from 'node:path';
+import { Failure } from '../../../src/common/errors.ts';
+import { lastLines } from '../../../src/common/format.ts';
+import { runProgram } from '../../../src/common/program.ts';
+import { SECOND } from '../../../src/common/time.ts';
+import { findPhysical } from '../../../src/config/inventory.ts';
+import { promotionOf } from '../../../src/config/promotions.ts';
+import { hasChangeBegun, logOfChange } from '../../../src/hosts/change.ts';
+import { tokenEnvironment } from '../../../src/hosts/flake.ts';
+import { fromHere } from '../../../src/hosts/local.ts';
+import { installCommand, latestStepIn } from '../../../src/hosts/nixos-anywhere.ts';
+import { done, skipped } from '../../../src/runs/runbook.ts';
+import type { Consent, Step, StepContext } from '../../world.ts';
+import { retirementOf } from '../at-rest.ts';
+import { flakeOf } from '../build-runner.ts';
+import { attemptOn } from '../change-on.ts';
+import { deploymentsOf } from '../deployments.ts';
+import { removalOf } from '../removed-nodes.ts';
+import { type Installation, requireEnabled } from './facts.ts';
+import { withLogin } from './host-key.ts';
+import { observeAgain } from './plan.ts';
+
+const ATTACHMENT = 'nixos-anywhere.log';
+const TIMED_OUT = 124;
+
+/** Returns the way to stop. */
+function showProgress({ progress }: StepContext, log: string): () => void {
+  const timer = setInterval(async () => {
+    const found = await runProgram(['grep', '^### ', log], { timeoutMs: 5 * SECOND }).catch(() => undefined);
+    const latest = latestStepIn(found?.stdout ?? '');
+    if (latest && timer.hasRef()) progress(`nixos-anywhere: ${latest}`);
+  }, 2 * SECOND);
+  return () => clearInterval(timer.unref());
+}
+
+async function failureOf(step: StepContext, host: string, code: number, output: string): Promise<Failure> {
+  const log = step.redact(output);
+  await mkdir(step.folder, { recursive: true, mode: 0o700 });
+  await writeFile(join(step.folder, ATTACHMENT), log, { mode: 0o600 });
+  const how = code === TIMED_OUT ? 'ran out of time' : `failed (exit ${code})`;
+  return new Failure(`nixos-anywhere ${how}, at "${latestStepIn(log) ?? 'its start'}".`, {
+    details: [
+      { code: lastLines(log, 8) },
+      `If ${host} has lost its network after kexec, boot it from USB, cancel this run, and install again.`,
+    ],
+    attachment: ATTACHMENT,
+  });
+}
+
+export function runNixosAnywhere(facts: Installation, consent: Consent, timeoutMs: number): Step {
+  const { login, blueprint, phases } = facts;
+  const { host } = login;
+  return {
+    id: 'nixos-anywhere',
+    title: `Erase ${host} and install NixOS`,
+    effect: 'irreversible',
+    consent,
+    patienceMs: 2 * timeoutMs,
+    async guard(step) {
+      if (!(await hasChangeBegun(fromHere(step.world.config.stateDir, host), step.changeId)))
+        await observeAgain(step, facts);
+      return undefined;
+    },
+    async act(step) {
+      const { world } = step;
+      const order = {
+        flakeUrl: blueprint.flake.url,
+        attribute: findPhysical(world.config, host).attribute,
+        phases,
+        config: requireEnabled(world, host),
+        timeoutMs,
+      };
+      const { script, env } = await withLogin(step, login, (installer) =>
+        installCommand(order, installer, join(step.folder, 'bin')),
+      );
+      const here = fromHere(world.config.stateDir, host, {
+        ...tokenEnvironment(flakeOf(world, blueprint.flakeCluster)),
+        ...env,
+      });
+      const stopShowing = showProgress(step, logOfChange(here, step.changeId));
+      const { code, stdout } = await attemptOn(step, here, script).finally(stopShowing);
+      if (code !== 0) throw await failureOf(step, host, code, stdout);
+      return done(`nixos-anywhere has finished on ${host}: ${phases.join(', ')}`);
+    },
+  };
+}
+
+/** What Slipway remembered of the machine and its guests went with the disks. */
+export function forgetOldLife({ login: { host }, blueprint, retirement }: Installation): Step {
+  return {
+    id: 'forget',
+    title: `Forget what was on ${host}`,
+    effect: 'reversible',
+    async act({ world, requester, runId }) {
+      for (const { name, node, cluster, isGuest } of findPhysical(world.config, host).members) {
+        await deploymentsOf(world, name).remove();
+        await promotionOf(world.config, name).remove();
+        if (!isGuest || blueprint.autostart.includes(name)) await removalOf(world, cluster, node).remove();
+      }
+      if (!retirement) return skipped();
+      await retirementOf(world, retirement.cluster).write({
+        at: new Date().toISOString(),
+        by: requester.name,
+        run: runId,
+      });
+      return done(`Recorded that ${retirement.cluster} is retired`);
+    },
+  };
+}

@@ -1,0 +1,44 @@
+import { z } from 'zod';
+import type { Program } from './distribution.ts';
+import type { EvaluationOptions, Nix } from './nix.ts';
+
+// What a machine's configuration says, beyond what a deploy needs to know.
+
+const roleSchema = z.object({
+  /** Null if the service is not enabled. */
+  role: z.string().nullable(),
+  joinsCluster: z.boolean(),
+});
+export type FlakeRole = z.output<typeof roleSchema>;
+
+export function evaluateRole(
+  nix: Nix,
+  flakeUrl: string,
+  { attribute, program }: { attribute: string; program: Program },
+  options: EvaluationOptions,
+): Promise<FlakeRole> {
+  const expression = `config: let
+    service = config.services.${program} or { };
+    flags = toString (service.extraFlags or "");
+  in {
+    role = if service.enable or false then service.role or "server" else null;
+    joinsCluster = (service.serverAddr or "") != ""
+      || builtins.match "(.*[[:space:]])?(--server|-s)[[:space:]=].*" flags != null;
+  }`;
+  return nix.evaluate(flakeUrl, attribute, expression, roleSchema, options);
+}
+
+/** The devices that disko erases. Null if the configuration has no disko script. */
+export function evaluateDisks(
+  nix: Nix,
+  flakeUrl: string,
+  attribute: string,
+  options: EvaluationOptions,
+): Promise<string[] | null> {
+  const expression = `config:
+    if config.system.build ? diskoScript
+    then builtins.seq config.system.build.diskoScript.drvPath
+      (map (disk: disk.device) (builtins.attrValues config.disko.devices.disk))
+    else null`;
+  return nix.evaluate(flakeUrl, attribute, expression, z.array(z.string()).nullable(), options);
+}
