@@ -32,6 +32,14 @@ export function labConfig({ site, fleet, flake, pki, ssh, labUrl, confirmWithin 
     address: fleet.machine(name).address,
     paths: fleet.machine(name).paths,
   });
+  const lifecycle = (name: string): object => ({
+    powerOn: { run: [fleet.hardware(name).powerOnCommand] },
+    install: {
+      enabled: site.topology.toInstall?.includes(name),
+      program: [process.execPath, join(PACKAGE_ROOT, 'dist/lab/machine/nixos-anywhere.js')],
+      user: ssh.user,
+    },
+  });
   const node = ({ name, role, host }: NodeSpec): [string, object] => {
     const { address } = fleet.machine(name);
     return [
@@ -40,6 +48,7 @@ export function labConfig({ site, fleet, flake, pki, ssh, labUrl, confirmWithin 
         host,
         role,
         ...login(name),
+        ...(host ? {} : lifecycle(name)),
         etcdAddress: `${address}:${PORTS.etcd}`,
         apiAddress: `${address}:${PORTS.api}`,
       },
@@ -68,7 +77,10 @@ export function labConfig({ site, fleet, flake, pki, ssh, labUrl, confirmWithin 
       sudo: ['sudo', '-n'],
     },
     hosts: Object.fromEntries(
-      hostsOf(site.topology).map((name) => [name, { ...login(name), microvmOwner: `${uid}:${gid}` }]),
+      hostsOf(site.topology).map((name) => [
+        name,
+        { ...login(name), ...lifecycle(name), microvmOwner: `${uid}:${gid}` },
+      ]),
     ),
     clusters: {
       lab: {

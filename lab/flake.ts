@@ -3,6 +3,7 @@ import { dirname } from 'node:path';
 import pLimit from 'p-limit';
 import { z } from 'zod';
 import { pickName } from '../src/common/names.ts';
+import { flakeText, NIX_SYSTEM } from './flake-text.ts';
 import type { Site } from './site.ts';
 import { findOnPath } from './tools/find.ts';
 import { nixosMachinesOf } from './topology.ts';
@@ -33,81 +34,23 @@ export interface GuestSystem {
   restartIfChanged: boolean;
 }
 
-const NIX_SYSTEM = `${process.arch === 'arm64' ? 'aarch64' : 'x86_64'}-linux`;
-
-/** No inputs, so it builds in a moment, with the same attributes and the same runner layout as microvm.nix. */
-const flakeText = (toolPath: string): string => `{
-  outputs = { self }: let
-    make = name: script: derivation {
-      inherit name;
-      system = "${NIX_SYSTEM}";
-      builder = "/bin/sh";
-      args = [ "-ec" script ];
-      PATH = "${toolPath}";
-    };
-    package = name: version: make "\${name}-\${version}" "echo \${name} \${version} > $out";
-    guest = name: release: let
-      k3s = if release.kind == "unbuildable"
-        then make "k3s-1.34.\${toString release.version}" "for n in 1 2 3; do echo compiling part $n; done; echo 'server.go:41: undefined: flannel'; exit 2"
-        else package "k3s" "1.34.\${toString release.version}";
-      system = make "nixos-system-\${name}-26.05" ''
-        mkdir $out
-        echo '\${builtins.toJSON release}' > $out/lab.json
-        echo \${k3s} \${package "linux" "6.12.60"} > $out/packages
-      '';
-    in {
-      config.services.k3s = {
-        enable = release.role != "none";
-        serverAddr = if release.joins then "https://lab:6443" else "";
-      };
-      config.microvm.volumes = map (folder: { image = "\${folder}.img"; mountPoint = "/\${folder}"; }) [ "etc" "var" "home" ];
-      config.microvm.declaredRunner = make "microvm-qemu-\${name}" ''
-        mkdir -p $out/bin $out/share/microvm
-        echo '#!/bin/sh' > $out/bin/microvm-run
-        chmod +x $out/bin/microvm-run
-        ln -s \${system} $out/share/microvm/system
-      '';
-    };
-    releases = builtins.fromJSON (builtins.readFile ./guests.json);
-    guests = builtins.mapAttrs guest releases;
-    machine = name: release: let
-      own = builtins.filter (guest: (releases.\${guest}.host or null) == name) (builtins.attrNames releases);
-      each = describe: builtins.listToAttrs (map (guest: { name = guest; value = describe guest; }) own);
-      baked = each (guest: {
-        runner = guests.\${guest}.config.microvm.declaredRunner;
-        inherit (releases.\${guest}) restartIfChanged;
-      });
-    in {
-      config.microvm.vms = each (guest: { config = guests.\${guest}; });
-      config.microvm.autostart = own;
-      config.system.build.toplevel = make "nixos-system-\${name}-26.05" ''
-        mkdir -p $out/bin
-        echo '\${builtins.toJSON (release // { guests = baked; })}' > $out/lab.json
-        echo \${package "systemd" "258.\${toString release.version}"} > $out/packages
-        echo '#!/bin/sh' > $out/bin/switch-to-configuration
-        echo exec lab-switch-to-configuration $out '"$@"' >> $out/bin/switch-to-configuration
-        chmod +x $out/bin/switch-to-configuration
-      '';
-    };
-  in {
-    nixosConfigurations = guests // builtins.mapAttrs machine (builtins.fromJSON (builtins.readFile ./machines.json));
-  };
-}
-`;
-
 /** The lab's flake in git, and real Nix with no /nix: one store path for all, and a store folder for each machine. */
 export class LabFlake {
   readonly dir: string;
   readonly system = NIX_SYSTEM;
   readonly #guests: Record<string, GuestSystem>;
-  readonly #machines: Record<string, Pick<GuestSystem, 'kind' | 'version'>>;
+  readonly #machines: Record<string, Pick<GuestSystem, 'kind' | 'version' | 'role' | 'joins'>>;
   readonly #oneAtATime = pLimit(1);
 
   constructor(private readonly site: Site) {
     this.dir = site.path('flake');
     const guests = site.topology.nodes.filter(({ host }) => host);
     this.#machines = Object.fromEntries(
-      nixosMachinesOf(site.topology).map((name) => [name, { kind: 'good', version: 1 }]),
+      nixosMachinesOf(site.topology).map((name) => {
+        const { role = 'none' } =
+          site.topology.nodes.find((node) => node.name === name && node.isNixos) ?? {};
+        return [name, { kind: 'good', version: 1, role, joins: true }];
+      }),
     );
     const founder = guests.find(({ role }) => role === 'server');
     this.#guests = Object.fromEntries(
@@ -160,7 +103,10 @@ export class LabFlake {
       `flake-registry = ${site.path('nix/etc/registry.json')}`,
     ];
     await writeFile(site.path('nix/etc/nix.conf'), `${settings.join('\n')}\n`);
-    await writeFile(`${this.dir}/flake.nix`, flakeText(dirname(findOnPath('mkdir') ?? '/usr/bin/mkdir')));
+    await writeFile(
+      `${this.dir}/flake.nix`,
+      flakeText(dirname(findOnPath('mkdir') ?? '/usr/bin/mkdir'), site.program),
+    );
     await this.git('init', '--quiet', '--initial-branch=main');
     await this.#commit('Define the guests');
   }

@@ -1,7 +1,7 @@
+import { randomBytes } from 'node:crypto';
 import { join } from 'node:path';
 import { raise } from '../src/common/errors.ts';
 import { unknownName } from '../src/common/names.ts';
-import { pause } from '../src/common/time.ts';
 import { listNodes } from '../src/kube/nodes.ts';
 import { isTrue } from '../src/kube/objects.ts';
 import { ControlPlane } from './cluster/control-plane.ts';
@@ -13,6 +13,7 @@ import type { Pki } from './cluster/pki.ts';
 import { areWorkloadsReady, installWorkloads } from './cluster/workloads.ts';
 import type { LabFlake } from './flake.ts';
 import { Harvester } from './harvester/harvester.ts';
+import { Hardware } from './machine/hardware.ts';
 import { Installation } from './machine/installation.ts';
 import { LabMachine } from './machine/machine.ts';
 import { MicrovmUnit } from './machine/microvm-unit.ts';
@@ -38,6 +39,7 @@ export class Fleet {
   rebootMs = 1500;
   readonly #nixos = new Map<string, Nixos>();
   readonly #installs = new Map<string, Installation>();
+  readonly #hardware = new Map<string, Hardware>();
   readonly #microvms = new Map<string, MicrovmUnit>();
 
   constructor(
@@ -49,14 +51,30 @@ export class Fleet {
   ) {
     this.controlPlane = new ControlPlane(site, pki);
     const kubelets = new Kubelets(this.controlPlane.api, site.stopping.signal);
-    this.#parts = { site, pki, controlPlane: this.controlPlane, kubelets, services: new Map() };
-    for (const name of [...hostsOf(site.topology), ...site.topology.nodes.map((node) => node.name)]) {
+    const joinToken = `K10${randomBytes(32).toString('hex')}::server:${randomBytes(16).toString('hex')}`;
+    this.#parts = { site, pki, controlPlane: this.controlPlane, kubelets, services: new Map(), joinToken };
+    for (const name of new Set([
+      ...hostsOf(site.topology),
+      ...site.topology.nodes.map((node) => node.name),
+      ...(site.topology.toInstall ?? []),
+    ])) {
       this.#machines.set(name, new LabMachine(site, ssh, labUrl, name));
     }
     for (const spec of site.topology.nodes) this.#addNode(spec);
     for (const name of nixosMachinesOf(site.topology))
-      this.#nixos.set(name, new Nixos(site, this.machine(name), this.#guestsOf(name)));
-    removeMembersOfDeletedNodes(site, this.controlPlane.api, this.members);
+      this.#nixos.set(
+        name,
+        new Nixos(site, this.machine(name), this.#guestsOf(name), this.#installs.get(name)),
+      );
+    for (const [name, machine] of [...this.#machines].filter(([name]) => !this.#microvms.has(name))) {
+      const power = {
+        on: () => this.powerOn(name),
+        off: () => this.powerOff(name),
+        rebootMs: () => this.rebootMs,
+      };
+      this.#hardware.set(name, new Hardware(site, flake, machine, power, this.#installs.get(name)));
+    }
+    removeMembersOfDeletedNodes(site, this.controlPlane.api, () => this.members);
   }
 
   machine(name: string): LabMachine {
@@ -72,7 +90,11 @@ export class Fleet {
   }
 
   installation(name: string): Installation {
-    return lookUp('bare-metal node', name, this.#installs);
+    return lookUp('node', name, this.#installs);
+  }
+
+  hardware(name: string): Hardware {
+    return lookUp('physical machine', name, this.#hardware);
   }
 
   get members(): EtcdMember[] {
@@ -88,8 +110,7 @@ export class Fleet {
           await machine.addTool(program, this.site.tool(program));
         nixos?.putOnMachine();
         this.#installs.get(machine.name)?.putOnMachine();
-        if (!this.#microvms.has(machine.name))
-          machine.systemd.onReboot = () => void this.#reboot(machine.name);
+        this.#hardware.get(machine.name)?.putOnMachine();
       }),
     );
   }
@@ -100,18 +121,22 @@ export class Fleet {
     const servers = present.filter(({ role }) => role === 'server').map(({ name }) => this.service(name));
     for (const server of servers) server.founders = servers.flatMap(({ member }) => member ?? []);
 
-    for (const name of this.#nixos.keys()) {
-      const [machine, system] = [this.machine(name), await this.flake.buildSystem(name)];
-      await this.flake.nix('copy', '--no-check-sigs', '--to', this.flake.storeOf(machine.dir), system);
-      await this.site.run(
-        [this.site.tool('nix-env'), '--profile', machine.paths.systemProfile, '--set', system],
-        { env: { ...this.flake.environment(machine.dir), HOME: machine.dir } },
+    const { toInstall = [] } = this.site.topology;
+    for (const name of [...this.#nixos.keys()].filter((candidate) => !toInstall.includes(candidate))) {
+      const system = await this.flake.buildSystem(name);
+      await this.flake.nix(
+        'copy',
+        '--no-check-sigs',
+        '--to',
+        this.flake.storeOf(this.machine(name).dir),
+        system,
       );
+      await this.hardware(name).makeBootable(system);
     }
-    const physical = [
-      ...hostsOf(this.site.topology),
-      ...present.filter(({ host }) => !host).map(({ name }) => name),
-    ];
+    for (const { name } of present.filter(({ wasServer }) => wasServer))
+      await this.service(name).leaveOldClusterOnDisk();
+    const absent = this.site.topology.nodes.filter(({ isAbsent }) => isAbsent).map(({ name }) => name);
+    const physical = [...this.#hardware.keys()].filter((name) => !absent.includes(name));
     await Promise.all(physical.map((name) => this.powerOn(name)));
   }
 
@@ -138,6 +163,7 @@ export class Fleet {
       );
       return ready.length === nodes.length;
     });
+    const rights = ['rbac.yaml', ...(topology.distribution === 'harvester' ? ['rbac-harvester.yaml'] : [])];
     await wait('the rights of the bot', () =>
       this.site.run([
         this.site.tool('kubectl'),
@@ -145,8 +171,7 @@ export class Fleet {
         `--cache-dir=${this.site.path('pki/cache')}`,
         'apply',
         '--validate=false',
-        '--filename',
-        join(PACKAGE_ROOT, 'deploy/rbac.yaml'),
+        ...rights.map((file) => `--filename=${join(PACKAGE_ROOT, 'deploy', file)}`),
       ]),
     );
     await wait('the API', () =>
@@ -160,9 +185,10 @@ export class Fleet {
   /** Starts a guest on its host, or switches a physical machine on. */
   async powerOn(name: string): Promise<void> {
     if (this.#microvms.has(name)) return await this.microvm(name).verbs.start();
-    this.machine(name).powerOn();
-    this.#installs.get(name)?.boot();
-    await this.#nixos.get(name)?.boot();
+    if ((await this.hardware(name).boot()) === 'installer') return;
+    const nixos = this.#nixos.get(name);
+    if (nixos?.isInstalled) await nixos.boot();
+    else this.#installs.get(name)?.boot();
   }
 
   async powerOff(name: string): Promise<void> {
@@ -172,13 +198,6 @@ export class Fleet {
       this.#parts.services.get(name)?.stop(),
       ...[...this.#guestsOf(name).values()].map((unit) => unit.verbs.stop()),
     ]);
-  }
-
-  async #reboot(name: string): Promise<void> {
-    const { signal } = this.site.stopping;
-    await this.powerOff(name);
-    await pause(this.rebootMs, signal);
-    if (!signal.aborted) await this.powerOn(name);
   }
 
   #guestsOf(host: string): Map<string, MicrovmUnit> {
@@ -200,12 +219,11 @@ export class Fleet {
     const machine = this.machine(spec.name);
     const service = spec.role === 'none' ? undefined : new NodeService(this.#parts, spec, machine);
     if (service) this.#parts.services.set(spec.name, service);
-    if (!spec.host) {
-      if (service) this.#installs.set(spec.name, new Installation(this.site, machine, service));
-      return;
-    }
+    const installation = service && new Installation(this.site, machine, service);
+    if (installation) this.#installs.set(spec.name, installation);
+    if (!spec.host) return;
     const host = this.machine(spec.host);
-    const unit = new MicrovmUnit(host, machine, service, this.site.stopping.signal);
+    const unit = new MicrovmUnit(host, machine, installation, this.site.stopping.signal);
     host.systemd.units.set(`microvm@${spec.name}.service`, unit);
     this.#microvms.set(spec.name, unit);
   }

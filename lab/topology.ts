@@ -12,6 +12,8 @@ export interface NodeSpec {
   isWitness?: boolean;
   /** For bare metal. Guests always are. */
   isNixos?: boolean;
+  /** For bare metal: its disk has the data of an earlier cluster, of which it was the only server. */
+  wasServer?: boolean;
 }
 
 /** Which machines a lab has. A test names only those that it needs. */
@@ -21,6 +23,8 @@ export interface Topology {
   /** Only the members, with no Kubernetes on top: quick, for tests of etcd alone. */
   etcdOnly?: boolean;
   etcdQuotaBytes?: number;
+  /** Physical machines that the flake has a system for, and that run something else until they are installed. */
+  toInstall?: string[];
 }
 
 const PROFILES: Record<string, Topology> = {
@@ -52,8 +56,6 @@ export function hostsOf({ nodes }: Topology): string[] {
 
 /** The machines whose own system is in the flake. */
 export function nixosMachinesOf(topology: Topology): string[] {
-  return [
-    ...hostsOf(topology),
-    ...topology.nodes.filter(({ isNixos, host }) => isNixos && !host).map(({ name }) => name),
-  ];
+  const onMetal = topology.nodes.filter(({ isNixos, host }) => isNixos && !host).map(({ name }) => name);
+  return [...new Set([...hostsOf(topology), ...onMetal, ...(topology.toInstall ?? [])])];
 }

@@ -9,7 +9,7 @@ import { dropFinalizer, reconcileUntil } from './objects.ts';
 export const ETCD_FINALIZER = 'wrangler.cattle.io/managed-etcd-controller';
 
 /** As in k3s and RKE2, deleting an etcd Node removes its member, and a refusal by etcd holds the Node. */
-export function removeMembersOfDeletedNodes(site: Site, api: KubeApi, members: EtcdMember[]): void {
+export function removeMembersOfDeletedNodes(site: Site, api: KubeApi, members: () => EtcdMember[]): void {
   const { signal } = site.stopping;
   let deleted: Node[] = [];
   const onChange = (nodes: ReadonlyMap<string, Node>): void => {
@@ -20,7 +20,7 @@ export function removeMembersOfDeletedNodes(site: Site, api: KubeApi, members: E
   void follow(api, { path: '/api/v1/nodes', schema: nodeSchema, signal, onChange });
   void reconcileUntil(signal, async () => {
     for (const node of deleted) {
-      const survivor = members.find((member) => member.node !== node.metadata.name && member.process?.pid);
+      const survivor = members().find((member) => member.node !== node.metadata.name && member.process?.pid);
       if (!survivor) continue;
       const rows = (await survivor.etcdctl('member', 'list')).split('\n').map((line) => line.split(', '));
       const [id] = rows.find(([, , name]) => name === memberNameOf(node)) ?? [];

@@ -1,5 +1,7 @@
+import { mkdirSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { raise } from '../../src/common/errors.ts';
+import { getNode, isEtcdNode, nodePath } from '../../src/kube/nodes.ts';
 import type { LabMachine } from '../machine/machine.ts';
 import type { Site } from '../site.ts';
 import type { NodeSpec, Topology } from '../topology.ts';
@@ -16,13 +18,19 @@ export interface ClusterParts {
   controlPlane: ControlPlane;
   kubelets: Kubelets;
   services: Map<string, NodeService>;
+  joinToken: string;
 }
 
 export interface ServiceSettings extends Pick<KubeletBoot, 'fault' | 'startsNoPods'> {
   /** With no data, a server joins the cluster if this is set, and founds its own otherwise. */
   joins: boolean;
   staysLearner?: boolean;
+  /** By default, the one that it had last. */
+  role?: string;
 }
+
+/** The settings of the lab's servers that a joining one must share. */
+export const CRITICAL_SETTINGS = { 'cluster-cidr': '10.52.0.0/16', 'disable-network-policy': true };
 
 function registrationOf(
   { role, isWitness }: NodeSpec,
@@ -49,7 +57,8 @@ function registrationOf(
 
 /** The k3s or RKE2 program on one machine: a simulated kubelet, and on a server a real etcd and API server. */
 export class NodeService {
-  readonly member?: EtcdMember;
+  role: NodeSpec['role'];
+  readonly #member: EtcdMember;
   /** The members that start a new lab together. */
   founders?: EtcdMember[];
   #running?: AbortController;
@@ -59,8 +68,26 @@ export class NodeService {
     readonly spec: NodeSpec,
     private readonly machine: LabMachine,
   ) {
-    const serverDir = join(machine.paths.rancher, parts.site.program, 'server');
-    if (spec.role === 'server') this.member = new EtcdMember(parts.site, parts.pki, spec.name, serverDir);
+    this.role = spec.role;
+    this.#member = new EtcdMember(parts.site, parts.pki, spec.name, this.#path('server'));
+  }
+
+  get member(): EtcdMember | undefined {
+    return this.role === 'server' ? this.#member : undefined;
+  }
+
+  get joinToken(): string {
+    return this.parts.joinToken;
+  }
+
+  /** Runs a real one-member etcd for a moment, so that a server started on this disk would bring that one back. */
+  async leaveOldClusterOnDisk(): Promise<void> {
+    const member = this.#member;
+    member.start([member]);
+    await until('the old etcd', () => member.etcdctl('put', 'life', 'earlier'), {
+      signal: this.parts.site.stopping.signal,
+    });
+    await member.stop();
   }
 
   get isRunning(): boolean {
@@ -71,6 +98,7 @@ export class NodeService {
     if (this.#running) return;
     const running = new AbortController();
     this.#running = running;
+    if (settings.role === 'server' || settings.role === 'agent') this.role = settings.role;
     const signal = AbortSignal.any([running.signal, this.parts.site.stopping.signal]);
     this.#start(settings, signal).catch((error) => {
       if (!signal.aborted) this.machine.log(this.parts.site.program, `Failed to start: ${error}`);
@@ -87,13 +115,22 @@ export class NodeService {
   async stop(): Promise<void> {
     this.stopKubelet();
     await this.parts.controlPlane.stopServer(this.spec.name);
-    await this.member?.stop();
+    await this.#member.stop();
+  }
+
+  #path(...parts: string[]): string {
+    return join(this.machine.paths.rancher, this.parts.site.program, ...parts);
   }
 
   async #start(settings: ServiceSettings, signal: AbortSignal): Promise<void> {
     const { site, controlPlane, kubelets } = this.parts;
     const { member, spec } = this;
     const patiently = { signal, timeoutMs: Number.POSITIVE_INFINITY };
+    mkdirSync(this.#path('agent'), { recursive: true });
+    if (member) {
+      mkdirSync(this.#path('server'), { recursive: true });
+      writeFileSync(this.#path('server/token'), `${this.joinToken}\n`, { mode: 0o600 });
+    }
     if (member && !member.process?.pid) await this.#startMember(member, settings, patiently);
     if (site.topology.etcdOnly || settings.staysLearner) return;
     signal.throwIfAborted();
@@ -103,6 +140,19 @@ export class NodeService {
     }
     signal.throwIfAborted();
     kubelets.start({ ...this.#identity(), fault: settings.fault, startsNoPods: settings.startsNoPods });
+    if (member) await until(`the labels of ${spec.name}`, () => this.#labelAsServer(), patiently);
+  }
+
+  /** A kubelet labels only a new Node. On one that was an agent's, the server's own controllers do it. */
+  async #labelAsServer(): Promise<boolean> {
+    const { api } = this.parts.controlPlane;
+    const node = await getNode(api, this.spec.name);
+    if (!node || isEtcdNode(node)) return node !== undefined;
+    const { labels, finalizers } = this.#identity().registration;
+    await api.merge(nodePath(this.spec.name), {
+      metadata: { labels, finalizers: [...node.metadata.finalizers, ...finalizers] },
+    });
+    return true;
   }
 
   async #startMember(
@@ -130,7 +180,10 @@ export class NodeService {
 
   #identity(): KubeletBoot {
     const { site } = this.parts;
-    const { spec, member, machine } = this;
+    const { spec, member, machine, role } = this;
+    const flags = Object.entries(CRITICAL_SETTINGS).flatMap(([name, value]) =>
+      value === true ? [`--${name}`] : [`--${name}`, value],
+    );
     const prefix = `etcd.${site.program}.cattle.io`;
     return {
       node: spec.name,
@@ -138,10 +191,16 @@ export class NodeService {
       bootId: machine.bootId,
       machineId: machine.machineId,
       version: `v1.34.3+${site.program === 'k3s' ? 'k3s1' : 'rke2r1'}`,
-      registration: registrationOf(spec, site.topology),
-      annotations: member
-        ? { [`${prefix}/node-name`]: member.name, [`${prefix}/node-address`]: machine.address }
-        : {},
+      registration: registrationOf({ ...spec, role }, site.topology),
+      annotations: {
+        [`${site.program}.io/node-args`]: JSON.stringify([
+          role,
+          '--token',
+          '********',
+          ...(member ? flags : []),
+        ]),
+        ...(member && { [`${prefix}/node-name`]: member.name, [`${prefix}/node-address`]: machine.address }),
+      },
     };
   }
 }

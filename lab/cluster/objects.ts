@@ -35,3 +35,13 @@ export async function reconcileUntil(signal: AbortSignal, reconcile: () => Promi
     await pause(TICK_MS, signal);
   }
 }
+
+/** The spec of a Deployment or a StatefulSet. */
+export function oneContainer(app: string, replicas: number): object {
+  const labels = { app };
+  return {
+    replicas,
+    selector: { matchLabels: labels },
+    template: { metadata: { labels }, spec: { containers: [{ name: app, image: `lab/${app}` }] } },
+  };
+}

@@ -6,9 +6,10 @@ const KINDS: Record<string, string[]> = {
   'longhorn.io/v1beta2': ['Node', 'Volume', 'Replica', 'VolumeAttachment', 'InstanceManager'],
   'kubevirt.io/v1': ['VirtualMachine', 'VirtualMachineInstance', 'VirtualMachineInstanceMigration'],
   'cluster.x-k8s.io/v1beta1': ['Machine'],
+  'harvesterhci.io/v1beta1': ['Addon'],
 };
 
-/** The custom resources of Longhorn, KubeVirt and Cluster API, with their real names and no schemas. */
+/** The custom resources of Longhorn, KubeVirt, Cluster API and Harvester, with their real names and no schemas. */
 export async function defineResources(api: KubeApi, signal: AbortSignal): Promise<void> {
   const all = Object.entries(KINDS).flatMap(([apiVersion, kinds]) =>
     kinds.map((kind) => ({ apiVersion, kind, plural: `${kind.toLowerCase()}s` })),

@@ -8,11 +8,13 @@ import { reconcileUntil } from '../cluster/objects.ts';
 import type { Pki } from '../cluster/pki.ts';
 import type { Site } from '../site.ts';
 import { until } from '../wait.ts';
+import { SimulatedAddons } from './addons.ts';
 import { defineResources } from './definitions.ts';
 import { SimulatedKubeVirt } from './kubevirt.ts';
 import { SimulatedLonghorn } from './longhorn.ts';
 import { SimulatedMachines } from './machines.ts';
 import { lastNodeWebhook, reconcileMaintenance } from './maintenance.ts';
+import { SimulatedRancher } from './rancher.ts';
 import { serveWebhooks } from './webhooks.ts';
 
 const CPU_LABELS = {
@@ -25,12 +27,16 @@ export class Harvester {
   readonly longhorn: SimulatedLonghorn;
   readonly kubevirt: SimulatedKubeVirt;
   readonly machines: SimulatedMachines;
+  readonly addons: SimulatedAddons;
+  readonly rancher: SimulatedRancher;
   #webhooks?: Server;
 
   private constructor(private readonly api: KubeApi) {
     this.longhorn = new SimulatedLonghorn(api);
     this.kubevirt = new SimulatedKubeVirt(api);
     this.machines = new SimulatedMachines(api);
+    this.addons = new SimulatedAddons(api);
+    this.rancher = new SimulatedRancher(api, this.kubevirt);
   }
 
   /** Comes with one VM on the last node, whose disk has a replica there and one on the first. */
@@ -45,6 +51,7 @@ export class Harvester {
     harvester.#webhooks = await serveWebhooks(api, pki, [
       harvester.longhorn.webhook,
       harvester.kubevirt.webhook,
+      harvester.addons.webhook,
       lastNodeWebhook(api),
     ]);
     for (const name of names) await api.merge(nodePath(name), { metadata: { labels: CPU_LABELS } });
@@ -81,6 +88,8 @@ export class Harvester {
       this.machines.reconcile(nodes),
       this.kubevirt.reconcile(nodes, pods),
       this.longhorn.reconcile(nodes, pods),
+      this.addons.reconcile(pods),
+      this.rancher.reconcile(pods),
       reconcileMaintenance(this.api, nodes, pods),
     ]);
     for (const result of results) if (result.status === 'rejected') throw result.reason;

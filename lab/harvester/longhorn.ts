@@ -36,6 +36,8 @@ export interface NewVolume {
   vm?: string;
   /** A node that it is attached to from Longhorn's UI, and stays attached to. */
   attachedTo?: string;
+  /** `namespace/name` of a StatefulSet whose first pod it follows. */
+  statefulSet?: string;
 }
 
 /** Longhorn's node, replica and volume controllers, under Harvester's drain policy `allow-if-replica-is-stopped`. */
@@ -71,7 +73,7 @@ export class SimulatedLonghorn {
     },
   };
 
-  async addVolume({ name, on, vm, attachedTo }: NewVolume): Promise<void> {
+  async addVolume({ name, on, vm, attachedTo, statefulSet }: NewVolume): Promise<void> {
     const { api } = this;
     for (const node of on) await this.#addReplica(name, node, new Date().toISOString());
     const attachmentTickets = attachedTo
@@ -82,10 +84,17 @@ export class SimulatedLonghorn {
       metadata: { name },
       spec: { volume: name, attachmentTickets },
     });
-    const status = { kubernetesStatus: { namespace: 'default', pvcName: name } };
+    const [namespace = 'default', workloadName] = (vm ?? statefulSet)?.split('/') ?? [];
+    const workloadsStatus = workloadName && [
+      { workloadName, workloadType: vm ? 'VirtualMachineInstance' : 'StatefulSet' },
+    ];
+    const status = { kubernetesStatus: { namespace, pvcName: name, workloadsStatus } };
     await create(api, `${LONGHORN}/volumes`, {
       ...typed('Volume'),
-      metadata: { name, annotations: { 'lab/vm': vm ?? '' } },
+      metadata: {
+        name,
+        annotations: { 'lab/vm': vm ?? '', 'lab/pod': statefulSet ? `${statefulSet}-0` : '' },
+      },
       spec: { numberOfReplicas: on.length },
       status,
     });
@@ -115,7 +124,7 @@ export class SimulatedLonghorn {
         attachments.find(({ metadata }) => metadata.name === volume.metadata.name)?.spec.attachmentTickets ??
         {};
       const mine = replicas.filter(({ spec }) => spec.volumeName === volume.metadata.name);
-      await this.#syncVolume(volume, await this.#attach(volume, tickets, instances), mine, own);
+      await this.#syncVolume(volume, await this.#attach(volume, tickets, instances, pods), mine, own);
     }
     for (const node of own) {
       const kubernetes = nodes.find(({ metadata }) => metadata.name === node.metadata.name);
@@ -138,9 +147,11 @@ export class SimulatedLonghorn {
     { metadata }: LabVolume,
     tickets: Record<string, { nodeID: string }>,
     instances: Instance[],
+    pods: Pod[],
   ): Promise<string> {
-    const nodeID = instances.find((instance) => fullName(instance) === metadata.annotations['lab/vm'])?.status
-      .nodeName;
+    const nodeID =
+      instances.find((instance) => fullName(instance) === metadata.annotations['lab/vm'])?.status.nodeName ??
+      pods.find((pod) => fullName(pod) === metadata.annotations['lab/pod'])?.spec.nodeName;
     if (tickets.csi?.nodeID !== nodeID) {
       await this.api.merge(`${LONGHORN}/volumeattachments/${metadata.name}`, {
         spec: { attachmentTickets: { csi: nodeID ? { type: 'csi-attacher', nodeID } : null } },

@@ -1,7 +1,9 @@
-import { mkdirSync, rmSync, writeFileSync } from 'node:fs';
-import { dirname } from 'node:path';
-import type { NodeService } from '../cluster/node-service.ts';
+import { existsSync, mkdirSync, readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
+import { dirname, join } from 'node:path';
+import { messageOf } from '../../src/common/errors.ts';
+import type { NodeService, ServiceSettings } from '../cluster/node-service.ts';
 import type { Site } from '../site.ts';
+import { roleInUnit, serverSettingsOn, unitFile, writeK3sUnit } from './installer-files.ts';
 import type { LabMachine } from './machine.ts';
 import type { Reply } from './systemd.ts';
 
@@ -11,72 +13,165 @@ const CNI_LINKS = {
   rke2: ['flannel.1', 'cali05b22ce82b3@if2'],
 };
 
-/** k3s or RKE2 as its installer leaves it on bare metal: a unit, an uninstaller, processes and CNI interfaces. */
+const UNITS = {
+  k3s: { server: 'k3s', agent: 'k3s-agent' },
+  rke2: { server: 'rke2-server', agent: 'rke2-agent' },
+};
+
+/** k3s or RKE2 as its installer or NixOS leaves it: units, an uninstaller, processes and CNI interfaces. */
 export class Installation {
-  readonly unitName: string;
-  readonly uninstaller: string;
-  isEnabled = true;
   /** Lets a test make the uninstaller cut SSH, or stop before it has cleaned up. */
   uninstallFault?: 'cuts-ssh' | 'gives-up';
+  readonly #enabled = new Set<string>();
   #links: string[] = [];
+  /** What NixOS's configuration says. Absent under an installer. */
+  #declared?: ServiceSettings;
 
   constructor(
     private readonly site: Site,
     private readonly machine: LabMachine,
-    private readonly service: NodeService,
+    readonly service: NodeService,
   ) {
-    const isServer = service.spec.role === 'server';
-    const k3s = isServer ? 'k3s' : 'k3s-agent';
-    this.unitName = `${site.program === 'k3s' ? k3s : `rke2-${isServer ? 'server' : 'agent'}`}.service`;
-    this.uninstaller = machine.path(
-      site.program === 'k3s' ? `usr/local/bin/${k3s}-uninstall.sh` : 'opt/rke2/bin/rke2-uninstall.sh',
+    const { isNixos, host, role } = service.spec;
+    if (isNixos || host) this.#declared = { role, joins: true };
+    this.#enabled.add(this.#unit);
+  }
+
+  get unitName(): string {
+    return `${this.#unit}.service`;
+  }
+
+  get isEnabled(): boolean {
+    return this.#enabled.size > 0;
+  }
+
+  get uninstaller(): string {
+    return this.machine.path(
+      this.site.program === 'k3s'
+        ? `usr/local/bin/${this.#unit}-uninstall.sh`
+        : 'opt/rke2/bin/rke2-uninstall.sh',
     );
   }
 
+  /** NixOS has one k3s unit for both roles. */
+  get #unit(): string {
+    const { program } = this.site;
+    const isServer = (this.#declared?.role ?? this.service.role) === 'server';
+    return UNITS[program][isServer || (this.#declared && program === 'k3s') ? 'server' : 'agent'];
+  }
+
   putOnMachine(): void {
-    const { machine, service } = this;
-    const { isNixos } = service.spec;
-    machine.systemd.units.set(this.unitName, {
-      properties: () => ({
-        ActiveState: service.isRunning ? 'active' : 'inactive',
-        UnitFileState: this.isEnabled ? 'enabled' : 'disabled',
-      }),
-      verbs: {
-        start: () => this.#start(),
-        stop: () => (this.site.program === 'k3s' ? service.stop() : service.stopKubelet()),
-        disable: () => {
-          if (isNixos)
-            throw new Error(
-              'Failed to disable unit: File /etc/systemd/system/multi-user.target.wants: Read-only file system',
-            );
-          this.isEnabled = false;
-        },
-      },
-    });
+    const { machine, site } = this;
     machine.simulate('pgrep', (args) => this.#pgrep(args));
     machine.simulate('ip', (args) => this.#ip(args));
-    if (isNixos) {
-      writeFileSync(machine.path('etc/NIXOS'), '');
-      return;
+    machine.systemd.onReload = () => this.#loadUnits();
+    if (this.#declared) writeFileSync(machine.path('etc/NIXOS'), '');
+    else {
+      mkdirSync(dirname(this.uninstaller), { recursive: true });
+      machine.simulate('uninstall', () => this.#uninstall(), this.uninstaller);
+      if (site.program === 'k3s') writeK3sUnit(machine, this.#unit, this.service.joinToken);
+      else
+        machine.simulate(
+          'killall',
+          () => this.service.stop().then(() => ({ code: 0 })),
+          machine.path('opt/rke2/bin/rke2-killall.sh'),
+        );
     }
-    mkdirSync(dirname(this.uninstaller), { recursive: true });
-    machine.simulate('uninstall', () => this.#uninstall(), this.uninstaller);
+    this.#loadUnits();
   }
 
   /** At power-on. A node that was never uninstalled rejoins. */
-  boot(): void {
+  boot(declared = this.#declared): void {
     this.#links = [];
-    if (this.isEnabled) this.#start();
+    this.#declared = declared;
+    this.#loadUnits();
+    for (const unit of declared ? this.#present() : this.#enabled) this.#start(unit);
   }
 
-  #start(): void {
-    this.#links = [...CNI_LINKS[this.site.program]];
-    this.service.start({ joins: true });
+  /** NixOS restarts the unit if it has changed, and starts it if it is not running. */
+  async activate(declared: ServiceSettings): Promise<void> {
+    const { role, joins } = this.#declared ?? {};
+    if (role !== declared.role || joins !== declared.joins) await this.#stop();
+    writeFileSync(this.machine.path('etc/NIXOS'), '');
+    this.#declared = declared;
+    this.#loadUnits();
+    for (const unit of this.#present()) this.#start(unit);
+  }
+
+  /** Everything that an installer put there. */
+  remove(): void {
+    this.#enabled.clear();
+    rmSync(this.uninstaller, { force: true });
+    rmSync(unitFile(this.machine, this.#unit), { force: true });
+    this.#loadUnits();
+  }
+
+  #present(): string[] {
+    if (this.#declared) return this.#declared.role === 'none' ? [] : [this.#unit];
+    return Object.values(UNITS[this.site.program]).filter((unit) =>
+      existsSync(this.site.program === 'k3s' ? unitFile(this.machine, unit) : this.uninstaller),
+    );
+  }
+
+  #loadUnits(): void {
+    const { units } = this.machine.systemd;
+    const writable = (): Set<string> => {
+      if (!this.#declared) return this.#enabled;
+      throw new Error('File /etc/systemd/system/multi-user.target.wants: Read-only file system');
+    };
+    for (const unit of Object.values(UNITS[this.site.program])) units.delete(`${unit}.service`);
+    for (const unit of this.#present()) {
+      const isActive = (): boolean => this.service.isRunning && unit === this.#unit;
+      units.set(`${unit}.service`, {
+        properties: () => ({
+          ActiveState: isActive() ? 'active' : 'inactive',
+          UnitFileState: this.#declared || this.#enabled.has(unit) ? 'enabled' : 'disabled',
+        }),
+        verbs: {
+          start: () => this.#start(unit),
+          stop: () => (isActive() ? this.#stop() : undefined),
+          enable: () => void writable().add(unit),
+          disable: () => void writable().delete(unit),
+        },
+      });
+    }
+  }
+
+  /** A failed condition is no error to systemctl. */
+  #isHeld(unit: string): boolean {
+    const folder = this.machine.path(`run/systemd/system/${unit}.service.d`);
+    return (existsSync(folder) ? readdirSync(folder) : []).some((name) => {
+      const forbidden = /^ConditionPathExists=!(.*)$/m.exec(readFileSync(join(folder, name), 'utf8'))?.[1];
+      return forbidden !== undefined && existsSync(forbidden);
+    });
+  }
+
+  #start(unit: string): void {
+    const { machine, service, site } = this;
+    if (this.#isHeld(unit)) return;
+    const role = site.program === 'k3s' ? roleInUnit(machine, unit) : unit.replace('rke2-', '');
+    try {
+      const isAsInstalled = role === service.spec.role;
+      service.start(
+        this.#declared ??
+          (isAsInstalled
+            ? { role, joins: true }
+            : serverSettingsOn(machine, site.program, service.joinToken)),
+      );
+      this.#links = [...CNI_LINKS[site.program]];
+    } catch (error) {
+      machine.log(unit, `level=fatal msg="${messageOf(error)}"`);
+    }
+  }
+
+  async #stop(): Promise<void> {
+    if (this.site.program === 'k3s') await this.service.stop();
+    else this.service.stopKubelet();
   }
 
   #pgrep([flag, pattern = '', ...extra]: string[]): Reply {
     if (flag !== '-x' || extra.length > 0) return { code: 2, stderr: 'lab: pgrep knows only -x PATTERN\n' };
-    const name = this.site.program === 'rke2' ? 'kubelet' : `k3s-${this.service.spec.role}`;
+    const name = this.site.program === 'rke2' ? 'kubelet' : `k3s-${this.service.role}`;
     return this.service.isRunning && new RegExp(`^(${pattern})$`).test(name)
       ? { code: 0, stdout: '1234\n' }
       : { code: 1 };
@@ -105,13 +200,13 @@ export class Installation {
   async #uninstall(): Promise<Reply> {
     if (this.uninstallFault === 'cuts-ssh') this.machine.cutConnections();
     await this.service.stop();
-    this.isEnabled = false;
-    this.machine.systemd.units.delete(this.unitName);
+    this.remove();
+    if (this.#present().length > 0)
+      return { code: 0, stdout: 'Additional k3s services installed, skipping uninstall of k3s\n' };
     if (this.uninstallFault !== 'gives-up') {
       this.#links = this.#links.filter((link) => link.startsWith('cilium'));
       this.machine.wipeState();
     }
-    rmSync(this.uninstaller);
     if (this.site.topology.distribution !== 'harvester')
       return { code: 0, stdout: '+ rm -rf /var/lib/rancher\n' };
     return {

@@ -15,14 +15,22 @@ export type Program = (args: string[]) => Reply | Promise<Reply>;
 
 /** The only real programs on a machine's PATH. None of them can stop a service or a machine. */
 const HARMLESS_TOOLS =
-  'sh basename cat chmod chown date dirname echo env false find flock grep head id ln ls mkdir mv printf readlink rm sed setsid sleep sync tail test touch tr true wc xargs';
+  'sh basename cat chmod chown cp date dirname echo env false find flock grep head id ln ls mkdir mv printf readlink rm sed setsid sleep sync tail test touch tr true wc xargs';
 
 /** A machine with a real OpenSSH server, a folder for its disk, and simulated system programs. */
 export class LabMachine {
   readonly address: string;
   readonly dir: string;
   readonly paths: Record<
-    'microvms' | 'gcRoots' | 'slipway' | 'rancher' | 'etc' | 'bootId' | 'currentSystem' | 'systemProfile',
+    | 'microvms'
+    | 'gcRoots'
+    | 'slipway'
+    | 'rancher'
+    | 'etc'
+    | 'run'
+    | 'bootId'
+    | 'currentSystem'
+    | 'systemProfile',
     string
   > & {
     scripts: string[];
@@ -53,6 +61,7 @@ export class LabMachine {
       slipway: this.path('var/lib/slipway-changes'),
       rancher: this.path('var/lib/rancher'),
       etc: this.path('etc'),
+      run: this.path('run'),
       scripts: [this.path('usr/local/bin'), this.path('opt/rke2/bin')],
       bootId: this.path('boot_id'),
       currentSystem: this.path('run/current-system'),
@@ -127,6 +136,7 @@ export class LabMachine {
   powerOn(): void {
     this.bootId = randomUUID();
     writeFileSync(this.paths.bootId, `${this.bootId}\n`);
+    rmSync(this.path('run/systemd'), { recursive: true, force: true });
     this.isOn = true;
   }
 

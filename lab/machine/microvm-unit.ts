@@ -10,8 +10,8 @@ import {
 } from 'node:fs';
 import { basename, join } from 'node:path';
 import { pause, SECOND } from '../../src/common/time.ts';
-import type { NodeService } from '../cluster/node-service.ts';
 import type { GuestSystem } from '../flake.ts';
+import type { Installation } from './installation.ts';
 import type { LabMachine } from './machine.ts';
 import type { Unit } from './systemd.ts';
 
@@ -66,7 +66,7 @@ export class MicrovmUnit implements Unit {
   constructor(
     private readonly host: LabMachine,
     private readonly guest: LabMachine,
-    private readonly service: NodeService | undefined,
+    private readonly installation: Installation | undefined,
     labStopping: AbortSignal,
   ) {
     labStopping.addEventListener('abort', () => this.#life.abort());
@@ -109,7 +109,7 @@ export class MicrovmUnit implements Unit {
     this.#life = new AbortController();
     if (this.#state === 'inactive/dead') return;
     this.#state = 'deactivating/stop';
-    await this.service?.stop();
+    await this.installation?.service.stop();
     this.guest.powerOff();
     await pause(this.shutdownMs);
     this.#state = 'inactive/dead';
@@ -155,8 +155,9 @@ export class MicrovmUnit implements Unit {
     return JSON.parse(readFileSync(join(inStore(system), 'lab.json'), 'utf8'));
   }
 
-  async #boot({ kind, joins, version }: GuestSystem, signal: AbortSignal): Promise<void> {
-    if (!existsSync(join(this.folder, 'var.img')) && !this.service?.founders) this.guest.wipeState();
+  async #boot({ kind, joins, version, role }: GuestSystem, signal: AbortSignal): Promise<void> {
+    if (!existsSync(join(this.folder, 'var.img')) && !this.installation?.service.founders)
+      this.guest.wipeState();
     for (const image of IMAGES.map((name) => join(this.folder, name))) {
       if (!existsSync(image)) writeFileSync(image, `${image} ${randomUUID()}\n`);
     }
@@ -168,7 +169,13 @@ export class MicrovmUnit implements Unit {
     const fault = kind === 'broken' ? 'container runtime is down' : undefined;
     if (fault)
       this.#log('k3s[612]: level=error msg="containerd exited: overlayfs is not supported by this kernel"');
-    this.service?.start({ joins, fault, startsNoPods: kind === 'no-pods', staysLearner: kind === 'learner' });
+    this.installation?.boot({
+      role,
+      joins,
+      fault,
+      startsNoPods: kind === 'no-pods',
+      staysLearner: kind === 'learner',
+    });
   }
 
   /** With `Restart=always` it stays `activating`, and never `failed`. */

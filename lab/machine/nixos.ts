@@ -1,14 +1,17 @@
-import { mkdirSync, readFileSync, readlinkSync } from 'node:fs';
+import { existsSync, mkdirSync, readFileSync, readlinkSync } from 'node:fs';
 import { basename, dirname, join } from 'node:path';
 import { z } from 'zod';
 import { pause, SECOND } from '../../src/common/time.ts';
 import type { Site } from '../site.ts';
+import type { Installation } from './installation.ts';
 import type { LabMachine } from './machine.ts';
 import { type MicrovmUnit, relink } from './microvm-unit.ts';
 import type { Reply } from './systemd.ts';
 
 const systemSchema = z.object({
   kind: z.string(),
+  role: z.string(),
+  joins: z.boolean(),
   guests: z.record(z.string(), z.object({ runner: z.string(), restartIfChanged: z.boolean() })),
 });
 type System = z.output<typeof systemSchema>;
@@ -21,7 +24,12 @@ export class Nixos {
     private readonly site: Site,
     private readonly machine: LabMachine,
     private readonly guests: ReadonlyMap<string, MicrovmUnit>,
+    private readonly installation: Installation | undefined,
   ) {}
+
+  get isInstalled(): boolean {
+    return existsSync(this.machine.paths.systemProfile);
+  }
 
   putOnMachine(): void {
     const { machine } = this;
@@ -81,7 +89,7 @@ export class Nixos {
 
   async #activate(system: string, restarting: string[]): Promise<void> {
     const { machine } = this;
-    const { kind, guests } = this.#read(system);
+    const { kind, guests, role, joins } = this.#read(system);
     mkdirSync(dirname(machine.paths.currentSystem), { recursive: true });
     relink(machine.paths.currentSystem, system);
     const wants = Object.keys(guests).map((guest) => `microvm@${guest}.service`);
@@ -91,6 +99,7 @@ export class Nixos {
     });
     // New connections are shut out, while an open one lives on, as behind a stateful firewall.
     machine.isUnreachable = kind === 'cuts-ssh';
+    await this.installation?.activate({ role, joins });
     await Promise.all(
       Object.entries(guests).map(async ([guest, { runner }]) => {
         const unit = this.guests.get(guest);

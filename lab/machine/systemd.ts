@@ -34,8 +34,10 @@ const withSuffix = (name: string): string =>
 /** `systemctl` and `journalctl` for one machine. A call that it doesn't know fails. */
 export class Systemd {
   readonly units = new Map<string, Unit>();
-  /** Reboots the lab machine, and never the real one. */
+  /** These act on the lab machine, and never on the real one. */
   onReboot?: () => void;
+  onPowerOff?: () => void;
+  onReload?: () => void;
   readonly #journal = new Map<string, string[]>();
 
   log(unit: string, line: string): void {
@@ -47,8 +49,13 @@ export class Systemd {
     const [verb = '', target = '', ...extra] = args.filter((arg) => !arg.startsWith('-'));
     const name = withSuffix(target);
     const unit = this.units.get(name);
-    if (args.join(' ') === 'reboot' && this.onReboot) {
-      this.onReboot();
+    const handler = new Map([
+      ['reboot', this.onReboot],
+      ['poweroff', this.onPowerOff],
+      ['daemon-reload', this.onReload],
+    ]).get(args.join(' '));
+    if (handler) {
+      handler();
       return { code: 0 };
     }
     if (!target || extra.length > 0) return unknownCall('systemctl', args);
@@ -63,7 +70,7 @@ export class Systemd {
         ? { code: 0, stdout: keys.map((key) => `${key}=${all[key]}\n`).join('') }
         : unknownCall('systemctl', args);
     }
-    if (flags.length > 0) return unknownCall('systemctl', args);
+    if (flags.length > 0 && `${verb} ${flags}` !== 'start --no-block') return unknownCall('systemctl', args);
     if (verb === 'cat')
       return unit?.text
         ? { code: 0, stdout: unit.text }
