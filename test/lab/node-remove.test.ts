@@ -116,7 +116,7 @@ test('nothing is run on a machine that is not the Node', async () => {
 test('NixOS has no uninstaller: its service is stopped, and the flake must change', async () => {
   const { end } = await remove('pi-3');
   expect(end.content).toContain('services.k3s.enable to false');
-  expect(callsOn('pi-3')).toEqual(['systemctl stop k3s-agent.service']);
+  expect(callsOn('pi-3')).toEqual(['systemctl stop k3s.service']);
   expect(await lab.names('nodes')).not.toContain('pi-3');
 });
 

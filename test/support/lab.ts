@@ -84,14 +84,21 @@ export class TestLab {
 
   /** What any change by Slipway would show up in. */
   async fingerprint() {
-    const via = this.fleet.members.find(({ process }) => process?.pid).node;
+    const via = this.fleet.members.find(({ process }) => process?.pid)?.node;
     const { nodes } = this.lab.site.topology;
     const machines = [...new Set(nodes.flatMap(({ name, host }) => [name, host ?? name]))];
     return {
-      nodes: (await this.get('nodes')).items.map(({ metadata, spec }) => [metadata.uid, spec.unschedulable]),
-      members: await this.members(via),
-      leader: JSON.parse(await this.member(via).etcdctl('endpoint', 'status', '--write-out=json'))[0].Status
-        .leader,
+      ...(via && {
+        nodes: (await this.get('nodes')).items.map(({ metadata, spec }) => [
+          metadata.uid,
+          spec.unschedulable,
+        ]),
+        replicas: (await this.get('deployments', '--all-namespaces')).items.map(({ spec }) => spec.replicas),
+        members: await this.members(via),
+        leader: JSON.parse(await this.member(via).etcdctl('endpoint', 'status', '--write-out=json'))[0].Status
+          .leader,
+      }),
+      boots: machines.map((name) => this.fleet.machine(name).isOn && this.fleet.machine(name).bootId),
       changes: machines
         .filter((name) => existsSync(this.fleet.machine(name).paths.slipway))
         .map((name) => readdirSync(join(this.fleet.machine(name).paths.slipway, 'markers'))),

@@ -34,7 +34,7 @@ function deploying(guest, kind, state, restarts) {
   };
 }
 
-function removing(node, { title, unit, leads, via, members }) {
+function removing(node, { title, units, leads, via, members }) {
   return {
     title,
     runbook: 'node-remove',
@@ -47,7 +47,7 @@ function removing(node, { title, unit, leads, via, members }) {
       expect(await memberNodes(lab, via)).toEqual(members);
       expect(await lab.names('nodes')).not.toContain(node);
       expect(callsTo(lab, node, /^(systemctl stop|uninstall)/)).toEqual([
-        `systemctl stop ${unit}.service`,
+        ...units.map((unit) => `systemctl stop ${unit}.service`),
         'uninstall',
       ]);
     },
@@ -128,14 +128,14 @@ export const REMOVALS = {
   scenarios: [
     removing('harv-2', {
       title: 'the removal of the etcd leader',
-      unit: 'rke2-server',
+      units: ['rke2-server', 'rke2-agent'],
       leads: true,
       via: 'harv-1',
       members: ['harv-1', 'harv-3'],
     }),
     removing('harv-3', {
       title: 'the removal of one of two voters',
-      unit: 'rke2-server',
+      units: ['rke2-server', 'rke2-agent'],
       via: 'harv-1',
       members: ['harv-1'],
     }),
@@ -194,6 +194,73 @@ export const HOSTS = {
   ],
 };
 
+const webReplicas = (replicas) => async (lab) =>
+  expect((await lab.get('deployment', 'web', '--namespace=shop')).spec.replicas).toBe(replicas);
+
+function promoting(node, members, release) {
+  return {
+    title: `the promotion of ${node}`,
+    runbook: 'node-promote',
+    typed: node,
+    async prepare(lab) {
+      if (release) await lab.flake.release(node, 'good', { role: 'server' });
+      return `/node promote ${node}`;
+    },
+    async check(lab) {
+      expect(await memberNodes(lab, 'master-1')).toEqual(members);
+      expect(await lab.member(node).etcdctl('get', 'life')).toBe('');
+      expect(await lab.node(node)).toMatchObject({ ready: true, cordoned: false });
+    },
+  };
+}
+
+export const RESHAPING = {
+  topology: {
+    ...k3s(
+      server(1),
+      metal('pi-1', 'agent', { wasServer: true }),
+      metal('pi-2', 'agent', { wasServer: true, isNixos: true }),
+      worker(2, { isAbsent: true }),
+    ),
+    toInstall: ['host-b'],
+  },
+  adjust: (_, cluster) => Object.assign(cluster.timeouts, { revert: '5m' }),
+  scenarios: [
+    simply('workload-pause', '/workload pause shop', webReplicas(0)),
+    simply('workload-resume', '/workload resume shop', webReplicas(6)),
+    promoting('pi-1', ['master-1', 'pi-1']),
+    promoting('pi-2', ['master-1', 'pi-1', 'pi-2'], true),
+    simply(
+      'host-install',
+      '/host install host-b',
+      async (lab) => {
+        expect(lab.fleet.hardware('host-b').erasures).toBe(1);
+        expect(lab.systemOf('host-b').running).toBe(await lab.flake.buildSystem('host-b'));
+      },
+      { typed: 'host-b' },
+    ),
+  ],
+};
+
+export const POWER = {
+  topology: k3s(server(1), metal('pi-1', 'agent')),
+  scenarios: [
+    simply(
+      'cluster-shutdown',
+      '/cluster shutdown',
+      (lab) => {
+        expect(['master-1', 'pi-1'].map((name) => lab.fleet.machine(name).isOn)).toEqual([false, false]);
+        expect(callsTo(lab, 'pi-1', /^systemctl poweroff/)).toHaveLength(1);
+      },
+      { typed: 'lab' },
+    ),
+    simply('cluster-start', '/cluster start', async (lab) => {
+      expect([bootsOf(lab, 'master-1'), callsTo(lab, 'pi-1', /^power-on/).length]).toEqual([2, 1]);
+      expect(await lab.node('pi-1')).toMatchObject({ ready: true, bootId: lab.fleet.machine('pi-1').bootId });
+    }),
+  ],
+};
+
 /** Small enough for `npm test`. */
 export const SAMPLE = {
   topology: k3s(server(1), worker(1), metal('pi-1', 'agent')),
@@ -201,11 +268,11 @@ export const SAMPLE = {
     deploying('worker-1', 'good', 'succeeded', 1),
     removing('pi-1', {
       title: 'the removal of a worker',
-      unit: 'k3s-agent',
+      units: ['k3s-agent'],
       via: 'master-1',
       members: ['master-1'],
     }),
   ],
 };
 
-export const ALL_GROUPS = [DEPLOYS, UPKEEP, REMOVALS, GUESTS, HOSTS];
+export const ALL_GROUPS = [DEPLOYS, UPKEEP, REMOVALS, GUESTS, HOSTS, RESHAPING, POWER];

@@ -1,0 +1,72 @@
+import fc from 'fast-check';
+import { expect, test } from 'vitest';
+import { powerOffOrder, startStages } from '../../jobs/steps/power/order.ts';
+import { addedTo } from '../../jobs/steps/power/record.ts';
+
+const metal = (name, role) => ({ name, node: name, role, host: name, isGuest: false });
+const guest = (name, role, host) => ({ name, node: name, role, host, isGuest: true });
+const namesOf = (machines) => machines.map(({ name }) => name);
+
+test.each([
+  [
+    'workers, followers, the leader',
+    [metal('a', 'server'), metal('b', 'server'), metal('w', 'agent')],
+    'a',
+    'w b a',
+  ],
+  [
+    'a worker that carries the leader goes last',
+    [metal('w', 'agent'), guest('a', 'server', 'w'), metal('b', 'server')],
+    'a',
+    'b a w',
+  ],
+  [
+    'a guest that is no Node stays as long as its host',
+    [guest('dns', 'none', 'a'), metal('a', 'server'), metal('w', 'agent')],
+    'a',
+    'w dns a',
+  ],
+])('power-off order: %s', (_, machines, leader, order) => {
+  expect(namesOf(powerOffOrder(machines, leader)).join(' ')).toBe(order);
+});
+
+test('no host goes before its guests, no server after the leader but its host, and a start leaves nobody out', () => {
+  const role = fc.constantFrom('server', 'agent');
+  const fleets = fc.tuple(
+    fc.array(role, { minLength: 1, maxLength: 4 }),
+    fc.array(fc.tuple(role, fc.nat(5)), { maxLength: 6 }),
+    fc.nat(),
+  );
+  fc.assert(
+    fc.property(fleets, ([metals, guests, pick]) => {
+      const machines = [
+        ...metals.map((own, index) => metal(`m${index}`, own)),
+        ...guests.map(([own, host], index) => guest(`g${index}`, own, `m${host}`)),
+      ];
+      const servers = machines.filter((machine) => machine.role === 'server');
+      const leader = servers[pick % servers.length];
+      const order = powerOffOrder(machines, leader?.name);
+      order.forEach((machine, index) => {
+        expect(order.slice(index + 1).filter(({ host }) => host === machine.name)).toEqual([]);
+      });
+      if (leader)
+        expect(order.slice(order.indexOf(leader) + 1).filter(({ name }) => name !== leader.host)).toEqual([]);
+      expect(namesOf(Object.values(startStages(order)).flat()).sort()).toEqual(namesOf(machines).sort());
+    }),
+    { seed: 7 },
+  );
+});
+
+test('a second shutdown keeps what an unfinished one stopped', () => {
+  const [wiki, db] = ['wiki', 'db'].map((name) => ({ name, uid: name }));
+  const earlier = {
+    machines: [metal('w', 'agent'), metal('a', 'server')],
+    tenants: { vms: [wiki], addons: [], rancher: { agent: { replicas: 2 } } },
+  };
+  const both = addedTo(earlier, {
+    machines: [metal('a', 'server')],
+    tenants: { vms: [db, wiki], addons: [] },
+  });
+  expect(namesOf(both.machines)).toEqual(['w', 'a']);
+  expect(both.tenants).toEqual({ vms: [db, wiki], addons: [], rancher: earlier.tenants.rancher });
+});
