@@ -4,6 +4,7 @@ import { join } from 'node:path';
 import { Failure } from '../../src/common/errors.ts';
 import { PACKAGE_ROOT } from '../package-root.ts';
 import type { Site } from '../site.ts';
+import { loginForServiceAccount } from './service-account.ts';
 
 /** What every machine's sshd shares. */
 export interface SshAccess {
@@ -56,5 +57,6 @@ export async function prepareSshAccess(site: Site): Promise<SshAccess> {
     identityFile,
     knownHosts: site.path('ssh/known_hosts'),
     launcher: uid === 0 ? await launcherForRoot(site) : [],
+    ...(await loginForServiceAccount(site)),
   };
 }

@@ -1,4 +1,4 @@
-import type { Command } from 'commander';
+import { type Command, Option } from 'commander';
 import type { DoctorOptions } from './doctor.ts';
 import type { InitOptions } from './init/options.ts';
 
@@ -33,7 +33,7 @@ export function addSetupCommands(program: Command): void {
   program
     .command('doctor')
     .description('check everything that the config points at, and print the fix for each fault')
-    .option('--config <file>', 'the config file', 'slipway.yaml')
+    .addOption(new Option('--config <file>', 'the config file').env('SLIPWAY_CONFIG').default('slipway.yaml'))
     .option('--every-runner', "evaluate every guest's runner, not just one")
     .option('--json', 'print one JSON document')
     .action(async (options: DoctorOptions) => {

@@ -61,9 +61,17 @@ export function readValues(file: string): unknown {
   return valuesOf(parseYaml(readConfig(file), file).document, schema, file);
 }
 
+/** Undoes what a chat or a web page does to a config that is copied from it. Every line keeps its number. */
+function asTyped(text: string): string {
+  return text
+    .replace(/\r(?!\n)/g, '\n')
+    .replace(/^```\w*(?=\r?$)/gm, '')
+    .replace(/^[ \u00a0]*(- |-\u00a0)?([\w.-]+:[ \u00a0]*)?/gm, (start) => start.replaceAll('\u00a0', ' '));
+}
+
 function parseYaml(text: string, file: string): { document: Document; where(offset: number): string } {
   const lines = new LineCounter();
-  const document = parseDocument(text, { lineCounter: lines, merge: true, prettyErrors: false });
+  const document = parseDocument(asTyped(text), { lineCounter: lines, merge: true, prettyErrors: false });
   const where = (offset: number): string => `${file}:${lines.linePos(offset).line}`;
   const [syntaxError] = document.errors;
   if (syntaxError) throw new UsageError(`${where(syntaxError.pos[0])}: ${syntaxError.message}`);

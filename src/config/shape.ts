@@ -27,6 +27,11 @@ function takesText(schema: Schema): boolean {
   return inner instanceof z.ZodString || (inner instanceof z.ZodUnion && inner.options.some(takesText));
 }
 
+/** As YAML 1.1 spells them, which Kubernetes and Ansible still read. */
+const TRUTHS = new Map(
+  Object.entries({ true: true, yes: true, on: true, false: false, no: false, off: false }),
+);
+
 /** A top-level key that is only there to hold anchors, as in a Compose file. */
 export const ANCHOR_HOLDER = /^x-/;
 
@@ -37,6 +42,10 @@ export const ANCHOR_HOLDER = /^x-/;
 export function fitTo(schema: Schema, value: unknown, asWritten: unknown): unknown {
   const inner = written(schema);
   if (value === null) return inner instanceof z.ZodObject ? {} : null;
+  if (typeof value === 'string') {
+    if (inner instanceof z.ZodNumber && /^\d+$/.test(value)) return Number(value);
+    if (inner instanceof z.ZodBoolean) return TRUTHS.get(value.toLowerCase()) ?? value;
+  }
   if (typeof value !== 'object') return takesText(inner) ? asWritten : value;
   const fit = (key: string | number, item: unknown): unknown =>
     fitTo(schemaAt(inner, [key]), item, (asWritten as Record<string | number, unknown>)[key]);

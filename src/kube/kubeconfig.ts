@@ -161,21 +161,22 @@ function choose(files: string | string[], context: string | undefined): { cluste
   return { cluster, user };
 }
 
-function inLibrary(cluster: Cluster, user: Login): KubeConfig {
+function newLibraryConfig(): KubeConfig {
   const library: { KubeConfig: typeof KubeConfig } = createRequire(import.meta.url)(
     '@kubernetes/client-node',
   );
-  const config = new library.KubeConfig();
+  return new library.KubeConfig();
+}
+
+function inLibrary(cluster: Cluster, user: Login): KubeConfig {
+  const config = newLibraryConfig();
   config.loadFromClusterAndUser(cluster, { ...user, token: tokenOf(user) });
   return config;
 }
 
 /** The client library's own reading of the file. */
 export function loadKubeconfig(file: string, context?: string): KubeConfig {
-  const library: { KubeConfig: typeof KubeConfig } = createRequire(import.meta.url)(
-    '@kubernetes/client-node',
-  );
-  const config = new library.KubeConfig();
+  const config = newLibraryConfig();
   try {
     config.loadFromFile(file);
   } catch (error) {
