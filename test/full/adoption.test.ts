@@ -206,10 +206,28 @@ describe('from an empty folder', () => {
       await run.ends('succeeded');
       expect(lab.link('worker-1', 'booted')).toBe(await lab.runnerOf('worker-1'));
       expect(await lab.node('worker-1')).toMatchObject({ ready: true, cordoned: false });
+
+      // The only server's restart is downtime, which takes the typed confirmation.
+      const { bootId } = await lab.node('master-1');
+      const restart = await lab.start('/guest restart guest:"MASTER-1 "');
+      await restart.confirm({ typed: 'Master-1 ' });
+      await restart.ends('succeeded');
+      expect((await lab.node('master-1')).bootId).not.toBe(bootId);
     } finally {
       await bot.stop('SIGTERM');
     }
   });
+});
+
+test.each([
+  ['/Node Drain Node:"Worker-1 " Cluster:"Lab " Dry-run', 'worker-1'],
+  ['/Host Reboot "Host-b " Dry-run', 'host-b'],
+  ['/Rollout Guests:"Worker-1, Worker-2 " Ref:"Main " Dry-run', 'worker-2'],
+  ['/Etcd Move-leader To:"Master-1 " Dry-run', 'master-1'],
+  ['/Help "Deploy "', '/deploy'],
+])('%s finds what it names', async (text, name) => {
+  const { code, stdout, stderr } = await slipway('cluster', ['run', '--config', 'slipway.yaml', text]);
+  expect([code, stdout + stderr]).toEqual([0, expect.stringContaining(name)]);
 });
 
 test('at a terminal init asks, takes the hosts from the flake, and never shows the token', async () => {

@@ -190,6 +190,14 @@ describe('identities', () => {
         return { keys: { passphrase: 'open sesame' } };
       },
     ],
+    [
+      'an RSA key in the agent',
+      async () =>
+        void vi.stubEnv(
+          'SSH_AUTH_SOCK',
+          await ssh.startAgent(await ssh.authorisedKey('rsa', '-t', 'rsa', '-b', '2048')),
+        ),
+    ],
     ['the agent', async () => void vi.stubEnv('SSH_AUTH_SOCK', await lockedKeyInAgent())],
     [
       'a locked key that the agent holds behind seven others',

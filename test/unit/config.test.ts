@@ -4,6 +4,7 @@ import { join } from 'node:path';
 import { afterAll, expect, test } from 'vitest';
 import { parse } from 'yaml';
 import { z } from 'zod';
+import { withHelp } from '../../scripts/config-help.mjs';
 import { rightsOf } from '../../src/access/roles.ts';
 import { findGuest, machineSettings } from '../../src/config/inventory.ts';
 import { configJsonSchema } from '../../src/config/json-schema.ts';
@@ -70,6 +71,15 @@ test.each([
   ['CRLF and a BOM', `\ufeff${MINIMAL.replaceAll('\n', '\r\n')}`],
   ['UTF-16', Buffer.from(`\ufeff${MINIMAL}`, 'utf16le')],
   ['big-endian UTF-16', Buffer.from(`\ufeff${MINIMAL}`, 'utf16le').swap16()],
+  ['bare carriage returns', MINIMAL.replaceAll('\n', '\r')],
+  [
+    'a code fence and no-break spaces',
+    `\`\`\`yaml\n${MINIMAL.replace(/^ +|(?<=^ *[\w-]+:) /gm, (spaces) => '\u00a0'.repeat(spaces.length))}\`\`\`\n`,
+  ],
+  [
+    'numbers in quotes, and yes and no',
+    `${MINIMAL}    allowChanges: No\n    drain: yes\nlimits: { openRuns: "20" }\n`,
+  ],
   ['keys set to ~ or to nothing', `${MINIMAL}    context: ~\n    flake:\ndiscord: ~\nssh: { user: null }\n`],
   [
     'anchors under an x- key',
@@ -121,8 +131,24 @@ test('two hundred guests can share one anchor', () => {
   expect(findGuest(config, 'w199').host).toBe('host-a');
 });
 
+test("the JSON Schema has the manual's help for a key, wherever that key may stand", () => {
+  const { properties } = JSON.parse(readFileSync('slipway.schema.json', 'utf8'));
+  const cluster = properties.clusters.additionalProperties.properties;
+  expect(cluster.timeouts.properties.reboot.description).toBe(
+    'For a physical machine to come back. Default: 30m',
+  );
+  for (const machine of [
+    properties.ssh,
+    properties.hosts.additionalProperties,
+    cluster.guests.additionalProperties,
+  ])
+    expect(machine.properties.sudo.description).toContain('privileged command');
+});
+
 test('the shipped JSON Schema is current (npm run docs rewrites it)', () => {
-  expect(JSON.parse(readFileSync('slipway.schema.json', 'utf8'))).toEqual(configJsonSchema());
+  expect(JSON.parse(readFileSync('slipway.schema.json', 'utf8'))).toEqual(
+    withHelp(configJsonSchema(), readFileSync('docs/configuration.md', 'utf8')),
+  );
 });
 
 test.each([
