@@ -106,7 +106,7 @@ runCommand "slipway-${manifest.version}"
 
     ${unpack (runtimePackages // compilerPackages)}
     node node_modules/typescript/bin/tsc
-    rm -r src commands jobs ${toString (lib.attrNames compilerPackages)}
+    rm -rf src commands jobs ${toString (lib.attrNames compilerPackages)}
 
     # A suffix, so that the machine's own Nix, which matches its daemon, comes first.
     makeWrapper ${nodejs}/bin/node "$out/bin/slipway" \
