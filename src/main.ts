@@ -4,6 +4,7 @@ import { delimiter } from 'node:path';
 import { commands } from '../commands/index.ts';
 import { choresOf } from '../jobs/chores.ts';
 import { runbooks } from '../jobs/index.ts';
+import { whyAtRest } from '../jobs/steps/at-rest.ts';
 import { describeFreeze } from '../jobs/steps/freezes.ts';
 import type { Cluster, World } from '../jobs/world.ts';
 import { Journal } from './audit/journal.ts';
@@ -28,6 +29,7 @@ import { resolveMachine } from './hosts/ssh-config.ts';
 import { KubeApi } from './kube/api.ts';
 import { loadLogin } from './kube/kubeconfig.ts';
 import { isWitness, listNodes, memberNameOf } from './kube/nodes.ts';
+import { listWorkloads } from './kube/workloads.ts';
 import { Reception } from './requests/reception.ts';
 import type { Engine, Policy } from './runs/advance.ts';
 import { RunSystem } from './runs/run-system.ts';
@@ -134,6 +136,7 @@ function connectCluster(
     etcd,
     snapshots: new SnapshotFolder(stateDir, name),
     recent: {
+      workloads: new Recent(() => listWorkloads(kube)),
       members: new Recent(async () => (await etcd.observe()).members),
       nodes: new Recent(async () => (await listNodes(kube)).map(({ metadata }) => metadata.name)),
     },
@@ -196,6 +199,11 @@ export function connect({ config, errorAt }: LoadedConfig): Connections {
       for (const open of machines.values()) open.close();
     },
   };
+}
+
+/** Whether Slipway has retired the cluster or shut it down. The records are found through the config alone. */
+export function restOf(config: Config, cluster: string): ReturnType<typeof whyAtRest> {
+  return whyAtRest({ config } as World, cluster);
 }
 
 export async function openApp(configFile: string, logLevel?: string): Promise<App> {

@@ -1,18 +1,18 @@
-import { mkdtemp, rm, symlink } from 'node:fs/promises';
+import { mkdtemp, readdir, rm, symlink } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import pLimit from 'p-limit';
 import { count, printable } from '../common/format.ts';
 import { redactDeep, redactor } from '../common/redact.ts';
-import { machineNames } from '../config/inventory.ts';
+import { allMembers, machineNames } from '../config/inventory.ts';
 import { loadConfig } from '../config/load.ts';
-import { type Connections, connect } from '../main.ts';
+import { type Connections, connect, restOf } from '../main.ts';
 import { checkCluster } from './doctor/cluster.ts';
 import { checkDiscord } from './doctor/discord.ts';
-import type { Finding } from './doctor/finding.ts';
+import { type Finding, skipAll } from './doctor/finding.ts';
 import { checkFlake } from './doctor/flake.ts';
 import { checkRedis, checkThisMachine } from './doctor/local.ts';
-import { checkMachine } from './doctor/machine.ts';
+import { checkInstall, checkMachine } from './doctor/machine.ts';
 import { untilInterrupted } from './signals.ts';
 
 export interface DoctorOptions {
@@ -24,25 +24,49 @@ export interface DoctorOptions {
 const MARKS = { ok: 'ok  ', warning: 'WARN', failed: 'FAIL', skipped: '-   ' };
 /** A jump host's sshd starts to drop connections when ten are logging in. */
 const MOST_MACHINES_AT_ONCE = 8;
-/** What the checks read from the state folder. */
-const RECORDS = ['host-keys', 'promoted'];
+/** The only folders of the state that a check writes to. */
+const WRITTEN = ['ssh', 'flakes'];
 
-function startChecks(
+/** Run with sudo, doctor would otherwise leave files in the state folder that the bot's own user can't replace. */
+async function standInFor(stateDir: string): Promise<string> {
+  const scratch = await mkdtemp(join(tmpdir(), 'slipway-doctor-'));
+  const entries = await readdir(stateDir).catch(() => []);
+  for (const entry of entries.filter((name) => !WRITTEN.includes(name)))
+    await symlink(join(stateDir, entry), join(scratch, entry));
+  return scratch;
+}
+
+async function startChecks(
   world: Connections,
   stateDir: string,
   options: DoctorOptions & { signal: AbortSignal },
-): Promise<Finding[]>[] {
+): Promise<Promise<Finding[]>[]> {
   const { config } = world;
+  const atRest = new Map<string, string | undefined>();
+  for (const name of Object.keys(config.clusters))
+    atRest.set(name, await restOf(config, name).catch(() => undefined));
+  const isAtRest = (machine: string): boolean => {
+    const members = allMembers(config).filter(({ name, host }) => [name, host].includes(machine));
+    return members.length > 0 && members.every(({ cluster }) => atRest.get(cluster));
+  };
   const limit = pLimit(MOST_MACHINES_AT_ONCE);
   return [
     checkThisMachine(config, stateDir),
     checkDiscord(config),
     checkRedis(config),
-    ...machineNames(config).map((name) => limit(() => checkMachine(config, world.machine(name)))),
-    ...Object.entries(config.clusters).flatMap(([name, cluster]) => [
-      checkCluster(world, name),
-      checkFlake(world, name, cluster, options),
-    ]),
+    ...machineNames(config)
+      .filter((name) => !isAtRest(name))
+      .flatMap((name) => [
+        limit(() => checkMachine(config, world.machine(name))),
+        checkInstall(config, name, options.signal),
+      ]),
+    ...Object.entries(config.clusters).flatMap(([name, cluster]) =>
+      atRest.get(name)
+        ? Promise.resolve(
+            skipAll(`cluster ${name}`, ['everything'], `it is ${atRest.get(name)}, and so are its machines`),
+          )
+        : [checkCluster(world, name), checkFlake(world, name, cluster, options)],
+    ),
   ];
 }
 
@@ -65,15 +89,13 @@ export async function doctor(options: DoctorOptions): Promise<number> {
   const interrupted = new Promise<undefined>((resolve) =>
     signal.addEventListener('abort', () => resolve(undefined)),
   );
-  // Run with sudo, it would otherwise leave files in the state folder that the bot's own user can't replace.
   const { stateDir } = loaded.config;
-  const scratch = await mkdtemp(join(tmpdir(), 'slipway-doctor-'));
-  for (const folder of RECORDS) await symlink(join(stateDir, folder), join(scratch, folder));
+  const scratch = await standInFor(stateDir);
   const world = connect({ ...loaded, config: { ...loaded.config, stateDir: scratch } });
 
   const findings: Finding[] = [];
   try {
-    for (const checking of startChecks(world, stateDir, { ...options, signal })) {
+    for (const checking of await startChecks(world, stateDir, { ...options, signal })) {
       const found = await Promise.race([checking, interrupted]);
       if (!found) return 130;
       for (const finding of redactDeep(found, redact)) {

@@ -12,6 +12,7 @@ import { join } from 'node:path';
 import { beforeAll, describe, expect, test } from 'vitest';
 import { parse, stringify } from 'yaml';
 import { z } from 'zod';
+import { retirementOf } from '../../jobs/steps/at-rest.ts';
 import { SLIPWAY } from '../../lab/bot.ts';
 import { APPLICATION_ID, BOT_TOKEN, CHANNEL_ID, GUILD_ID, USERS } from '../../lab/discord/guild.ts';
 import { generateKey } from '../../lab/machine/ssh-access.ts';
@@ -283,23 +284,40 @@ test("k3s's own kubeconfig, which points at 127.0.0.1, is reached through a serv
 });
 
 describe('doctor', () => {
-  test('names a wrong token, a Redis that is down, and a missing kubeconfig and branch', async () => {
+  test('names a wrong token, a Redis that is down, and a missing kubeconfig, branch and folder', async () => {
     const port = await freePort();
     const file = variant('unreachable.yaml', (config, cluster) => {
       config.discord.token = 'a-token-that-was-reset';
       config.redis = { url: `redis://:hunter2hunter2@127.0.0.1:${port}` };
       cluster.kubeconfig = 'moved-away';
       cluster.flake.ref = 'mian';
+      config.hosts['host-b'].install = { enabled: true, program: ['true'], extraFiles: 'no-files' };
     });
     const { code, failed, stdout } = await doctor(file);
     expect(code).toBe(1);
     expect(failed).toEqual({
       'discord: token': expect.stringMatching(/rejected the token => Reset it/),
       'redis: server': expect.stringMatching(/ECONNREFUSED.* => Start Redis/),
+      'host-b: install': expect.stringMatching(/no-files.* => Correct the keys/),
       'cluster lab: API': expect.stringMatching(/moved-away: ENOENT => Correct/),
       'cluster lab: flake': expect.stringMatching(/"mian".* => Check flake.url and flake.ref/),
     });
     expect(stdout).not.toMatch(/hunter2|was-reset/);
+  });
+
+  test('leaves a retired cluster and its machines alone', async () => {
+    const config = { stateDir: join(home, 'retired-state') };
+    await retirementOf({ config }, 'lab').write({
+      at: new Date().toISOString(),
+      by: 'admin',
+      run: 'abcdefg',
+    });
+    const file = variant('retired.yaml', (whole, cluster) => {
+      Object.assign(whole, config);
+      cluster.kubeconfig = 'moved-away';
+    });
+    const { code, passed } = await doctor(file);
+    expect([code, Object.keys(passed).filter((name) => /^(host|cluster)/.test(name))]).toEqual([0, []]);
   });
 
   test('names each of ten faults planted at once, with its fix, and nothing else', async () => {

@@ -1,7 +1,9 @@
 import { expect, test } from 'vitest';
+import { Draft } from '../../src/cli/init/draft.ts';
 import { flakeUrlOf } from '../../src/cli/init/flake.ts';
 import { distributionOf } from '../../src/cli/init/kubernetes.ts';
 import { parseDestination } from '../../src/cli/init/logins.ts';
+import { render } from '../../src/cli/init/render.ts';
 import { missingPermissions } from '../../src/discord/application.ts';
 import { refMeantBy } from '../../src/hosts/flake.ts';
 import { describeRight, rightsIn } from '../../src/kube/rights.ts';
@@ -79,4 +81,21 @@ test.each([
   expect(refMeantBy({ ref: 'main', allowedRefs: ['v*', 'Staging', 'Hotfix/*', 'hotfix/*'] }, typed)).toBe(
     meant,
   );
+});
+
+test('a written config has a line for each machine, loads, and is read-only whatever the base said', () => {
+  const draft = new Draft('slipway.yaml', 'unused');
+  draft.hosts['007'] = {};
+  draft.notes.set('no', 'look at this');
+  Object.assign(draft.cluster, {
+    allowChanges: true,
+    kubeconfig: 'kubeconfig',
+    guests: { no: { host: '007', role: 'server', address: '2001:db8::1' } },
+  });
+  const text = render(draft);
+  expect(text).toContain('\n      no: { host: "007", role: server, address: 2001:db8::1 } # look at this\n');
+  expect(draft.check(text).config.clusters.home).toMatchObject({
+    allowChanges: false,
+    guests: { no: { host: '007', address: '2001:db8::1' } },
+  });
 });

@@ -5,7 +5,7 @@ import { readEtcdCertificates } from '../../hosts/distribution.ts';
 import { sh } from '../../hosts/shell.ts';
 import { hasStatus } from '../../kube/api.ts';
 import { isControlPlane, isEtcdNode, listNodes } from '../../kube/nodes.ts';
-import { deniedAmong, describeRight, rightsIn, servedGroups } from '../../kube/rights.ts';
+import { deniedAmong, describeRight, type Right, rightsIn, servedGroups } from '../../kube/rights.ts';
 import type { Connections } from '../../main.ts';
 import {
   examine,
@@ -22,8 +22,11 @@ import {
 type Cluster = ReturnType<Connections['cluster']>;
 
 const RBAC = packageFile('deploy/rbac.yaml');
+const HARVESTER_RBAC = packageFile('deploy/rbac-harvester.yaml');
 const CHANGE_ROLE = 'slipway-change';
-const GRANT = `As an admin of the cluster, run: ${sh`kubectl apply -f ${RBAC}`.text}. It grants them to the ServiceAccount kube-system/slipway.`;
+
+const granting = (manifest: string): string =>
+  `As an admin of the cluster, run: ${sh`kubectl apply -f ${manifest}`.text}. It grants them to the ServiceAccount kube-system/slipway.`;
 
 function apiFix(error: unknown): string {
   if (error instanceof UsageError) return "Correct the cluster's kubeconfig or context.";
@@ -37,14 +40,21 @@ function apiFix(error: unknown): string {
 }
 
 async function rights({ kube, config }: Cluster, groups: string[]): Promise<Verdict> {
-  const needed = (await rightsIn(RBAC)).filter(
-    ({ role, group = '' }) =>
-      groups.includes(group) && (config.allowChanges || !role.startsWith(CHANGE_ROLE)),
-  );
-  const denied = [...new Set((await deniedAmong(kube, needed)).map(describeRight))];
-  return denied.length === 0
-    ? ok(`all ${needed.length} that it needs to ${config.allowChanges ? 'make changes' : 'read'}`)
-    : failed(`The kubeconfig's user may not ${denied.join(', ')}`, GRANT);
+  const neededOf = async (manifest: string): Promise<Right[]> =>
+    (await rightsIn(manifest)).filter(
+      ({ role, group = '' }) => groups.includes(group) && (config.allowChanges || role !== CHANGE_ROLE),
+    );
+  const lacking = async (wanted: Right[]): Promise<string> =>
+    [...new Set((await deniedAmong(kube, wanted)).map(describeRight))].join(', ');
+
+  const needed = await neededOf(RBAC);
+  const denied = await lacking(needed);
+  if (denied) return failed(`The kubeconfig's user may not ${denied}`, granting(RBAC));
+  if (config.distribution === 'harvester' && config.allowChanges) {
+    const forPower = await lacking(await neededOf(HARVESTER_RBAC));
+    if (forPower) return warning(`/cluster shutdown also needs to ${forPower}`, granting(HARVESTER_RBAC));
+  }
+  return ok(`all ${needed.length} that it needs to ${config.allowChanges ? 'make changes' : 'read'}`);
 }
 
 async function nodes({ name, kube, machines }: Cluster): Promise<Verdict> {

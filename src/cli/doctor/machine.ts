@@ -1,12 +1,14 @@
 import { Unreachable } from '../../common/errors.ts';
 import { lastLines } from '../../common/format.ts';
 import { allGuests, type SshLogin } from '../../config/inventory.ts';
+import { installOf } from '../../config/lifecycle.ts';
 import type { Config } from '../../config/schema.ts';
 import { LoginRefused } from '../../hosts/connection.ts';
 import { HostKeyRefusal, knownHostsName, type Trust } from '../../hosts/host-keys.ts';
 import { loginProblems } from '../../hosts/identities.ts';
 import type { Machine } from '../../hosts/machine.ts';
 import { isTrustedByNix } from '../../hosts/nix.ts';
+import { checkInstallFiles, checkInstallPrograms } from '../../hosts/nixos-anywhere.ts';
 import { sh } from '../../hosts/shell.ts';
 import { examine, explain, type Finding, failed, ok, skipAll, type Verdict, warning } from './finding.ts';
 
@@ -116,4 +118,15 @@ export async function checkMachine(config: Config, machine: Machine): Promise<Fi
       : []),
   ];
   return [key, entry, ...(await Promise.all(rest))];
+}
+
+export async function checkInstall(config: Config, name: string, signal: AbortSignal): Promise<Finding[]> {
+  const install = installOf(config, name);
+  if (!install) return [];
+  const fix = `Correct the keys under ${name}'s install, or install ${install.program[0]} on this machine.`;
+  const finding = await examine(name, 'install', fix, async () => {
+    await Promise.all([checkInstallFiles(install), checkInstallPrograms(install, signal)]);
+    return ok(`${install.program.join(' ')} runs, and its files can be read`);
+  });
+  return [finding];
 }

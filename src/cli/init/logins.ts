@@ -33,9 +33,9 @@ async function logIn(draft: Draft, name: string, keys: Keys, host?: string): Pro
     return { keys, machine };
   } catch (error) {
     const { user, jump, proxyCommand } = machine.settings;
-    const { username } = localUser();
+    // With no user named, Slipway means root and `ssh` means the person who runs it. Harvester has only `rancher`.
+    const username = draft.cluster.distribution === 'harvester' ? 'rancher' : localUser().username;
     let other: FoundLogin | undefined;
-    // With no user named, Slipway means root, and `ssh` means the person who runs it.
     if (error instanceof LoginRefused && !keys.user && !draft.ssh.user && user !== username)
       other = await logIn(draft, name, { ...keys, user: username });
     // Guests are often on a network that only their host is on.

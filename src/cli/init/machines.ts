@@ -148,6 +148,6 @@ export async function discoverEtcd(draft: Draft, dialogue: Dialogue): Promise<vo
   dialogue.tell(
     members.length > 0
       ? `etcd has ${count(members.length, 'member')}: ${names.join(', ')}`
-      : `! No etcd member answered. ${problems.join('; ')}`,
+      : `! No etcd member answered. ${problems[0] ?? ''}`,
   );
 }
