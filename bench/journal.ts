@@ -2,11 +2,12 @@ import { Journal } from '../src/audit/journal.ts';
 import { createLog } from '../src/common/log.ts';
 import type { Rig } from './rig.ts';
 
-/** The script's own stages, by the journal's line that ends each. */
+/** By the journal's line that ends each. The rest are gates. */
 const STAGES: Record<string, RegExp> = {
   build: /Built /,
   copy: /Copied |Verified the runner/,
-  drain: /Checked etcd|Moved etcd|Cordoned |Drained /,
+  checks: /Checked etcd|Moved etcd|Cordoned /,
+  drain: /Drained /,
   restart: /Restarted /,
   boot: /The runner is booted|The Node is Ready/,
 };

@@ -3,7 +3,13 @@ import { Refusal } from '../../src/common/errors.ts';
 import { count } from '../../src/common/format.ts';
 import type { KubeApi } from '../../src/kube/api.ts';
 import { budgetsOver, listBudgets } from '../../src/kube/budgets.ts';
-import { isFinished, losesLocalData, sortPods, workloadOf } from '../../src/kube/drain-filters.ts';
+import {
+  isFinished,
+  losesLocalData,
+  type SortedPods,
+  sortPods,
+  workloadOf,
+} from '../../src/kube/drain-filters.ts';
 import {
   listInstances,
   listVms,
@@ -93,6 +99,20 @@ export async function fatesOfVms(
   return fates.sort((a, b) => vmLabel(a).localeCompare(vmLabel(b)));
 }
 
+const isRunning = (pod: Pod): boolean => !isFinished(pod) && !pod.metadata.deletionTimestamp;
+/** Launchers and instance managers always sit behind a budget, which their own controllers lift. */
+const isOrdinary = (pod: Pod): boolean => isRunning(pod) && !vmOf(pod) && !isInstanceManager(pod);
+
+/** Takes a node's pods as they are sorted without `force`. */
+export function lossesAmong({ evict, refuse }: SortedPods): Pick<DrainFacts, 'losingData' | 'unmanaged'> {
+  return {
+    losingData: distinct(
+      [...evict.filter(isOrdinary), ...refuse.map(({ pod }) => pod)].filter(losesLocalData).map(workloadOf),
+    ),
+    unmanaged: distinct(refuse.map(({ pod, reason }) => `${fullName(pod)} (${reason})`)),
+  };
+}
+
 export async function observeDrain(
   { kube, config }: Cluster,
   node: string,
@@ -106,10 +126,8 @@ export async function observeDrain(
   ]);
   const others = nodes.filter(({ metadata }) => metadata.name !== node);
   const here = allPods.filter(({ spec }) => spec.nodeName === node);
-  const { evict, refuse } = sortPods(here, { daemonSets, force: false });
-  const running = evict.filter((pod) => !isFinished(pod) && !pod.metadata.deletionTimestamp);
-  // Launchers and instance managers always sit behind a budget, which their own controllers lift.
-  const ordinary = running.filter((pod) => !vmOf(pod) && !isInstanceManager(pod));
+  const sorted = sortPods(here, { daemonSets, force: false });
+  const [running, ordinary] = [sorted.evict.filter(isRunning), sorted.evict.filter(isOrdinary)];
   const usesMaintenance = options.mayUseMaintenance && config.distribution === 'harvester';
   const [tied, vms] = await Promise.all([
     podsTiedByVolume(kube, ordinary, others),
@@ -129,10 +147,7 @@ export async function observeDrain(
       workload,
       pods: workloads.filter((name) => name === workload).length,
     })),
-    losingData: distinct(
-      [...ordinary, ...refuse.map(({ pod }) => pod)].filter(losesLocalData).map(workloadOf),
-    ),
-    unmanaged: distinct(refuse.map(({ pod, reason }) => `${fullName(pod)} (${reason})`)),
+    ...lossesAmong(sorted),
     tiedByVolume: distinct(tied.map(fullName)),
     withoutRoom: distinct(podsWithoutRoom(needingRoom, others, allPods).map(workloadOf)),
     tightBudgets: distinct(

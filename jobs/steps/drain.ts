@@ -7,9 +7,9 @@ import { listDaemonSets, podsOn } from '../../src/kube/nodes.ts';
 import { conditionOf, fullName } from '../../src/kube/objects.ts';
 import { done, type Memo, skipped, warned } from '../../src/runs/runbook.ts';
 import type { Step, StepContext } from '../world.ts';
-import { apiFor, type ClusterNode, clusterOf, readPlannedNode } from './cluster-node.ts';
+import { apiFor, type ClusterNode, readPlannedNode } from './cluster-node.ts';
 import { explainBlockers, vmObjection } from './drain-blockers.ts';
-import { type DrainFacts, observeDrain } from './drain-facts.ts';
+import { type DrainFacts, lossesAmong } from './drain-facts.ts';
 
 const evicted: Memo<string[]> = { key: 'evicted' };
 
@@ -53,10 +53,7 @@ export function confirmNewLosses(target: ClusterNode, planned: DrainFacts): Step
     title: `Look for new pods on ${target.name}`,
     effect: 'read',
     async act(step) {
-      const now = await observeDrain(clusterOf(step.world, target), target.name, {
-        force: planned.force,
-        mayUseMaintenance: false,
-      });
+      const now = lossesAmong(await podsToDrain(step, target, false));
       const isNew =
         (known: string[]) =>
         (name: string): boolean =>
@@ -81,8 +78,10 @@ export function confirmNewLosses(target: ClusterNode, planned: DrainFacts): Step
 /** Returns what is in the way, or nothing once the node is empty. */
 async function drainOnce(step: StepContext, target: ClusterNode, { force }: DrainFacts): Promise<string[]> {
   const api = apiFor(step, target);
-  const node = await readPlannedNode(step, target);
-  const { evict, refuse } = await podsToDrain(step, target, force);
+  const [node, { evict, refuse }] = await Promise.all([
+    readPlannedNode(step, target),
+    podsToDrain(step, target, force),
+  ]);
   if (refuse.length > 0)
     return refuse.map(
       ({ pod, reason }) =>
@@ -124,9 +123,9 @@ export function drainNode(
     effect: 'reversible',
     async guard(step) {
       if (step.answerTo('stuck') === 'skip') return warned('an admin chose to restart without finishing it');
+      if (!facts.usesMaintenance || step.recall(evicted)) return undefined;
       const { evict, refuse } = await podsToDrain(step, target, facts.force);
-      const isEmptiedByHarvester =
-        facts.usesMaintenance && evict.length + refuse.length === 0 && !step.recall(evicted);
+      const isEmptiedByHarvester = evict.length + refuse.length === 0;
       return isEmptiedByHarvester ? skipped() : undefined;
     },
     async act(step) {
