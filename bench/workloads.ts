@@ -1,7 +1,7 @@
 import { randomUUID } from 'node:crypto';
 import { Kubelets } from '../lab/cluster/kubelets.ts';
 import { create } from '../lab/cluster/objects.ts';
-import { MINUTE, sleep, withTimeLimit } from '../src/common/time.ts';
+import { MINUTE, SECOND, sleep, withTimeLimit } from '../src/common/time.ts';
 import { follow } from '../src/kube/follow.ts';
 import { listNodes, listPods } from '../src/kube/nodes.ts';
 import { isTrue, type Pod, podSchema } from '../src/kube/objects.ts';
@@ -10,6 +10,8 @@ import type { Rig } from './rig.ts';
 
 const DEPLOYMENTS = '/apis/apps/v1/namespaces/default/deployments';
 const PATIENCE_MS = 5 * MINUTE;
+/** Nearer a real kubelet's 10 s than the lab's 3 s, and still inside the lab's grace period. */
+const LEASE_EVERY_MS = 8 * SECOND;
 
 /** With what a chart usually sets, so that a pod weighs about what a real one does. */
 const container = {
@@ -92,7 +94,7 @@ export class ExtraNodes {
   readonly #kubelets: Kubelets;
 
   constructor(private readonly rig: Rig) {
-    this.#kubelets = new Kubelets(rig.api, rig.signal);
+    this.#kubelets = new Kubelets(rig.api, rig.signal, LEASE_EVERY_MS);
   }
 
   /** Returns the new ones, once the cluster has this many Ready Nodes in all. */

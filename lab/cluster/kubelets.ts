@@ -41,14 +41,15 @@ export class Kubelets {
   constructor(
     private readonly api: KubeApi,
     private readonly signal: AbortSignal,
+    private readonly leaseEveryMs = LEASE_EVERY_MS,
   ) {
     void follow(api, {
       path: '/api/v1/pods',
       schema: podSchema,
       signal,
-      onChange: (pods) => {
+      onChange: (pods, changed) => {
         this.#pods = pods;
-        this.#syncPods();
+        this.#syncPods(changed);
       },
     });
   }
@@ -71,8 +72,8 @@ export class Kubelets {
         if (!isRegistered) await this.#register(boot);
         isRegistered = true;
         await this.#heartbeat(boot);
-        this.#syncPods();
-        await pause(LEASE_EVERY_MS, this.signal);
+        this.#syncPods([...this.#pods.values()].filter(({ spec }) => spec.nodeName === boot.node));
+        await pause(this.leaseEveryMs, this.signal);
       } catch {
         await pause(SECOND / 4, this.signal);
       }
@@ -130,8 +131,8 @@ export class Kubelets {
     });
   }
 
-  #syncPods(): void {
-    for (const pod of this.#pods.values()) {
+  #syncPods(pods: Pod[]): void {
+    for (const pod of pods) {
       const boot = this.#boots.get(pod.spec.nodeName ?? '');
       const { uid } = pod.metadata;
       const work = boot && !this.#busy.has(uid) ? this.#workFor(pod, boot) : undefined;
@@ -141,7 +142,8 @@ export class Kubelets {
         .catch(() => undefined)
         .finally(() => {
           this.#busy.delete(uid);
-          if (this.#pods.get(uid) !== pod) this.#syncPods();
+          const latest = this.#pods.get(uid);
+          if (latest && latest !== pod) this.#syncPods([latest]);
         });
     }
   }

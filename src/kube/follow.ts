@@ -15,8 +15,8 @@ export interface Following<T> {
   schema: z.ZodType<T>;
   query?: Record<string, string>;
   signal: AbortSignal;
-  /** Called with everything that exists, by UID, after each change. */
-  onChange(items: ReadonlyMap<string, T>): void;
+  /** Called after each change with everything that exists, by UID, and with those that are new or different. */
+  onChange(items: ReadonlyMap<string, T>, changed: T[]): void;
 }
 
 /** Applies one watch's events. Returns the version to go on from, or nothing if only a new list will do. */
@@ -37,7 +37,7 @@ async function watchOnce<T extends Followed>(
       if (type === 'DELETED') known.delete(item.metadata.uid);
       else known.set(item.metadata.uid, item);
       version = item.metadata.resourceVersion ?? version;
-      onChange(known);
+      onChange(known, type === 'DELETED' ? [] : [item]);
     }
     const hasRunItsTime = !limit.aborted && Date.now() - startedAt >= (WATCH_SECONDS - 1) * SECOND;
     return hasRunItsTime ? version : undefined;
@@ -51,7 +51,7 @@ export async function follow<T extends Followed>(api: KubeApi, following: Follow
     try {
       const { items, version } = await api.snapshot(path, schema, { query, signal });
       const known = new Map(items.map((item) => [item.metadata.uid, item]));
-      onChange(known);
+      onChange(known, items);
       for (let from: string | undefined = version; from; )
         from = await watchOnce(api, following, known, from);
     } catch {
