@@ -6,7 +6,7 @@ import type { Plan } from '../src/runs/runbook.ts';
 import { powerOffAll } from './steps/power/power-off.ts';
 import { addedTo, dropRecord, NO_TENANTS, recordShutdown } from './steps/power/record.ts';
 import { observeShutdown, type Shutdown } from './steps/power/shutdown-facts.ts';
-import { describeTenants, restoreTenants, stopTenants } from './steps/power/tenants.ts';
+import { describeTenants, restoreTenants, stopTenants, touched } from './steps/power/tenants.ts';
 import { describeHeld } from './steps/power/volumes.ts';
 import { takeSnapshot } from './steps/snapshot.ts';
 import { clusterLock, hostLock, type Runbook, type Step } from './world.ts';
@@ -96,7 +96,12 @@ export const clusterShutdown: Runbook<{ cluster: string }> = {
       recovery: ({ occupancy, earlier }, hasBegun) =>
         hasBegun('record')
           ? [
-              ...restoreTenants(cluster, occupancy?.tenants ?? NO_TENANTS, config.timeouts, 'fail'),
+              ...restoreTenants(
+                cluster,
+                touched(occupancy?.tenants ?? NO_TENANTS, hasBegun),
+                config.timeouts,
+                'fail',
+              ),
               dropRecord(cluster, earlier),
             ]
           : [],

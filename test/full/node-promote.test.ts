@@ -98,6 +98,7 @@ describe('on NixOS', () => {
   test('a server that has lost its data has its old member removed, and joins as a new one', async () => {
     const old = (await lab.members('master-1')).find(({ node }) => node === 'master-3');
     lab.fleet.machine('master-3').wipeState();
+    await until('its Node to be NotReady', async () => !(await lab.node('master-3')).ready);
     const { consent } = await promote(lab, 'master-3', { clears: true });
     expect(consent).toContain(`remove its old etcd member ${old.id}`);
     expect(await votersOf(lab, 'master-1')).toEqual(['master-1', 'master-2', 'master-3']);

@@ -118,6 +118,11 @@ export function stopTenants(cluster: string, occupancy: Occupancy, timeouts: Tim
   ];
 }
 
+/** Those that `stopTenants` has got to. */
+export function touched({ vms, addons, rancher }: Tenants, hasBegun: (stepId: string) => boolean): Tenants {
+  return { vms: hasBegun('stop-vms') ? vms : [], addons: hasBegun('disable-addons') ? addons : [], rancher };
+}
+
 function askingIfSlow(step: Step): Step {
   return {
     ...step,
