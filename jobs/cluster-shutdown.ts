@@ -4,12 +4,12 @@ import { firstFew } from '../src/common/format.ts';
 import type { ClusterConfig } from '../src/config/schema.ts';
 import type { Plan } from '../src/runs/runbook.ts';
 import { powerOffAll } from './steps/power/power-off.ts';
-import { addedTo, dropRecord, NO_TENANTS, recordShutdown } from './steps/power/record.ts';
+import { addedTo, dropRecord, locksOver, NO_TENANTS, recordShutdown } from './steps/power/record.ts';
 import { observeShutdown, type Shutdown } from './steps/power/shutdown-facts.ts';
 import { describeTenants, restoreTenants, stopTenants, touched } from './steps/power/tenants.ts';
 import { describeHeld } from './steps/power/volumes.ts';
 import { takeSnapshot } from './steps/snapshot.ts';
-import { clusterLock, hostLock, type Runbook, type Step } from './world.ts';
+import type { Runbook, Step } from './world.ts';
 
 function describeOrder({ machines, last, witnessLeads }: Shutdown): Block[] {
   const hosts = [...new Set(machines.map(({ host }) => host))].filter(
@@ -62,7 +62,7 @@ function plan(facts: Shutdown, { distribution }: ClusterConfig): Plan | undefine
     ],
     label: 'Confirm shutdown',
     typed: cluster,
-    locks: [clusterLock(cluster), ...[...new Set(machines.map(({ host }) => host))].sort().map(hostLock)],
+    locks: locksOver(cluster, machines),
     disturbs: ['*'],
     boundTo: [machines, occupancy?.tenants, occupancy?.held.map(({ volume }) => volume), hasEtcd, warnings],
   };

@@ -7,10 +7,10 @@ import type { Plan } from '../src/runs/runbook.ts';
 import { startStages } from './steps/power/order.ts';
 import { switchOn } from './steps/power/power-on.ts';
 import { awaitQuorum, awaitReady, awaitVip } from './steps/power/readiness.ts';
-import { dropRecord, NO_TENANTS } from './steps/power/record.ts';
+import { dropRecord, locksOver, NO_TENANTS } from './steps/power/record.ts';
 import { observeStartup, type Starter, type Startup } from './steps/power/start-facts.ts';
 import { describeTenants, restoreTenants } from './steps/power/tenants.ts';
-import { clusterLock, hostLock, type Runbook, type Step } from './world.ts';
+import type { Runbook, Step } from './world.ts';
 
 const hasWork = ({ machines, record }: Startup): boolean =>
   record !== undefined || machines.some(({ isOff }) => isOff);
@@ -43,7 +43,7 @@ function plan(facts: Startup): Plan | undefined {
       ...listed({ heading: 'Left off' }, leftOff, 5),
     ],
     label: 'Confirm start',
-    locks: [clusterLock(cluster), ...[...new Set(machines.map(({ host }) => host))].sort().map(hostLock)],
+    locks: locksOver(cluster, machines),
     disturbs: ['*'],
     boundTo: [machines.map(({ name }) => name), record?.at],
   };

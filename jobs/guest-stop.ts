@@ -4,18 +4,17 @@ import { Refusal } from '../src/common/errors.ts';
 import { judge, type Verdict } from '../src/etcd/quorum.ts';
 import { memberOnNode } from '../src/etcd/view.ts';
 import { hasChangeBegun } from '../src/hosts/change.ts';
-import { readMicrovm, stopMicrovm } from '../src/hosts/microvm.ts';
-import { done, notNow, notYet, type Plan } from '../src/runs/runbook.ts';
-import { changeOn } from './steps/change-on.ts';
+import { notNow, type Plan } from '../src/runs/runbook.ts';
 import { deploymentsOf } from './steps/deployments.ts';
 import { describeDrain, drainConsequences } from './steps/drain-facts.ts';
+import { stopGuest } from './steps/guest-power.ts';
 import { factsFrom, type GuestFacts, identityOf, lookAtGuest, type Sighting } from './steps/observe-guest.ts';
 import { residentOf } from './steps/own-machine.ts';
 import { describeInterruption, quorumRefusal, requireAllowed } from './steps/quorum.ts';
 import { putRunnerBack, takeOutOfService } from './steps/replace-runner.ts';
 import { lastLook } from './steps/restart-guest.ts';
 import { restartVerdict } from './steps/restart-verdict.ts';
-import { clusterLock, hostLock, type Runbook, type Step, type StepContext, type World } from './world.ts';
+import { clusterLock, hostLock, type Runbook, type Step, type World } from './world.ts';
 
 /** Downtime that a restart may cost for a minute, a stop would cost for good. */
 function stopVerdict(seen: Sighting): Verdict | undefined {
@@ -58,14 +57,10 @@ function plan({ subject, verdict, drain, skipped, node, memberId }: GuestFacts):
 
 function stop(facts: GuestFacts): Step {
   const { guest, host } = facts.subject;
-  const isStopped = async ({ world }: StepContext): Promise<boolean> =>
-    (await readMicrovm(world.machine(host), guest)).isStopped;
+  const plain = stopGuest(facts.subject);
   return {
-    id: 'stop',
-    title: `Stop ${guest}`,
-    effect: 'reversible',
+    ...plain,
     commits: true,
-    isDone: isStopped,
     async guard(step) {
       if (await hasChangeBegun(step.world.machine(host), step.changeId)) return undefined;
       const verdict = stopVerdict(await lookAtGuest(step.world, guest));
@@ -74,8 +69,7 @@ function stop(facts: GuestFacts): Step {
     async act(step) {
       const file = deploymentsOf(step.world, guest);
       await file.write({ runners: [], ...(await file.read()), stoppedBy: step.runId });
-      await changeOn(step, host, `Stopping ${guest}`, stopMicrovm(guest));
-      return (await isStopped(step)) ? done(`Stopped ${guest}`) : notYet(`${guest} is still running`);
+      return await plain.act(step);
     },
   };
 }

@@ -1,25 +1,24 @@
 import { z } from 'zod';
-import { Refusal } from '../src/common/errors.ts';
 import { findPhysical } from '../src/config/inventory.ts';
 import type { ClusterConfig } from '../src/config/schema.ts';
 import { shortPath } from '../src/hosts/closure.ts';
-import type { Memo } from '../src/runs/runbook.ts';
-import { type Activation, observeActivation, planActivation } from './steps/activation.ts';
-import { buildSystem, pinCommit } from './steps/build-runner.ts';
+import { type Activation, observeActivation, planActivation, stageSystem } from './steps/activation.ts';
+import { pinCommit } from './steps/build-runner.ts';
 import { deploymentsOf } from './steps/deployments.ts';
-import type { BeforeRestart } from './steps/gate-checks.ts';
 import type { GuestFacts } from './steps/observe-guest.ts';
-import { forEachMember, refillAll, returnAllToService, takeAllOutOfService } from './steps/outage.ts';
+import {
+  forEachMember,
+  noRestart,
+  refillAll,
+  returnAllToService,
+  takeAllOutOfService,
+} from './steps/outage.ts';
 import { passHealthGates } from './steps/replace-runner.ts';
 import { beforeRestart, beforeRollback, restoreRunner } from './steps/restart-guest.ts';
-import { copyRunner } from './steps/ship-runner.ts';
 import { activate, armRevert, keepSystem, reconnect, revertSystem } from './steps/trial.ts';
 import type { Runbook, Step, World } from './world.ts';
 
 const input = z.object({ cluster: z.string(), host: z.string(), ref: z.string().optional() });
-
-/** The machine itself doesn't reboot, so nothing of its own has to be new. */
-const noRestart: Memo<BeforeRestart> = { key: 'no-restart' };
 
 async function lastDeployedCommit(world: World, host: string): Promise<string | null> {
   const guests = findPhysical(world.config, host).members.filter(({ isGuest }) => isGuest);
@@ -73,24 +72,14 @@ export const hostSwitch: Runbook<z.output<typeof input>> = {
   title: ({ host }) => `Switch ${host}`,
 
   async run(run, { cluster, host, ref }) {
-    const { timeouts, allowChanges } = run.world.cluster(cluster).config;
-    if (!allowChanges)
-      throw new Refusal(
-        `The cluster ${cluster} is read-only, and even a dry run of a switch runs the new system's code on ${host}.`,
-      );
+    const { timeouts } = run.world.cluster(cluster).config;
     const { facts: deployed } = await run.phase({
       id: 'choose',
       observe: ({ world }) => lastDeployedCommit(world, host),
       steps: () => [],
     });
     const pinned = await pinCommit(run, cluster, ref ?? deployed ?? undefined);
-    const build = await buildSystem(run, cluster, findPhysical(run.world.config, host), pinned);
-    // Only the machine can say what an activation would restart, and only from its own store. Like a build, that changes nothing that runs.
-    await run.phase({
-      id: 'copy',
-      observe: async () => null,
-      steps: () => [{ ...copyRunner({ cluster, host }, build.toplevel), effect: 'read' }],
-    });
+    const build = await stageSystem(run, cluster, host, pinned);
 
     const { facts } = await run.phase<Activation | null>({
       id: 'switch',

@@ -4,7 +4,8 @@ import { Refusal } from '../src/common/errors.ts';
 import { findMemberMachine } from '../src/config/inventory.ts';
 import { evaluateRole } from '../src/hosts/flake-facts.ts';
 import type { Plan, RunContext } from '../src/runs/runbook.ts';
-import { buildRunner, buildSystem, optionsFor, pinCommit } from './steps/build-runner.ts';
+import { stageSystem } from './steps/activation.ts';
+import { buildRunner, optionsFor, pinCommit } from './steps/build-runner.ts';
 import type { Gate } from './steps/gates.ts';
 import { byActivation } from './steps/promotion/by-activation.ts';
 import { byInstaller } from './steps/promotion/by-installer.ts';
@@ -14,7 +15,6 @@ import { followMember } from './steps/promotion/joining.ts';
 import { clearLeftovers, movedTo } from './steps/promotion/leftovers.ts';
 import { describeGrowth, requireJoiningServer } from './steps/promotion/rules.ts';
 import { gatesAsServer, type Way } from './steps/promotion/way.ts';
-import { copyRunner } from './steps/ship-runner.ts';
 import { takeSnapshot } from './steps/snapshot.ts';
 import { clusterLock, hostLock, type Runbook, type World } from './world.ts';
 
@@ -107,17 +107,7 @@ async function promoteByFlake(
       machine,
       byRunner(await buildRunner(run, machine, pinned), config.timeouts.boot),
     );
-
-  if (!config.allowChanges)
-    throw new Refusal(
-      `The cluster ${cluster} is read-only, and even a dry run runs the new system's code on ${machine}.`,
-    );
-  const build = await buildSystem(run, cluster, member, pinned);
-  await run.phase({
-    id: 'copy',
-    observe: async () => null,
-    steps: () => [{ ...copyRunner({ cluster, host: machine }, build.toplevel), effect: 'read' }],
-  });
+  const build = await stageSystem(run, cluster, machine, pinned);
   return await promote(run, machine, byActivation(build, config.timeouts));
 }
 

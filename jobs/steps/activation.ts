@@ -3,14 +3,16 @@ import { Refusal, raise } from '../../src/common/errors.ts';
 import { formatDuration } from '../../src/common/format.ts';
 import { findPhysical } from '../../src/config/inventory.ts';
 import { type ClosureDiff, describeSizeChange, shortPath } from '../../src/hosts/closure.ts';
+import type { PinnedFlake } from '../../src/hosts/flake.ts';
 import { readMicrovm } from '../../src/hosts/microvm.ts';
 import { dryActivate, readCurrentSystem } from '../../src/hosts/nixos.ts';
-import type { Plan } from '../../src/runs/runbook.ts';
-import { type Context, clusterLock } from '../world.ts';
-import { describeCommit, type SystemBuild } from './build-runner.ts';
+import type { Plan, RunContext } from '../../src/runs/runbook.ts';
+import { type Context, clusterLock, type World } from '../world.ts';
+import { buildSystem, describeCommit, type SystemBuild } from './build-runner.ts';
 import { type Outage, observeOutage, planOutage } from './outage.ts';
 import { checkComebacks } from './reboot-host.ts';
 import { diffAgainst } from './replace-runner.ts';
+import { copyRunner } from './ship-runner.ts';
 
 /** What activating a new system would do to a machine and its guests. */
 export interface Activation extends Outage {
@@ -109,4 +111,27 @@ export function planActivation(facts: Activation, cluster: string, revertAfterMs
     boundTo: { systems: [facts.oldSystem, build.toplevel], commit: build.flake.commit, guests, comingBack },
   });
   return { ...plan, locks: [...new Set([clusterLock(cluster), ...plan.locks])] };
+}
+
+/**
+ * Only the machine can say what an activation would restart, and only from its own store. Like a build, the copy
+ * changes nothing that runs. But asking does run the new system's code, so a read-only cluster refuses even that.
+ */
+export async function stageSystem(
+  run: RunContext<World>,
+  cluster: string,
+  host: string,
+  pinned: PinnedFlake,
+): Promise<SystemBuild> {
+  if (!run.world.cluster(cluster).config.allowChanges)
+    throw new Refusal(
+      `The cluster ${cluster} is read-only, and even a dry run of a switch runs the new system's code on ${host}.`,
+    );
+  const build = await buildSystem(run, cluster, findPhysical(run.world.config, host), pinned);
+  await run.phase({
+    id: 'copy',
+    observe: async () => null,
+    steps: () => [{ ...copyRunner({ cluster, host }, build.toplevel), effect: 'read' }],
+  });
+  return build;
 }

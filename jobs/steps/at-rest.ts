@@ -1,16 +1,11 @@
 import { join } from 'node:path';
-import { z } from 'zod';
+import { type Stamp, stampSchema } from '../../src/common/stamp.ts';
 import { StateFile } from '../../src/common/state-file.ts';
 import type { World } from '../world.ts';
 import { shutdownOf } from './power/record.ts';
 
-const retirementSchema = z.object({ at: z.string(), by: z.string(), run: z.string() });
-
-export function retirementOf(
-  { config }: World,
-  cluster: string,
-): StateFile<z.output<typeof retirementSchema>> {
-  return new StateFile(join(config.stateDir, 'retired', `${cluster}.json`), retirementSchema);
+export function retirementOf({ config }: World, cluster: string): StateFile<Stamp> {
+  return new StateFile(join(config.stateDir, 'retired', `${cluster}.json`), stampSchema);
 }
 
 /** Why it is no news if the cluster doesn't answer. */

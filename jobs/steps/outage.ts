@@ -5,12 +5,13 @@ import { memberOnNode } from '../../src/etcd/view.ts';
 import { readBootId } from '../../src/hosts/distribution.ts';
 import { replaced } from '../../src/kube/nodes.ts';
 import { isTrue } from '../../src/kube/objects.ts';
-import { done, notNow, notYet, type Outcome, type Plan } from '../../src/runs/runbook.ts';
+import { done, type Memo, notNow, notYet, type Outcome, type Plan } from '../../src/runs/runbook.ts';
 import { clusterLock, hostLock, type Step, type StepContext, type World } from '../world.ts';
 import { cordonNode } from './cordon.ts';
 import { describeDrain, drainConsequences, requireDrainable } from './drain-facts.ts';
 import { emptyNode, refillNode, returnNode } from './empty-node.ts';
 import { describeFreeze } from './freezes.ts';
+import type { BeforeRestart } from './gate-checks.ts';
 import { factsFrom, type GuestFacts, identityOf, lookAtGuest, type Sighting } from './observe-guest.ts';
 import { checkOwnMachine } from './own-machine.ts';
 import {
@@ -33,6 +34,9 @@ export interface Outage {
   verdicts: Verdict[];
   warnings: string[];
 }
+
+/** For the gates of a machine that is switched without a reboot: nothing of its own has to be new. */
+export const noRestart: Memo<BeforeRestart> = { key: 'no-restart' };
 
 /** Each one may be safe to restart alone, and the lot not. */
 function jointVerdicts(sightings: Sighting[]): Verdict[] {

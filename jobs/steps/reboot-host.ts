@@ -1,14 +1,15 @@
 import { listed } from '../../src/common/blocks.ts';
-import { findHost, findPhysical } from '../../src/config/inventory.ts';
+import { findPhysical } from '../../src/config/inventory.ts';
 import type { ClusterConfig } from '../../src/config/schema.ts';
 import { hasChangeBegun } from '../../src/hosts/change.ts';
 import { shortPath } from '../../src/hosts/closure.ts';
 import { readBootId } from '../../src/hosts/distribution.ts';
-import { readAutostart, readBakedRunner, readMicrovm, swapAndRestart } from '../../src/hosts/microvm.ts';
+import { readAutostart, readBakedRunner, readMicrovm } from '../../src/hosts/microvm.ts';
 import { reboot } from '../../src/hosts/nixos.ts';
 import { done, notYet, type Plan, skipped } from '../../src/runs/runbook.ts';
 import type { Context, Step } from '../world.ts';
-import { bringDown, changeOn } from './change-on.ts';
+import { bringDown } from './change-on.ts';
+import { bootOn } from './guest-power.ts';
 import { type GuestFacts, lookAtGuest } from './observe-guest.ts';
 import {
   forEachMember,
@@ -132,17 +133,7 @@ function startIfLeftStopped({ subject: { guest, host } }: GuestFacts, runner: st
       return vm.isStopped && !vm.hasJob && !autostart.includes(guest) ? undefined : skipped();
     },
     async act(step) {
-      await changeOn(
-        step,
-        host,
-        `Starting ${guest}`,
-        swapAndRestart(
-          step.world.machine(host),
-          guest,
-          runner,
-          findHost(step.world.config, host)[1].microvmOwner,
-        ),
-      );
+      await bootOn(step, { guest, host }, runner);
       return done(`Started ${guest}, which ${host} does not start by itself`);
     },
   };

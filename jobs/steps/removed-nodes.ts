@@ -1,18 +1,12 @@
 import { join } from 'node:path';
-import { z } from 'zod';
 import { Refusal } from '../../src/common/errors.ts';
+import { type Stamp, stampSchema } from '../../src/common/stamp.ts';
 import { StateFile } from '../../src/common/state-file.ts';
 import { findGuest } from '../../src/config/inventory.ts';
 import type { World } from '../world.ts';
 
-const removalSchema = z.object({ at: z.string(), by: z.string(), run: z.string() });
-
-export function removalOf(
-  { config }: World,
-  cluster: string,
-  node: string,
-): StateFile<z.output<typeof removalSchema>> {
-  return new StateFile(join(config.stateDir, 'removed', cluster, `${node}.json`), removalSchema);
+export function removalOf({ config }: World, cluster: string, node: string): StateFile<Stamp> {
+  return new StateFile(join(config.stateDir, 'removed', cluster, `${node}.json`), stampSchema);
 }
 
 /** Refuses to start a guest that was removed, unless that is what was asked for. Then it returns the plan's warning. */

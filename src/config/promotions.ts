@@ -1,16 +1,14 @@
 import { existsSync } from 'node:fs';
 import { join } from 'node:path';
-import { z } from 'zod';
+import { type Stamp, stampSchema } from '../common/stamp.ts';
 import { StateFile } from '../common/state-file.ts';
 import type { Config } from './schema.ts';
-
-const promotionSchema = z.object({ at: z.string(), by: z.string(), run: z.string() });
 
 const fileOf = ({ stateDir }: Config, machine: string): string =>
   join(stateDir, 'promoted', `${machine}.json`);
 
-export function promotionOf(config: Config, machine: string): StateFile<z.output<typeof promotionSchema>> {
-  return new StateFile(fileOf(config, machine), promotionSchema);
+export function promotionOf(config: Config, machine: string): StateFile<Stamp> {
+  return new StateFile(fileOf(config, machine), stampSchema);
 }
 
 /**

@@ -3,6 +3,7 @@ import { join } from 'node:path';
 import { Failure } from '../../../src/common/errors.ts';
 import { lastLines } from '../../../src/common/format.ts';
 import { runProgram } from '../../../src/common/program.ts';
+import { stampOf } from '../../../src/common/stamp.ts';
 import { SECOND } from '../../../src/common/time.ts';
 import { findPhysical } from '../../../src/config/inventory.ts';
 import { promotionOf } from '../../../src/config/promotions.ts';
@@ -92,18 +93,15 @@ export function forgetOldLife({ login: { host }, blueprint, retirement }: Instal
     id: 'forget',
     title: `Forget what was on ${host}`,
     effect: 'reversible',
-    async act({ world, requester, runId }) {
+    async act(step) {
+      const { world } = step;
       for (const { name, node, cluster, isGuest } of findPhysical(world.config, host).members) {
         await deploymentsOf(world, name).remove();
         await promotionOf(world.config, name).remove();
         if (!isGuest || blueprint.autostart.includes(name)) await removalOf(world, cluster, node).remove();
       }
       if (!retirement) return skipped();
-      await retirementOf(world, retirement.cluster).write({
-        at: new Date().toISOString(),
-        by: requester.name,
-        run: runId,
-      });
+      await retirementOf(world, retirement.cluster).write(stampOf(step));
       return done(`Recorded that ${retirement.cluster} is retired`);
     },
   };

@@ -1,11 +1,11 @@
 import { Failure } from '../../../src/common/errors.ts';
 import { isHealthy } from '../../../src/etcd/quorum.ts';
 import { memberOnNode } from '../../../src/etcd/view.ts';
-import { readMicrovm, stopMicrovm } from '../../../src/hosts/microvm.ts';
 import { powerOff } from '../../../src/hosts/nixos.ts';
 import { done, type Memo, notYet, type Outcome, skipped, warned } from '../../../src/runs/runbook.ts';
 import type { Step, StepContext } from '../../world.ts';
-import { bringDown, changeOn } from '../change-on.ts';
+import { bringDown } from '../change-on.ts';
+import { stopGuest } from '../guest-power.ts';
 import type { MemberRef } from '../observe-etcd.ts';
 import { agreedLeader, transferLeadership } from '../quorum.ts';
 import { bootIdIfUp } from './presence.ts';
@@ -32,24 +32,6 @@ function handOverTo(last: MemberRef, beforeMachine: string): Step {
       return leader && leader.id !== last.id ? undefined : skipped();
     },
     act: async (step) => (await makeLead(step, last)) ?? skipped(),
-  };
-}
-
-function stopGuest({ name, host }: PoweredMachine): Step {
-  const isStopped = async ({ world }: StepContext): Promise<boolean> =>
-    (await readMicrovm(world.machine(host), name)).isStopped;
-  return {
-    id: `off-${name}`,
-    title: `Stop ${name} on ${host}`,
-    effect: 'reversible',
-    commits: true,
-    isDone: isStopped,
-    async act(step) {
-      await changeOn(step, host, `Stopping ${name}`, stopMicrovm(name));
-      return (await isStopped(step))
-        ? done(`Stopped ${name} on ${host}`)
-        : notYet(`${name} is still running`);
-    },
   };
 }
 
@@ -93,6 +75,12 @@ export function powerOffAll({ cluster, machines, last }: Shutdown, patienceMs: n
     ...(last && (machine === first || machine.role === 'server') && machine.node !== last.label
       ? [handOverTo(last, machine.name)]
       : []),
-    machine.isGuest ? stopGuest(machine) : powerOffMetal(cluster, machine, patienceMs),
+    machine.isGuest
+      ? {
+          ...stopGuest({ guest: machine.name, host: machine.host }),
+          id: `off-${machine.name}`,
+          commits: true,
+        }
+      : powerOffMetal(cluster, machine, patienceMs),
   ]);
 }

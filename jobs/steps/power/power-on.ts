@@ -1,14 +1,14 @@
 import { Failure, messageOf, Refusal, raise, Unreachable } from '../../../src/common/errors.ts';
 import { firstFew } from '../../../src/common/format.ts';
 import { outputOf } from '../../../src/common/program.ts';
-import { findHost } from '../../../src/config/inventory.ts';
 import { powerOnOf } from '../../../src/config/lifecycle.ts';
 import { fromHere } from '../../../src/hosts/local.ts';
-import { readMicrovm, swapAndRestart } from '../../../src/hosts/microvm.ts';
+import { readMicrovm } from '../../../src/hosts/microvm.ts';
 import { sh } from '../../../src/hosts/shell.ts';
 import { done, type Memo, notYet, skipped, warned } from '../../../src/runs/runbook.ts';
 import type { Step, StepContext } from '../../world.ts';
-import { attemptOn, changeOn } from '../change-on.ts';
+import { attemptOn } from '../change-on.ts';
+import { bootOn } from '../guest-power.ts';
 import { lookAtGuest } from '../observe-guest.ts';
 import { checkSecondClusterAsInstalled } from '../second-cluster.ts';
 import { askWhetherToWait, choseToGoOn } from './patience.ts';
@@ -122,8 +122,7 @@ function startGuest(guest: Starter): Step {
     async act(step) {
       const machine = step.world.machine(host);
       const { current = '' } = await readMicrovm(machine, name);
-      const { microvmOwner } = findHost(step.world.config, host)[1];
-      await changeOn(step, host, `Starting ${name}`, swapAndRestart(machine, name, current, microvmOwner));
+      await bootOn(step, { guest: name, host }, current);
       return (await readMicrovm(machine, name)).isRunning
         ? done(`Started ${name} on ${host}`)
         : notYet(`microvm@${name} is not running`);

@@ -2,7 +2,7 @@ import { join } from 'node:path';
 import { z } from 'zod';
 import { StateFile } from '../../../src/common/state-file.ts';
 import { done } from '../../../src/runs/runbook.ts';
-import type { Step, World } from '../../world.ts';
+import { clusterLock, hostLock, type Step, type World } from '../../world.ts';
 import { scaledSchema } from '../pauses.ts';
 
 const machineSchema = z.object({
@@ -90,4 +90,8 @@ export function dropRecord(cluster: string, earlier?: ShutdownRecord): Step {
       return done("Dropped the shutdown's record");
     },
   };
+}
+
+export function locksOver(cluster: string, machines: PoweredMachine[]): string[] {
+  return [clusterLock(cluster), ...[...new Set(machines.map(({ host }) => host))].sort().map(hostLock)];
 }

@@ -9,13 +9,12 @@ import { type Activation, observeActivation } from '../activation.ts';
 import { describeCommit, type SystemBuild } from '../build-runner.ts';
 import { changeOn } from '../change-on.ts';
 import { describeDrain, drainConsequences } from '../drain-facts.ts';
-import { type Outage, observeOutage, refillAll, returnAllToService, takeAllOutOfService } from '../outage.ts';
-import { passHealthGates } from '../replace-runner.ts';
+import { type Outage, observeOutage, refillAll, takeAllOutOfService } from '../outage.ts';
 import { activate, armRevert, keepSystem, reconnect, revertSystem } from '../trial.ts';
 import type { Candidate } from './candidate.ts';
 import { recordPromotion, startServer } from './joining.ts';
 import { unlessOutside } from './leftovers.ts';
-import { noRestart, type Way } from './way.ts';
+import { finishOnMetal, type Way } from './way.ts';
 
 interface Facts {
   outage: Outage;
@@ -122,10 +121,7 @@ export function byActivation(build: SystemBuild, { drain, revert }: ClusterConfi
         startServer(candidate),
       ].filter((step) => step !== undefined);
     },
-    finish: ({ outage }, gates) => [
-      ...outage.members.flatMap((member) => passHealthGates({ ...member, gates }, undefined, noRestart)),
-      ...returnAllToService(outage),
-    ],
+    finish: finishOnMetal,
     recovery: ({ activation, outage }, candidate, hasBegun) => [
       ...(activation && hasBegun('arm-revert')
         ? [revertSystem(activation, revert, hasBegun('activate'))]

@@ -24,12 +24,11 @@ import { done } from '../../../src/runs/runbook.ts';
 import type { Context, Step } from '../../world.ts';
 import { changeOn } from '../change-on.ts';
 import { describeDrain, drainConsequences } from '../drain-facts.ts';
-import { type Outage, observeOutage, refillAll, returnAllToService, takeAllOutOfService } from '../outage.ts';
-import { passHealthGates } from '../replace-runner.ts';
+import { type Outage, observeOutage, refillAll, takeAllOutOfService } from '../outage.ts';
 import type { Candidate } from './candidate.ts';
 import { recordPromotion, startServer } from './joining.ts';
 import { unlessOutside } from './leftovers.ts';
-import { noRestart, type Way } from './way.ts';
+import { finishOnMetal, type Way } from './way.ts';
 
 const JOIN_PORTS = { k3s: 6443, rke2: 9345 };
 
@@ -141,10 +140,7 @@ export function byInstaller(drainTimeoutMs: number): Way<Facts> {
       recordPromotion(candidate),
       startServer(candidate),
     ],
-    finish: ({ outage }, gates) => [
-      ...outage.members.flatMap((member) => passHealthGates({ ...member, gates }, undefined, noRestart)),
-      ...returnAllToService(outage),
-    ],
+    finish: finishOnMetal,
     recovery: ({ outage }, _, hasBegun) => refillAll(outage, hasBegun),
   };
 }

@@ -1,12 +1,11 @@
 import { readBootId } from '../../../src/hosts/distribution.ts';
-import { readMicrovm, stopMicrovm } from '../../../src/hosts/microvm.ts';
 import { done, skipped } from '../../../src/runs/runbook.ts';
 import type { Step } from '../../world.ts';
 import { type Build, describeCommit } from '../build-runner.ts';
-import { changeOn } from '../change-on.ts';
 import { uncordonNode } from '../cordon.ts';
 import { deploymentsOf } from '../deployments.ts';
 import { describeDrain, drainConsequences } from '../drain-facts.ts';
+import { stopGuest } from '../guest-power.ts';
 import {
   observeReplacement,
   passHealthGates,
@@ -32,18 +31,11 @@ function awaitSsh(machine: string, patienceMs: number): Step {
   };
 }
 
-function stopAgain({ subject: { guest, host } }: Replacement, candidate: Candidate): Step {
+function stopAgain({ subject }: Replacement, candidate: Candidate): Step {
   return {
-    id: 'stop-again',
-    title: `Stop ${guest} again`,
-    effect: 'reversible',
-    isDone: async ({ world }) => (await readMicrovm(world.machine(host), guest)).isStopped,
+    ...stopGuest(subject),
     guard: async (step) =>
       (await hasJoined(step, candidate)) ? skipped('it has joined etcd by itself') : undefined,
-    async act(step) {
-      await changeOn(step, host, `Stopping ${guest}`, stopMicrovm(guest));
-      return done(`Stopped ${guest} again`);
-    },
   };
 }
 

@@ -1,5 +1,6 @@
 import type { Block } from '../../../src/common/blocks.ts';
 import { Failure, messageOf } from '../../../src/common/errors.ts';
+import { stampOf } from '../../../src/common/stamp.ts';
 import { promotionOf } from '../../../src/config/promotions.ts';
 import { describeCondition, isHealthy } from '../../../src/etcd/quorum.ts';
 import { type Member, memberOnNode } from '../../../src/etcd/view.ts';
@@ -21,12 +22,9 @@ export function recordPromotion({ cluster, machine, node }: Target): Step {
     title: `Count ${node} as a server`,
     effect: 'reversible',
     commits: true,
-    async act({ world, requester, runId }) {
-      await promotionOf(world.config, machine).write({
-        at: new Date().toISOString(),
-        by: requester.name,
-        run: runId,
-      });
+    async act(step) {
+      const { world } = step;
+      await promotionOf(world.config, machine).write(stampOf(step));
       await removalOf(world, cluster, node).remove();
       return skipped();
     },

@@ -1,9 +1,9 @@
 import type { Block } from '../../../src/common/blocks.ts';
-import type { Memo } from '../../../src/runs/runbook.ts';
 import type { Context, Step } from '../../world.ts';
-import type { BeforeRestart } from '../gate-checks.ts';
 import type { Gate } from '../gates.ts';
 import { factsFrom, lookAtGuest } from '../observe-guest.ts';
+import { noRestart, type Outage, returnAllToService } from '../outage.ts';
+import { passHealthGates } from '../replace-runner.ts';
 import type { Candidate } from './candidate.ts';
 
 /** How one kind of machine becomes a server. The plan, the clearing and the following are the same for all. */
@@ -18,8 +18,12 @@ export interface Way<Facts> {
   recovery(facts: Facts, candidate: Candidate, hasBegun: (stepId: string) => boolean): Step[];
 }
 
-/** Bare metal doesn't reboot, so nothing of its own has to be new. */
-export const noRestart: Memo<BeforeRestart> = { key: 'no-restart' };
+export function finishOnMetal({ outage }: { outage: Outage }, gates: Gate[]): Step[] {
+  return [
+    ...outage.members.flatMap((member) => passHealthGates({ ...member, gates }, undefined, noRestart)),
+    ...returnAllToService(outage),
+  ];
+}
 
 /** Its own gates can't pass yet, and must afterwards, so none of them is excused. */
 export async function gatesAsServer({ world }: Context, machine: string): Promise<Gate[]> {

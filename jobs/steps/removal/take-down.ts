@@ -1,5 +1,6 @@
 import { Failure, OutcomeUnknown, raise } from '../../../src/common/errors.ts';
 import { lastLines } from '../../../src/common/format.ts';
+import { stampOf } from '../../../src/common/stamp.ts';
 import { promotionOf } from '../../../src/config/promotions.ts';
 import { judge } from '../../../src/etcd/quorum.ts';
 import { hasChangeBegun } from '../../../src/hosts/change.ts';
@@ -130,12 +131,9 @@ function recordIt({ target }: Departure): Step {
     title: 'Record the removal',
     effect: 'reversible',
     commits: true,
-    async act({ world, requester, runId }) {
-      await removalOf(world, target.cluster, target.name).write({
-        at: new Date().toISOString(),
-        by: requester.name,
-        run: runId,
-      });
+    async act(step) {
+      const { world } = step;
+      await removalOf(world, target.cluster, target.name).write(stampOf(step));
       const known = world.cluster(target.cluster).machines.find(({ node }) => node === target.name);
       if (known) await promotionOf(world.config, known.machine).remove();
       return done('Recorded the removal, so that no deploy brings it back unasked');
