@@ -39,11 +39,14 @@ async function failureOf(step: StepContext, host: string, code: number, output: 
   const log = step.redact(output);
   await mkdir(step.folder, { recursive: true, mode: 0o700 });
   await writeFile(join(step.folder, ATTACHMENT), log, { mode: 0o600 });
+  const latest = latestStepIn(log) ?? 'its start';
   const how = code === TIMED_OUT ? 'ran out of time' : `failed (exit ${code})`;
-  return new Failure(`nixos-anywhere ${how}, at "${latestStepIn(log) ?? 'its start'}".`, {
+  return new Failure(`nixos-anywhere ${how}, at "${latest}".`, {
     details: [
       { code: lastLines(log, 8) },
-      `If ${host} has lost its network after kexec, boot it from USB, cancel this run, and install again.`,
+      ...(/kexec/.test(latest)
+        ? [`If ${host} has lost its network, boot it from USB, cancel this run, and install again.`]
+        : []),
     ],
     attachment: ATTACHMENT,
   });

@@ -13,11 +13,13 @@ function describeLosses({ survey, phases, retirement, guests }: Installation): B
   const unseen = survey.isInstaller && survey.images.length === 0 && guests.length > 0;
   return [
     `The machine calls itself "${survey.hostname}"${survey.isInstaller ? ", and runs NixOS's installer" : ''}.`,
-    { heading: phases.includes('disko') ? 'Erased' : 'Installed over, as mounted on /mnt' },
+    { heading: phases.includes('disko') ? 'Disks to erase' : 'Installed over, as mounted on /mnt' },
     ...bullets(survey.erased.map(describeDisk), 8),
-    ...listed({ heading: 'Guest images destroyed' }, survey.images, 9),
+    ...listed({ heading: 'Guest images to destroy' }, survey.images, 9),
     ...(unseen
-      ? [`An installer can't see guest images. Any of ${firstFew(guests)} on these disks are destroyed.`]
+      ? [
+          `An installer can't see guest images. Any on these disks are destroyed. Its guests: ${firstFew(guests)}.`,
+        ]
       : []),
     ...(retirement
       ? [
