@@ -9,9 +9,10 @@ import { ROLES } from '../../src/access/roles.ts';
 import { runProgram } from '../../src/common/program.ts';
 import { VERSION } from '../../src/common/version.ts';
 import { useLab } from '../support/lab.ts';
-import { freeAddress } from '../support/ports.ts';
+import { freePort } from '../support/ports.ts';
 import { etcdOnly, server } from '../support/topologies.ts';
 
+const freeAddress = async () => `127.0.0.1:${await freePort()}`;
 const listen = await freeAddress();
 const lab = useLab(etcdOnly(server(1), { name: 'dns', role: 'none', host: 'host-a' }), (config) =>
   Object.assign(config, { monitoring: { listen } }),
