@@ -36,6 +36,8 @@ export interface SshLogin {
 export interface MachineSettings extends SshLogin {
   sudo: string[];
   paths: HostConfig['paths'];
+  /** Set when the user is the SSH config's, and so may be a person's account that can't do the work. */
+  orRoot?: { sudo: string[]; getsClosures: boolean };
 }
 
 export interface Guest extends GuestConfig {

@@ -2,15 +2,16 @@ import type { Duplex } from 'node:stream';
 import pLimit from 'p-limit';
 import type { Client, ClientChannel } from 'ssh2';
 import { type Address, ConnectionRefused } from '../common/dial.ts';
-import { messageOf, Unreachable } from '../common/errors.ts';
+import { messageOf, raise, Unreachable } from '../common/errors.ts';
 import { capture, outputOf, type ProgramOptions, type ProgramResult } from '../common/program.ts';
 import { announce } from '../common/remote-calls.ts';
 import { SECOND, withDeadline, withTimeLimit } from '../common/time.ts';
 import { defaultSudo, type MachineSettings } from '../config/inventory.ts';
-import { openConnection, type PresentedKey, presentedHostKey } from './connection.ts';
+import { LoginRefused, openConnection, type PresentedKey, presentedHostKey } from './connection.ts';
 import { approveHostKey, type HostKey } from './host-keys.ts';
+import { ASK_NIX_FOR_TRUST, showsDistrust } from './nix-trust.ts';
 import { type OpenSshAccess, openSshAccess } from './openssh.ts';
-import type { Script } from './shell.ts';
+import { type Script, sh } from './shell.ts';
 
 /** OpenSSH allows ten sessions on a connection, and frees a slot only a moment after its session ends. */
 const MOST_SESSIONS = 5;
@@ -28,7 +29,9 @@ export class Machine {
   #connection?: Promise<Client>;
   readonly #sessions = pLimit(MOST_SESSIONS);
 
-  constructor(readonly settings: MachineSettings) {}
+  #choosingUser?: Promise<void>;
+
+  constructor(public settings: MachineSettings) {}
 
   get name(): string {
     return this.settings.name;
@@ -40,6 +43,11 @@ export class Machine {
 
   /** Throws `Unreachable` if no exit code came back: the script may or may not have finished. */
   async run(script: Script, options: RemoteOptions = {}): Promise<ProgramResult> {
+    await this.#chooseUser();
+    return await this.#run(script, options);
+  }
+
+  async #run(script: Script, options: RemoteOptions = {}): Promise<ProgramResult> {
     const { timeoutMs = DEFAULT_TIMEOUT_MS } = options;
     // The script goes in on standard input, so the login shell, be it fish or nushell, never parses it.
     const command = [...(options.asLoginUser ? [] : this.settings.sudo), 'sh', '-s'].join(' ');
@@ -80,8 +88,12 @@ export class Machine {
   }
 
   /** Connects to an address as this machine sees it. */
-  readonly dial = ({ host, port }: Address): Promise<Duplex> =>
-    this.#open<ClientChannel>((client, opened) => client.forwardOut('127.0.0.1', 0, host, port, opened));
+  readonly dial = async ({ host, port }: Address): Promise<Duplex> => {
+    await this.#chooseUser();
+    return await this.#open<ClientChannel>((client, opened) =>
+      client.forwardOut('127.0.0.1', 0, host, port, opened),
+    );
+  };
 
   /** The host key that the machine shows now, read without logging in to it. */
   presentedKey(): Promise<PresentedKey> {
@@ -90,8 +102,8 @@ export class Machine {
 
   /** The same address, trusting this one key alone. It has a connection of its own, for the caller to close. */
   pinnedTo({ key }: HostKey, user = this.settings.user): Machine {
-    const sudo = user === this.settings.user ? this.settings.sudo : defaultSudo(user);
-    return new Machine({ ...this.settings, pinnedKey: key, user, sudo });
+    const other = user === this.settings.user ? {} : { user, sudo: defaultSudo(user), orRoot: undefined };
+    return new Machine({ ...this.settings, pinnedKey: key, ...other });
   }
 
   /** From now on, every worker trusts this key in place of the machine's old ones. */
@@ -100,14 +112,44 @@ export class Machine {
     this.close();
   }
 
-  openSsh(): Promise<OpenSshAccess> {
-    return openSshAccess(this.settings);
+  /** Its files go in `stateDir`, if the settings name none. */
+  async openSsh(stateDir?: string): Promise<OpenSshAccess> {
+    // If the machine is away or not trusted, it is for OpenSSH to say so.
+    await this.#chooseUser().catch(() => undefined);
+    return await openSshAccess({ stateDir, ...this.settings });
   }
 
   /** Drops the connection. The next use opens another. */
   close(): void {
     this.#connection?.then((client) => client.destroy()).catch(() => undefined);
     this.#connection = undefined;
+  }
+
+  /** A config that names no user means root, so root stands in for an SSH config's user who can't do the work. */
+  async #chooseUser(): Promise<void> {
+    const { orRoot } = this.settings;
+    if (!orRoot) return;
+    const refusedIsFalse = (error: unknown): false =>
+      error instanceof LoginRefused ? false : raise(error as Error);
+    const choose = async (): Promise<void> => {
+      const own = { ...this.settings, orRoot: undefined };
+      const root = new Machine({ ...own, user: 'root', sudo: orRoot.sudo });
+      const works = (machine: Machine): Promise<boolean> =>
+        machine.#run(sh`true`).then(({ code }) => code === 0, refusedIsFalse);
+      const isFit =
+        (await works(this)) &&
+        !(orRoot.getsClosures && showsDistrust(await this.#run(ASK_NIX_FOR_TRUST, { asLoginUser: true })));
+      const takesRoot = isFit ? false : await works(root).catch(() => undefined);
+      root.close();
+      // With no clear answer for root, the question stays open until the next use.
+      if (takesRoot === undefined) return;
+      if (takesRoot) this.close();
+      this.settings = takesRoot ? root.settings : own;
+    };
+    this.#choosingUser ??= choose().finally(() => {
+      this.#choosingUser = undefined;
+    });
+    await this.#choosingUser;
   }
 
   async #open<T>(

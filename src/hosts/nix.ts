@@ -7,7 +7,7 @@ import { announce } from '../common/remote-calls.ts';
 import { MINUTE } from '../common/time.ts';
 import { type Closure, listClosure, parseClosure } from './closure.ts';
 import type { Machine } from './machine.ts';
-import { openSshAccess } from './openssh.ts';
+import { ASK_NIX_FOR_TRUST, showsDistrust } from './nix-trust.ts';
 import { sh } from './shell.ts';
 
 const NIX = ['nix', '--extra-experimental-features', 'nix-command flakes'];
@@ -155,7 +155,7 @@ export class Nix {
   }
 
   async #copy(args: string[], machine: Machine, options: ProgramOptions): Promise<void> {
-    const access = await openSshAccess({ stateDir: this.stateDir, ...machine.settings });
+    const access = await machine.openSsh(this.stateDir);
     // Relative, because Nix splits NIX_SSHOPTS at spaces.
     const cwd = dirname(access.configFile);
     const env = { ...access.env, NIX_SSHOPTS: `-F ./${basename(access.configFile)}` };
@@ -189,13 +189,10 @@ export class Nix {
   }
 }
 
-/** Every version of the daemon warns an untrusted user who names a substituter. Only new ones report trust itself. */
 export async function isTrustedByNix(machine: Machine): Promise<boolean> {
-  const result = await machine.run(sh`${NIX} store ping --option substituters dummy://`, {
-    asLoginUser: true,
-  });
+  const result = await machine.run(ASK_NIX_FOR_TRUST, { asLoginUser: true });
   outputOf(result, `Asking Nix on ${machine.name}`);
-  return !/untrusted substituter|^Trusted: 0/m.test(result.stderr + result.stdout);
+  return !showsDistrust(result);
 }
 
 export async function hasStorePath(machine: Machine, path: string): Promise<boolean> {

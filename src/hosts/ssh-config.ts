@@ -5,6 +5,7 @@ import { join, resolve } from 'node:path';
 import { codeOf, Failure, messageOf, raise } from '../common/errors.ts';
 import { SECOND } from '../common/time.ts';
 import {
+  allGuests,
   defaultSudo,
   type LoginKeys,
   loginKeysOf,
@@ -197,7 +198,9 @@ export function resolveMachine(config: Config, typed: string): MachineSettings {
   const keys = loginKeysOf(config, typed);
   try {
     const login = loginTo(config, settings.name, keys, true, 0);
-    return { ...settings, ...login, sudo: keys.sudo ?? defaultSudo(login.user) };
+    const getsClosures = !allGuests(config).some(({ name }) => name === settings.name);
+    const orRoot = login.user === settings.user ? undefined : { sudo: settings.sudo, getsClosures };
+    return { ...settings, ...login, sudo: keys.sudo ?? defaultSudo(login.user), orRoot };
   } catch (error) {
     return { ...settings, problem: messageOf(error) };
   }

@@ -74,6 +74,29 @@ Host *
   });
 });
 
+describe("the SSH config's user", () => {
+  function machineFor(user, keys) {
+    ssh.trustAll();
+    ssh.configure(`IdentityFile ${ssh.access.identityFile}\nUser ${user}`);
+    return ssh.machine('target', { ssh: keys });
+  }
+
+  // Only as root does the lab's sshd let root in, and only otherwise does it let anybody else in.
+  test.runIf(process.getuid() === 0)('gives way to root if it is refused, for OpenSSH too', async () => {
+    const machine = machineFor('no-such-person');
+    expect(await Promise.all([throughOpenSsh(machine), ssh.reach(machine)])).toEqual(['target', 'target']);
+    expect(machine.settings).toMatchObject({ user: 'root', sudo: [] });
+    await expect(ssh.reach(machineFor('anyone', { user: 'no-such-person' }))).rejects.toThrow(
+      /accepted none/,
+    );
+  });
+
+  test.runIf(process.getuid() !== 0)("is kept when sudo fails and root can't get in", async () => {
+    const machine = machineFor(ssh.access.user, { sudo: ['false'] });
+    expect([await ssh.reach(machine), machine.settings.user]).toEqual(['target', ssh.access.user]);
+  });
+});
+
 describe('known_hosts', () => {
   const key = () => ssh.hostKey('target');
   const entry = () => ssh.entry('target');
