@@ -18,20 +18,25 @@ const READS: [string, RegExp][] = [
 const CHANGE: [string, RegExp] = ['/node cordon node:worker-3 dry-run:true', /^Started run/];
 const CHANGE_EVERY = 40;
 
-/** Each is sent on time, however late the earlier ones are. A missed one has no time. */
-async function flood({ lab, signal }: Rig): Promise<(number | undefined)[]> {
+interface Outcome {
+  /** Absent if the deadline was missed. */
+  ms?: number;
+  isAnswered: boolean;
+}
+
+/** Each is sent on time, however late the earlier ones are. */
+async function flood({ lab, signal }: Rig): Promise<Outcome[]> {
   const crowd = Person.crowd(lab.discord);
-  const send = async (_: unknown, turn: number): Promise<number | undefined> => {
+  const send = async (_: unknown, turn: number): Promise<Outcome> => {
     const [text, expected] = (turn % CHANGE_EVERY > 0 && READS[turn % READS.length]) || CHANGE;
     await sleep((turn * WITHIN_MS) / COMMANDS, signal);
     const sentAt = performance.now();
     try {
       const reply = await crowd(turn).send(text);
       const ms = performance.now() - sentAt;
-      await reply(expected);
-      return ms;
+      return { ms, isAnswered: expected.test(await reply(/./)) };
     } catch (error) {
-      if (error instanceof HttpError && error.status === 504) return undefined;
+      if (error instanceof HttpError && error.status === 504) return { isAnswered: false };
       throw error;
     }
   };
@@ -44,7 +49,7 @@ export const acknowledgement: Measurement = {
   rounds: 1,
   async measure(rig, rounds) {
     const { person, lab } = rig;
-    const times = await repeat(rounds, async () => {
+    const floods = await repeat(rounds, async () => {
       for (const guest of lab.flake.guestNames) await lab.flake.release(guest, 'good');
       const run = await person.start('/rollout');
       await (await person.planOf(run))();
@@ -53,21 +58,20 @@ export const acknowledgement: Measurement = {
       await person.successOf(run);
       return flooded;
     });
-    const work = `${COMMANDS} commands in ${WITHIN_MS / SECOND} s during a rollout`;
     return [
       {
-        work: `Acknowledgement of ${work}`,
+        work: `Acknowledgement of ${COMMANDS} commands in ${WITHIN_MS / SECOND} s during a rollout`,
         unit: 'ms',
         statistic: 'p99',
-        samples: times.flat().map((ms) => ms ?? Math.max(...DISCORD_DEADLINE.samples)),
+        samples: floods.flat().map(({ ms }) => ms ?? Math.max(...DISCORD_DEADLINE.samples)),
         beside: DISCORD_DEADLINE,
         target: { ratio: 0.05 },
       },
       {
-        work: `Missed, of ${work}`,
+        work: 'Of those, missed or answered with an error',
         unit: 'count',
         statistic: 'most',
-        samples: times.map((round) => round.filter((ms) => ms === undefined).length),
+        samples: floods.map((outcomes) => outcomes.filter(({ isAnswered }) => !isAnswered).length),
         target: { value: 0 },
       },
     ];

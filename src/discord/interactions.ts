@@ -128,7 +128,7 @@ export class Interactions<W> {
       channel: { id: interaction.channelId, isThread: this.#places.get(interaction.id)?.isThread ?? false },
       onAccepted: (accepted) => reply.promise(isPrivate || accepted === 'change'),
     });
-    if (isRepeat) return reply.withdraw();
+    if (isRepeat && (await reply.withdraw())) return;
     if (kind === 'change')
       return await reply.send(
         { content: escapeText(this.parts.redact(`Started run ${id}: ${title}.`)) },

@@ -21,12 +21,17 @@ export class Reply {
     }, ANSWER_AT_ONCE_MS);
   }
 
-  withdraw(): void {
+  /** False if it is too late: the person has been shown that an answer is coming. */
+  async withdraw(): Promise<boolean> {
     clearTimeout(this.#timer);
+    return await (this.#deferral?.then(
+      () => false,
+      () => true,
+    ) ?? true);
   }
 
   async send(body: ReplyBody, isPrivate: boolean): Promise<void> {
-    this.withdraw();
+    clearTimeout(this.#timer);
     if (this.#deferral) {
       await this.#deferral;
       await this.interaction.editReply({ ...body, flags: MessageFlags.SuppressEmbeds });

@@ -44,9 +44,7 @@ export class RunDesk {
 
   /** Starts one run however often the same `requestId` arrives. */
   async submit(request: NewRun, requestId: string): Promise<{ id: string; isRepeat: boolean }> {
-    const notAfter = await this.store.writeDeadline().catch(() => {
-      throw new Unreachable("Redis is not answering, so nothing was started. It won't start later either.");
-    });
+    const deadline = await this.#writeDeadline();
     const run: Run = {
       ...request,
       format: RUN_FORMAT,
@@ -59,7 +57,6 @@ export class RunDesk {
       answers: {},
       committed: false,
     };
-    // Written first, so that no change ever starts unrecorded.
     const entry: Entry = {
       type: 'request',
       run: run.id,
@@ -67,13 +64,21 @@ export class RunDesk {
       by: run.requester,
       text: run.command,
     };
-    await (run.kind === 'change' && !run.harmless ? this.journal.require(entry) : this.journal.record(entry));
-    const id = await this.store.create(run, requestId, notAfter).catch((error) => {
-      if (error instanceof UsageError) throw error;
-      throw new Unreachable(
-        "Redis stopped answering. Unless /runs list shows this run, it won't ever start.",
-      );
-    });
+    const create = (notAfter: number | undefined): Promise<string> =>
+      this.store.create(run, requestId, notAfter).catch((error) => {
+        if (error instanceof UsageError) throw error;
+        throw new Unreachable(
+          "Redis stopped answering. Unless /runs list shows this run, it won't ever start.",
+        );
+      });
+    let id: string;
+    if (run.kind === 'read') {
+      [, id] = await Promise.all([this.journal.record(entry), create(deadline)]);
+    } else {
+      // Written first, so that no change ever starts unrecorded. The time that takes is not held against Redis.
+      await (run.harmless ? this.journal.record(entry) : this.journal.require(entry));
+      id = await create(await this.#writeDeadline());
+    }
     // The record is what counts: a worker's sweep adds the job if this fails.
     if (id === run.id) void this.queues.enqueue(run).catch(() => undefined);
     else await this.journal.record({ type: 'outcome', run: run.id, text: `a redelivery of run ${id}` });
@@ -125,6 +130,12 @@ export class RunDesk {
       if (run && hasStopped(run)) return run;
     }
     return undefined;
+  }
+
+  #writeDeadline(): Promise<number | undefined> {
+    return this.store.writeDeadline().catch(() => {
+      throw new Unreachable("Redis is not answering, so nothing was started. It won't start later either.");
+    });
   }
 
   async #updateAndWake(id: string, edit: Edit): Promise<Run> {
