@@ -62,14 +62,18 @@ export const harvesterPromotion: Runbook<{ cluster: string; node: string }> = {
   title: ({ node }) => `Promotion of ${node}`,
 
   async run({ world }, { cluster, node: typed }) {
-    const { kube, etcd } = world.cluster(cluster);
+    const { kube, etcd, machines } = world.cluster(cluster);
     const [{ node, nodes }, view] = await Promise.all([findNode(kube, typed), etcd.observe()]);
     const member = memberOnNode(view, node.metadata.name);
+    const known = machines.find((machine) => machine.node === node.metadata.name);
     return {
       blocks: [
         'Harvester promotes nodes by itself, so this only reports.',
         describePromotion(node, nodes),
         describeMember(member),
+        ...(member && known?.role === 'agent'
+          ? [`Give ${known.machine} "role: server" in Slipway's config.`]
+          : []),
       ],
       result: {
         node: node.metadata.name,

@@ -49,15 +49,16 @@ function plan(candidate: Candidate, host: string, own: { blocks: Block[]; boundT
   };
 }
 
-/** Returns where its old state went, if it had any. */
-async function promote<Facts>(
-  run: RunContext<World>,
-  machine: string,
-  way: Way<Facts>,
-): Promise<string | undefined> {
+interface Promoted {
+  /** Where its old state went, if it had any. */
+  aside?: string;
+  warnings: string[];
+}
+
+async function promote<Facts>(run: RunContext<World>, machine: string, way: Way<Facts>): Promise<Promoted> {
   const { cluster, host } = findMemberMachine(run.world.config, machine);
   const { timeouts } = run.world.cluster(cluster).config;
-  const { recall } = await run.phase<{ candidate: Candidate; own: Facts; gates: Gate[] }>({
+  const { facts, recall } = await run.phase<{ candidate: Candidate; own: Facts; gates: Gate[] }>({
     id: 'promote',
     async observe(context) {
       const candidate = await observeCandidate(context.world, machine);
@@ -77,14 +78,14 @@ async function promote<Facts>(
     ],
     recovery: ({ candidate, own }, hasBegun) => way.recovery(own, candidate, hasBegun),
   });
-  return recall(movedTo);
+  return { aside: recall(movedTo), warnings: way.warnings?.(facts.own) ?? [] };
 }
 
 async function promoteByFlake(
   run: RunContext<World>,
   { machine, cluster }: Candidate,
   ref: string | undefined,
-): Promise<string | undefined> {
+): Promise<Promoted> {
   const member = findMemberMachine(run.world.config, machine);
   const { program, config } = run.world.cluster(cluster);
   const pinned = await pinCommit(run, cluster, ref);
@@ -135,15 +136,16 @@ export const nodePromote: Runbook<z.output<typeof input>> = {
         result: { node, changed: false, setAside: null },
       };
 
-    let aside: string | undefined;
-    if (!facts.seat)
-      aside = await (facts.way === 'installer'
-        ? promote(run, machine, byInstaller(timeouts.drain))
-        : promoteByFlake(run, facts, ref));
+    const { aside, warnings }: Promoted = facts.seat
+      ? { warnings: [] }
+      : await (facts.way === 'installer'
+          ? promote(run, machine, byInstaller(timeouts.drain))
+          : promoteByFlake(run, facts, ref));
     return {
       blocks: [
         `${node} is a server, and its etcd member is a caught-up voter.`,
         ...describeGrowth(facts.voters.length),
+        ...warnings,
         ...(aside
           ? [`Its old state is in ${aside}. That holds old keys and data: delete it once you are sure.`]
           : []),

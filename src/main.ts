@@ -4,7 +4,6 @@ import { delimiter } from 'node:path';
 import { commands } from '../commands/index.ts';
 import { choresOf } from '../jobs/chores.ts';
 import { runbooks } from '../jobs/index.ts';
-import { whyAtRest } from '../jobs/steps/at-rest.ts';
 import { describeFreeze } from '../jobs/steps/freezes.ts';
 import type { Cluster, World } from '../jobs/world.ts';
 import { Journal } from './audit/journal.ts';
@@ -33,6 +32,8 @@ import { listWorkloads } from './kube/workloads.ts';
 import { Reception } from './requests/reception.ts';
 import type { Engine, Policy } from './runs/advance.ts';
 import { RunSystem } from './runs/run-system.ts';
+
+export { whyAtRest } from '../jobs/steps/at-rest.ts';
 
 /** Slipway, wired together, for a front end to drive. */
 export interface App {
@@ -199,11 +200,6 @@ export function connect({ config, errorAt }: LoadedConfig): Connections {
       for (const open of machines.values()) open.close();
     },
   };
-}
-
-/** Whether Slipway has retired the cluster or shut it down. The records are found through the config alone. */
-export function restOf(config: Config, cluster: string): ReturnType<typeof whyAtRest> {
-  return whyAtRest({ config } as World, cluster);
 }
 
 export async function openApp(configFile: string, logLevel?: string): Promise<App> {

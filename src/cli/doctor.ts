@@ -6,7 +6,7 @@ import { count, printable } from '../common/format.ts';
 import { redactDeep, redactor } from '../common/redact.ts';
 import { allMembers, machineNames } from '../config/inventory.ts';
 import { loadConfig } from '../config/load.ts';
-import { type Connections, connect, restOf } from '../main.ts';
+import { type Connections, connect, whyAtRest } from '../main.ts';
 import { checkCluster } from './doctor/cluster.ts';
 import { checkDiscord } from './doctor/discord.ts';
 import { type Finding, skipAll } from './doctor/finding.ts';
@@ -44,7 +44,7 @@ async function startChecks(
   const { config } = world;
   const atRest = new Map<string, string | undefined>();
   for (const name of Object.keys(config.clusters))
-    atRest.set(name, await restOf(config, name).catch(() => undefined));
+    atRest.set(name, await whyAtRest({ config }, name).catch(() => undefined));
   const isAtRest = (machine: string): boolean => {
     const members = allMembers(config).filter(({ name, host }) => [name, host].includes(machine));
     return members.length > 0 && members.every(({ cluster }) => atRest.get(cluster));

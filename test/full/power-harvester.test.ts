@@ -5,7 +5,10 @@ import { until } from '../../lab/wait.ts';
 import { useLab } from '../support/lab.ts';
 import { namespace, workload } from '../support/manifests.ts';
 
-const lab = useLab(profileNamed('harvester'));
+// As after a promotion by Harvester, the config still calls one server an agent.
+const lab = useLab(profileNamed('harvester'), ({ clusters }) => {
+  clusters.lab.nodes['harv-2'].role = 'agent';
+});
 const NODES = ['harv-1', 'harv-2', 'harv-3', 'harv-4'];
 const MONITORING = 'cattle-monitoring-system';
 
@@ -121,5 +124,7 @@ test('/node promote only reports, since Harvester promotes by itself', async () 
   expect((await lab.ask('/node promote harv-4')).content).toMatch(/No promotion is due[\s\S]*no member/);
   await lab.kubectl('annotate', 'node', 'harv-4', 'harvesterhci.io/promote-status=running');
   expect((await lab.ask('/node promote Harv-4')).content).toContain('Harvester is promoting harv-4');
-  expect((await lab.ask('/node promote harv-1')).content).toContain('a voter, and caught up');
+  expect((await lab.ask('/node promote harv-2')).content).toMatch(
+    /a voter, and caught up[\s\S]*role: server/,
+  );
 });

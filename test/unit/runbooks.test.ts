@@ -1,3 +1,4 @@
+import { readdirSync } from 'node:fs';
 import { expect, test } from 'vitest';
 import { runbooks } from '../../jobs/index.ts';
 import { ALL_GROUPS } from '../support/scenarios.ts';
@@ -6,4 +7,11 @@ test('every changing runbook has a scenario, which puts it through the rules and
   const covered = new Set(ALL_GROUPS.flatMap(({ scenarios }) => scenarios.map(({ runbook }) => runbook)));
   const changing = runbooks.filter(({ kind }) => kind === 'change').map(({ name }) => name);
   expect([...covered].sort()).toEqual(changing.sort());
+});
+
+test('every runbook in jobs/ is listed, so that a worker knows it', async () => {
+  const files = readdirSync(new URL('../../jobs', import.meta.url)).filter((name) => name.endsWith('.ts'));
+  const modules = await Promise.all(files.map((name) => import(`../../jobs/${name.slice(0, -3)}.ts`)));
+  const defined = modules.flatMap(Object.values).filter((exported) => exported.kind && exported.run);
+  expect(defined.map(({ name }) => name).sort()).toEqual(runbooks.map(({ name }) => name).sort());
 });

@@ -36,7 +36,8 @@ interface Seen {
 }
 
 async function lookAt(world: World, member: Guest, node: Node | undefined, view: EtcdView): Promise<Seen> {
-  const machine = poweredMachine(member);
+  // Harvester makes servers of workers without a word to the config.
+  const machine = poweredMachine(memberOnNode(view, member.node) ? { ...member, role: 'server' } : member);
   const { name, host, isGuest } = machine;
   const vm = isGuest ? await vmIfHostUp(world, machine) : undefined;
   const bootId = isGuest ? node?.status.nodeInfo.bootID : await bootIdIfUp(world, name);

@@ -45,7 +45,7 @@ export async function observeStartup(world: World, cluster: string): Promise<Sta
   const dark: Startup['dark'] = {};
 
   const look = async (recorded: PoweredMachine): Promise<Starter | string> => {
-    const { name, bootId } = recorded;
+    const { name, role, bootId } = recorded;
     const machine = configured.find((member) => member.name === name);
     if (!machine) return `${name}: it is no longer in the config`;
     const reason = record ? undefined : await whyLeftOff(world, cluster, machine);
@@ -54,7 +54,7 @@ export async function observeStartup(world: World, cluster: string): Promise<Sta
     if (vm && !vm.current) return `${name}: it is not installed`;
     const isDark = !(machine.isGuest ? vm : await bootIdIfUp(world, name));
     if (isDark) dark[machine.host] = powerOnOf(world.config, machine.host) ? 'command' : 'switch';
-    return { ...machine, bootId, isOff: isDark || vm?.isStopped === true };
+    return { ...machine, role, bootId, isOff: isDark || vm?.isStopped === true };
   };
   const seen = await Promise.all(wanted.map(look));
   return {

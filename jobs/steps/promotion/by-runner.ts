@@ -102,6 +102,7 @@ export function byRunner(build: Build, bootTimeoutMs: number): Way<Replacement> 
         : []),
       forgetEarlierRunners(facts.subject.guest, build),
     ],
+    warnings: hostActivationWarning,
     recovery: (facts, candidate, hasBegun) => [
       ...(hasBegun('restart') ? [stopAgain(facts, candidate)] : []),
       ...(hasBegun('cordon') && facts.node ? [uncordonNode(facts.node)] : []),

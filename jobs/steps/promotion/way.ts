@@ -14,6 +14,8 @@ export interface Way<Facts> {
   steps(facts: Facts, candidate: Candidate, clear: Step[]): Step[];
   /** Once it votes: its gates, and the way back into service. */
   finish(facts: Facts, gates: Gate[]): Step[];
+  /** For the last message. */
+  warnings?(facts: Facts): string[];
   /** Only ever from before the server starts. */
   recovery(facts: Facts, candidate: Candidate, hasBegun: (stepId: string) => boolean): Step[];
 }
