@@ -60,6 +60,13 @@ test("VMs that can't migrate are never evicted, and each cause is named", async 
   await longhorn.addVolume({ name: 'scratch', on: ['harv-1', 'harv-2'], attachedTo: 'harv-2' });
 
   await longhorn.addVolume({ name: 'solo', on: ['harv-2'], attachedTo: 'harv-1' });
+  await lab.kubectl(
+    'wait',
+    '--namespace=longhorn-system',
+    'volumes.longhorn.io/scratch',
+    'volumes.longhorn.io/solo',
+    '--for=jsonpath={.status.state}=attached',
+  );
 
   const run = await lab.start('/node drain harv-2');
   expect((await run.confirm()).content).toContain("These VMs can't migrate");
