@@ -28,7 +28,8 @@ export interface Evictions {
 
 type Answer = Omit<Straggler, 'pod'> & { budget?: string };
 
-const MOST_AT_ONCE = 16;
+/** Leaves a few of the client's connections for the watches. */
+const MOST_AT_ONCE = 28;
 /** Room in the pod's budget cuts this short. */
 const RETRY_MS = 3 * SECOND;
 
