@@ -1,3 +1,4 @@
+import { setMaxListeners } from 'node:events';
 import { availableParallelism, cpus, loadavg, totalmem } from 'node:os';
 import { Command, InvalidArgumentError } from 'commander';
 import { untilInterrupted } from '../src/cli/signals.ts';
@@ -40,6 +41,8 @@ async function take(measurement: Measurement, options: Options, signal: AbortSig
 
 async function bench(chosen: string[], options: Options): Promise<void> {
   const signal = untilInterrupted();
+  // Each lab listens to it.
+  setMaxListeners(0, signal);
   const startedAt = Date.now();
   // With --json, standard output holds the one document and nothing else.
   const say = options.json ? console.error : console.log;

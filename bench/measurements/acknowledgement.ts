@@ -1,7 +1,15 @@
 import { HttpError } from '../../lab/http.ts';
 import { SECOND, sleep } from '../../src/common/time.ts';
-import { check, DISCORD_DEADLINE, type Measurement, repeat } from '../measurement.ts';
+import {
+  type Breakdown,
+  check,
+  DISCORD_DEADLINE,
+  type Measurement,
+  medianBreakdown,
+  repeat,
+} from '../measurement.ts';
 import { Person } from '../person.ts';
+import { processorTime } from '../processor-time.ts';
 import type { Rig } from '../rig.ts';
 import { SIX_GUESTS } from '../topologies.ts';
 
@@ -49,14 +57,14 @@ export const acknowledgement: Measurement = {
   rounds: 1,
   async measure(rig, rounds) {
     const { person, lab } = rig;
-    const floods = await repeat(rounds, async () => {
+    const [floods, profiles]: [Outcome[][], Breakdown[]] = [[], []];
+    await repeat(rounds, async () => {
       for (const guest of lab.flake.guestNames) await lab.flake.release(guest, 'good');
       const run = await person.start('/rollout');
       await (await person.planOf(run))();
-      const flooded = await flood(rig);
+      profiles.push(await processorTime(rig, async () => floods.push(await flood(rig))));
       check(!person.lastWordOf(run), 'The rollout ended before the commands did');
       await person.successOf(run);
-      return flooded;
     });
     return [
       {
@@ -66,6 +74,7 @@ export const acknowledgement: Measurement = {
         samples: floods.flat().map(({ ms }) => ms ?? Math.max(...DISCORD_DEADLINE.samples)),
         beside: DISCORD_DEADLINE,
         target: { ratio: 0.05 },
+        profiles: { 'processor time meanwhile': medianBreakdown(profiles) },
       },
       {
         work: 'Of those, missed or answered with an error',

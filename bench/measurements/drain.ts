@@ -1,4 +1,5 @@
-import { alternate, type Measurement } from '../measurement.ts';
+import { alternate, type Breakdown, type Measurement, medianBreakdown } from '../measurement.ts';
+import { processorTime } from '../processor-time.ts';
 import { SIX_GUESTS } from '../topologies.ts';
 import { type Drainer, kubectlDrain, slipwayDrain, TwoNodes } from '../two-nodes.ts';
 
@@ -22,7 +23,11 @@ export const drain: Measurement = {
       );
       return emptyAt - startedAt;
     };
-    const [samples, peer] = await alternate(rounds, untilEmpty(slipwayDrain), untilEmpty(kubectlDrain));
+    const profiles: Breakdown[] = [];
+    const profiledDrain: Drainer = async (...args) => {
+      profiles.push(await processorTime(rig, () => slipwayDrain(...args)));
+    };
+    const [samples, peer] = await alternate(rounds, untilEmpty(profiledDrain), untilEmpty(kubectlDrain));
     return [
       {
         work: `Drain of ${PODS} pods, from the click to the empty node`,
@@ -30,6 +35,7 @@ export const drain: Measurement = {
         samples,
         beside: { name: 'kubectl drain', samples: peer },
         target: { ratio: 0.25 },
+        profiles: { "processor time in Slipway's": medianBreakdown(profiles) },
       },
     ];
   },

@@ -1,5 +1,6 @@
 import { sleep } from '../../src/common/time.ts';
-import { alternate, check, type Measurement, timed } from '../measurement.ts';
+import { alternate, check, type Measurement, repeat, timed } from '../measurement.ts';
+import { processorTime } from '../processor-time.ts';
 import { SIX_GUESTS } from '../topologies.ts';
 
 const WARM_UP_ROUNDS = 20;
@@ -35,6 +36,9 @@ export const etcdStatus: Measurement = {
         samples,
         beside: { name: 'etcdctl endpoint status --cluster', samples: peer },
         target: { ratio: 0.5 },
+        profiles: {
+          'processor time for each': await processorTime(rig, () => repeat(rounds, bySlipway), rounds),
+        },
       },
     ];
   },
