@@ -1,4 +1,14 @@
 import { defineConfig } from 'vitest/config';
+import { BaseSequencer, type TestSpecification } from 'vitest/node';
+
+/** Vitest starts with the largest files. A sweep's is tiny and takes longest, and would be left to run alone. */
+class SweepsFirst extends BaseSequencer {
+  override async sort(files: TestSpecification[]): Promise<TestSpecification[]> {
+    const isSweep = ({ moduleId }: TestSpecification): number =>
+      Number(/\/crash-[\w-]+\.test/.test(moduleId));
+    return (await super.sort(files)).sort((a, b) => isSweep(b) - isSweep(a));
+  }
+}
 
 const withLabs = {
   testTimeout: 240_000,
@@ -11,6 +21,7 @@ export default defineConfig({
     globalSetup: 'test/support/install-tools.ts',
     // A lab mostly waits, but three at once would starve two cores.
     maxWorkers: 2,
+    sequence: { sequencer: SweepsFirst },
     projects: [
       {
         test: {
