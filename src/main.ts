@@ -92,6 +92,25 @@ function wayToEtcd(
   };
 }
 
+function placementIn(config: ClusterConfig, kube: KubeApi): EtcdAccess['placement'] {
+  let knownWitnesses: string[] = [];
+  return async () => {
+    const nodes = (await listNodes(kube, { timeoutMs: NODE_LIST_TIMEOUT_MS }).catch(() => undefined))?.map(
+      (node) => ({
+        name: node.metadata.name,
+        memberName: memberNameOf(node),
+        witness: isWitness(node),
+      }),
+    );
+    if (nodes) knownWitnesses = nodes.filter(({ witness }) => witness).map(({ name }) => name);
+    return {
+      nodes,
+      knownWitnesses,
+      hostOf: (node) => nodeMachines(config).find((candidate) => candidate.node === node)?.host,
+    };
+  };
+}
+
 function connectCluster(
   name: string,
   config: ClusterConfig,
@@ -113,18 +132,7 @@ function connectCluster(
     },
     credentials,
     serverName: config.etcd.serverName,
-    placement: async () => ({
-      hostOf: (node) => nodeMachines(config).find((candidate) => candidate.node === node)?.host,
-      nodes: await listNodes(kube, { timeoutMs: NODE_LIST_TIMEOUT_MS }).then(
-        (nodes) =>
-          nodes.map((node) => ({
-            name: node.metadata.name,
-            memberName: memberNameOf(node),
-            witness: isWitness(node),
-          })),
-        () => undefined,
-      ),
-    }),
+    placement: placementIn(config, kube),
   });
   return {
     name,

@@ -60,6 +60,8 @@ export interface EtcdView {
 export interface Placement {
   /** Absent when the API did not answer. */
   nodes?: { name: string; memberName?: string; witness: boolean }[];
+  /** The witnesses as of the API's last answer, for when it gives none. A Node keeps that role for life. */
+  knownWitnesses?: string[];
   hostOf(node: string): string | undefined;
 }
 
@@ -147,7 +149,7 @@ export function assembleView(probes: Probe[], placement: Placement): EtcdView {
       name: listed.name,
       node: nodeName,
       host: placement.hostOf(nodeName),
-      witness: node?.witness ?? false,
+      witness: node?.witness ?? placement.knownWitnesses?.includes(nodeName) ?? false,
       learner: listed.learner,
       leader: listed.id === leaderId,
       condition,

@@ -59,3 +59,15 @@ test('a Node stands for the member that its annotation names, not for an older n
 test('an ID above 2^53 keeps every digit', () => {
   expect(hexId('18446744073709551615')).toBe('ffffffffffffffff');
 });
+
+test('a witness is still one while the API gives no answer', () => {
+  const { members } = assembleView(
+    ['a', 'b', 'c'].map((id) => answer(id)),
+    { knownWitnesses: ['node-c'], hostOf: () => undefined },
+  );
+  expect(members.map(({ witness, hasNode }) => [witness, hasNode])).toEqual([
+    [false, undefined],
+    [false, undefined],
+    [true, undefined],
+  ]);
+});
