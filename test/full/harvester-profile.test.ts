@@ -10,6 +10,10 @@ const members = async () => (await lab.members('harv-2')).map(({ node }) => node
 
 test('the witness leads only if no other voter can', async () => {
   await lab.makeLeader('harv-1');
+  // A move is refused outright until the bot has seen every member agree.
+  await expect
+    .poll(async () => (await lab.ask('/etcd status')).content)
+    .toMatch(/3 of 3 voters healthy[\s\S]*🟢 harv-1 · leader/);
   expect((await lab.terminal('/etcd move-leader harv-3')).stderr).toContain('harv-3 is a witness');
   expect((await lab.terminal('/etcd move-leader')).state).toBe('succeeded');
   expect(await lab.leader('harv-2')).toBe('harv-2');

@@ -213,6 +213,8 @@ describe('the sole server', () => {
   });
 
   test('is repaired while it is down, and the API with it', async () => {
+    // The short gate suits a worker. Here a real API server has to start first.
+    await lab.restartBot((_, { timeouts }) => Object.assign(timeouts, { gate: '60s' }));
     await lab.fleet.powerOff('master-1');
     const run = await lab.start('/deploy master-1');
     const plan = await run.confirm();
