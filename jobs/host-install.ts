@@ -5,6 +5,7 @@ import { findPhysical } from '../src/config/inventory.ts';
 import { shortPath } from '../src/hosts/closure.ts';
 import { checkInstallFiles, checkInstallPrograms } from '../src/hosts/nixos-anywhere.ts';
 import { buildSystem, flakeOf, pinCommit } from './steps/build-runner.ts';
+import { requireOpen } from './steps/freezes.ts';
 import { forgetOldLife, runNixosAnywhere } from './steps/install/erase.ts';
 import {
   clustersTouched,
@@ -12,7 +13,6 @@ import {
   observeBlueprint,
   observeInstallation,
   requireEnabled,
-  requireOpen,
 } from './steps/install/facts.ts';
 import { firstBoot, guestStates } from './steps/install/first-boot.ts';
 import { approvedKey, checkHostKey } from './steps/install/host-key.ts';
@@ -67,7 +67,7 @@ export const hostInstall: Runbook<z.output<typeof input>> = {
     const { facts } = await run.phase<Installation>({
       id: 'install',
       async observe(context) {
-        if (clusters.length > 1) await requireOpen(context.world, clusters);
+        if (clusters.length > 1) await requireOpen(context.world, clusters, 'this install touches it');
         return await observeInstallation(context, login, blueprint, { phases, retire });
       },
       plan: (seen) => planInstallation(seen, clusters, isBuilt),

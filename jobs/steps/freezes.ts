@@ -1,5 +1,6 @@
 import { join } from 'node:path';
 import { z } from 'zod';
+import { Refusal } from '../../src/common/errors.ts';
 import { StateFile } from '../../src/common/state-file.ts';
 import type { World } from '../world.ts';
 
@@ -19,4 +20,14 @@ export async function describeFreeze(
 ): Promise<string | undefined> {
   const freeze = await freezeOf(world, cluster).read();
   return freeze && `${freeze.by} has frozen ${cluster}: ${freeze.reason}`;
+}
+
+/** For a run that touches more clusters than its own. `because` says how, and ends the refusal. */
+export async function requireOpen(world: World, clusters: string[], because: string): Promise<void> {
+  for (const name of clusters) {
+    const objection = world.cluster(name).config.allowChanges
+      ? await describeFreeze(world, name)
+      : `The cluster ${name} is read-only`;
+    if (objection) throw new Refusal(`${objection}, and ${because}.`);
+  }
 }

@@ -10,7 +10,7 @@ import { clusterLock, hostLock, type Step, type StepContext, type World } from '
 import { cordonNode } from './cordon.ts';
 import { describeDrain, drainConsequences, requireDrainable } from './drain-facts.ts';
 import { emptyNode, refillNode, returnNode } from './empty-node.ts';
-import { describeFreeze } from './freezes.ts';
+import { requireOpen } from './freezes.ts';
 import type { BeforeRestart } from './gate-checks.ts';
 import { factsFrom, type GuestFacts, identityOf, lookAtGuest, type Sighting } from './observe-guest.ts';
 import { checkOwnMachine } from './own-machine.ts';
@@ -63,12 +63,7 @@ const lookAtAll = (world: World, names: string[]): Promise<Sighting[]> =>
 /** A run belongs to one cluster, but a host can carry guests of several, and each one's owner has a say. */
 async function requireEveryClusterOpen(world: World, sightings: Sighting[]): Promise<void> {
   const clusters = [...new Set(sightings.map(({ guest }) => guest.cluster))];
-  for (const name of clusters.length > 1 ? clusters : []) {
-    const objection = world.cluster(name).config.allowChanges
-      ? await describeFreeze(world, name)
-      : `The cluster ${name} is read-only`;
-    if (objection) throw new Refusal(`${objection}, and it has a guest on this host.`);
-  }
+  if (clusters.length > 1) await requireOpen(world, clusters, 'it has a guest on this host');
 }
 
 export async function observeOutage(

@@ -1,9 +1,8 @@
 import { OutcomeUnknown, Refusal } from '../../src/common/errors.ts';
 import { SECOND } from '../../src/common/time.ts';
-import { findHost } from '../../src/config/inventory.ts';
 import { hasChangeBegun } from '../../src/hosts/change.ts';
 import { shortPath } from '../../src/hosts/closure.ts';
-import { pointCurrentAt, readMicrovm, stopAndUninstall, swapAndRestart } from '../../src/hosts/microvm.ts';
+import { pointCurrentAt, readMicrovm, stopAndUninstall } from '../../src/hosts/microvm.ts';
 import { sh } from '../../src/hosts/shell.ts';
 import { containerIdsOf } from '../../src/kube/node-agents.ts';
 import { replaced } from '../../src/kube/nodes.ts';
@@ -11,6 +10,7 @@ import { done, type Memo, notNow, notYet, type Outcome, skipped } from '../../sr
 import type { Step, StepContext } from '../world.ts';
 import { changeOn } from './change-on.ts';
 import type { BeforeRestart, Subject } from './gate-checks.ts';
+import { bootOn } from './guest-power.ts';
 import { type GuestFacts, lookAtGuest, type Sighting } from './observe-guest.ts';
 import { describeInterruption, handOverIfLeading, quorumRefusal } from './quorum.ts';
 import { restartVerdict } from './restart-verdict.ts';
@@ -42,16 +42,6 @@ async function hasRestartedOn(
   if (!before) return false;
   const vm = await readMicrovm(step.world.machine(host), guest);
   return !vm.hasJob && vm.booted === runner && vm.invocationId !== before.invocationId;
-}
-
-async function restart(step: StepContext, { guest, host }: Subject, runner: string): Promise<void> {
-  const owner = findHost(step.world.config, host)[1].microvmOwner;
-  await changeOn(
-    step,
-    host,
-    `Restarting ${guest}`,
-    swapAndRestart(step.world.machine(host), guest, runner, owner),
-  );
 }
 
 export function checkQuorum(facts: GuestFacts): Step {
@@ -107,7 +97,7 @@ export function restartOn(facts: GuestFacts, runner: string): Step {
     isDone: (step) => hasRestartedOn(step, subject, runner, beforeRestart),
     guard: async (step) => ((await hasBegun(step)) ? undefined : await lastLook(step, facts)),
     async act(step) {
-      await restart(step, subject, runner);
+      await bootOn(step, subject, runner);
       return done(`Restarted ${subject.guest} on ${shortPath(runner)}`);
     },
   };
@@ -154,7 +144,7 @@ export function restoreRunner(
         );
         await recordBefore(step, beforeRollback, seen);
       }
-      await restart(step, subject, previous);
+      await bootOn(step, subject, previous);
       return done(`Restored ${guest} to ${shortPath(previous)}. That restores the system, not the data`);
     },
   };

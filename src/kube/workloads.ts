@@ -1,6 +1,7 @@
 import { z } from 'zod';
 import { Refusal, raise } from '../common/errors.ts';
 import { hasStatus, type KubeApi } from './api.ts';
+import { isFinished } from './drain-filters.ts';
 import { metadata, type Pod, podSchema } from './objects.ts';
 
 // Deployments and StatefulSets. They are scaled through the subresource, which can change nothing else.
@@ -89,8 +90,5 @@ export async function livePodsOf(api: KubeApi, workload: WorkloadRef): Promise<P
     query: { labelSelector },
   });
   // Selectors may overlap, and a pod's name starts with its own workload's.
-  return pods.filter(
-    ({ metadata, status }) =>
-      metadata.name.startsWith(workload.name.slice(0, 46)) && !['Succeeded', 'Failed'].includes(status.phase),
-  );
+  return pods.filter((pod) => pod.metadata.name.startsWith(workload.name.slice(0, 46)) && !isFinished(pod));
 }

@@ -11,7 +11,6 @@ import {
 import { type Survey, surveyMachine } from '../../../src/hosts/survey.ts';
 import type { Context, World } from '../../world.ts';
 import { optionsFor } from '../build-runner.ts';
-import { describeFreeze } from '../freezes.ts';
 import { type InstallerLogin, withLogin } from './host-key.ts';
 import { type Retirement, requireVacant } from './occupants.ts';
 
@@ -52,15 +51,6 @@ export function requireEnabled({ config }: World, host: string): InstallConfig {
 export function clustersTouched({ config }: World, host: string, ...more: (string | undefined)[]): string[] {
   const names = [...findPhysical(config, host).members.map(({ cluster }) => cluster), ...more];
   return [...new Set(names.filter((name) => name !== undefined))].sort();
-}
-
-export async function requireOpen(world: World, clusters: string[]): Promise<void> {
-  for (const name of clusters) {
-    const objection = world.cluster(name).config.allowChanges
-      ? await describeFreeze(world, name)
-      : `The cluster ${name} is read-only`;
-    if (objection) throw new Refusal(`${objection}, and this install touches it.`);
-  }
 }
 
 export async function observeBlueprint(
