@@ -1,5 +1,5 @@
 import { Refusal } from '../../src/common/errors.ts';
-import { getInstance, getVm, haltVm, isHalted, startVm } from '../../src/kube/kubevirt.ts';
+import { finishStart, getInstance, getVm, haltVm, isHalted, startVm } from '../../src/kube/kubevirt.ts';
 import { done, notYet } from '../../src/runs/runbook.ts';
 import type { Step } from '../world.ts';
 import { apiFor, type ClusterNode } from './cluster-node.ts';
@@ -50,7 +50,8 @@ export function startVms(target: Place, vms: NamedVm[]): Step {
         const vm = await getVm(api, named);
         if (!vm || vm.metadata.uid !== named.uid) continue;
         if (isHalted(vm)) await startVm(api, vm);
-        if (!(await getInstance(api, named))) waiting.push(named);
+        if (isHalted(vm) || !(await getInstance(api, named))) waiting.push(named);
+        else await finishStart(api, vm);
       }
       return waiting.length > 0
         ? notYet(`${namesOf(waiting)} has not started`)

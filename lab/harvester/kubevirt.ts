@@ -113,7 +113,8 @@ export class SimulatedKubeVirt {
           ({ spec, status }) => spec.vmiName === vm.metadata.name && status.phase === 'Scheduling',
         );
         await this.#sync(vm, instance, launchersOf(instance, pods), migration, nodes);
-      } else if (!this.shutDownByEviction.has(fullName(vm))) await this.#start(vm);
+      } else if (vm.spec.runStrategy !== 'Manual' && !this.shutDownByEviction.has(fullName(vm)))
+        await this.#start(vm);
     }
   }
 

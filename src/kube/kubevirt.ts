@@ -8,6 +8,8 @@ export const STRATEGY_LABEL = 'harvesterhci.io/maintain-mode-strategy';
 /** Names the node whose maintenance stopped this VM. */
 export const STOPPED_FOR = 'harvesterhci.io/maintain-mode-strategy-node-name';
 const SAVED_RUN_STRATEGY = 'harvesterhci.io/vmRunStrategy';
+/** On a `Manual` VM while it is being started under another strategy. Harvester would overwrite its own annotation. */
+const WAS_MANUAL = 'slipway/was-manual';
 
 export const vmSchema = z.object({
   metadata,
@@ -123,15 +125,27 @@ export async function haltVm(api: KubeApi, vm: Vm, stoppedFor: string | undefine
   });
 }
 
+/** `Manual` starts nothing by itself, so such a VM gets it back only from `finishStart`. */
 export async function startVm(api: KubeApi, vm: Vm): Promise<void> {
   const saved = vm.metadata.annotations[SAVED_RUN_STRATEGY];
-  const spec =
-    vm.spec.running === undefined
-      ? { runStrategy: saved && saved !== 'Halted' ? saved : 'RerunOnFailure' }
-      : { running: true };
+  const hasStrategy = vm.spec.running === undefined;
+  const runStrategy = saved && saved !== 'Halted' && saved !== 'Manual' ? saved : 'RerunOnFailure';
+  const annotations = {
+    [STOPPED_FOR]: null,
+    [WAS_MANUAL]: hasStrategy && saved === 'Manual' ? 'true' : undefined,
+  };
   await api.merge(pathOf('virtualmachines', vm.metadata), {
-    metadata: { uid: vm.metadata.uid, annotations: { [STOPPED_FOR]: null } },
-    spec,
+    metadata: { uid: vm.metadata.uid, annotations },
+    spec: hasStrategy ? { runStrategy } : { running: true },
+  });
+}
+
+/** For a VM whose instance exists. */
+export async function finishStart(api: KubeApi, vm: Vm): Promise<void> {
+  if (!vm.metadata.annotations[WAS_MANUAL]) return;
+  await api.merge(pathOf('virtualmachines', vm.metadata), {
+    metadata: { uid: vm.metadata.uid, annotations: { [WAS_MANUAL]: null } },
+    spec: { runStrategy: 'Manual' },
   });
 }
 

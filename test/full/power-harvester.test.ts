@@ -48,20 +48,15 @@ beforeAll(async () => {
   await lab.addVm({ name: 'downstream', on: 'harv-1' });
   rancher.machines.add('downstream');
   await lab.addVm({ name: 'retired', on: 'harv-1' });
-  await lab.kubectl(
-    'patch',
-    'virtualmachine',
-    'retired',
-    '--type=merge',
-    '--patch={"spec":{"runStrategy":"Halted"}}',
-  );
-  await lab.kubectl(
-    'patch',
-    'virtualmachine',
-    'wiki',
-    '--type=merge',
-    '--patch={"spec":{"runStrategy":"Always"}}',
-  );
+  await lab.addVm({ name: 'by-hand', on: 'harv-2' });
+  for (const [vm, runStrategy] of Object.entries({ retired: 'Halted', wiki: 'Always', 'by-hand': 'Manual' }))
+    await lab.kubectl(
+      'patch',
+      'virtualmachine',
+      vm,
+      '--type=merge',
+      `--patch=${JSON.stringify({ spec: { runStrategy } })}`,
+    );
   await addons.add(MONITORING, 'rancher-monitoring');
   await addons.add('harvester-system', 'pcidevices-controller');
   await addons.add('cattle-logging-system', 'rancher-logging', false);
@@ -70,9 +65,16 @@ beforeAll(async () => {
     on: ['harv-1'],
     statefulSet: `${MONITORING}/rancher-monitoring`,
   });
+  // Known to hold a volume only by that volume.
+  await addons.add('harvester-system', 'vm-import-controller');
+  await longhorn.addVolume({
+    name: 'imports',
+    on: ['harv-1'],
+    statefulSet: 'harvester-system/vm-import-controller',
+  });
   await lab.apply(namespace('notes'), workload('StatefulSet', 'db', { namespace: 'notes' }));
   await longhorn.addVolume({ name: 'notes-data', on: ['harv-1'], statefulSet: 'notes/db' });
-  await until('the volumes', async () => (await attached()).length === 3);
+  await until('the volumes', async () => (await attached()).length === 4);
   before = await tenants();
 });
 
@@ -84,6 +86,10 @@ test('a volume that stays attached is named with its holder, and a cancel there 
   const stuck = await run.prompt();
   expect(stuck.content).toMatch(/notes\/notes-data, held by the StatefulSet db[\s\S]*\/workload pause notes/);
   expect(await attached()).toEqual(['notes-data']);
+  expect((await tenants()).addons).toMatchObject({
+    'vm-import-controller': false,
+    'pcidevices-controller': true,
+  });
   expect(await lab.names('pods', '--namespace=cattle-system')).toEqual([]);
   await run.press(stuck, 'Cancel');
   await run.ends('cancelled');
@@ -116,8 +122,8 @@ test('it shuts down with the witness leading, and a new bot restores exactly wha
   for (const node of NODES)
     expect(await lab.node(node)).toMatchObject({ ready: true, bootId: lab.fleet.machine(node).bootId });
   expect(await tenants()).toEqual(before);
-  await expect.poll(attached).toEqual(['prometheus', 'wiki-disk']);
-  expect(await lab.names('virtualmachineinstances')).toEqual(['downstream', 'wiki']);
+  await expect.poll(attached).toEqual(['imports', 'prometheus', 'wiki-disk']);
+  expect(await lab.names('virtualmachineinstances')).toEqual(['by-hand', 'downstream', 'wiki']);
 });
 
 test('/node promote only reports, since Harvester promotes by itself', async () => {
