@@ -36,6 +36,10 @@ const HEAD_START_MS = 500;
 
 const keyOf = ({ via, address }: Route): string => `${via}>${address.host}:${address.port}`;
 
+function closeOnceOpen(client: Promise<MemberClient>): void {
+  client.then((opened) => opened.close()).catch(() => undefined);
+}
+
 /** The members of one etcd cluster, with a warm connection to each. */
 export class EtcdCluster {
   readonly #clients = new Map<string, Promise<MemberClient>>();
@@ -100,7 +104,8 @@ export class EtcdCluster {
   }
 
   close(): void {
-    for (const key of this.#clients.keys()) this.#drop(key);
+    for (const client of this.#clients.values()) closeOnceOpen(client);
+    this.#clients.clear();
   }
 
   async #probe(
@@ -132,8 +137,7 @@ export class EtcdCluster {
     } catch (error) {
       probe.problem = messageOf(error);
       probe.refused = error instanceof ConnectionRefused;
-      // A fresh client next time, instead of one that is backing off.
-      if (this.#clients.get(key) === opening) this.#drop(key);
+      if (this.#clients.get(key) === opening) this.#retire(key, opening);
     }
     return probe;
   }
@@ -150,11 +154,9 @@ export class EtcdCluster {
     return await MemberClient.open(route, await this.#credentials, this.access.serverName);
   }
 
-  #drop(key: string): void {
-    this.#clients
-      .get(key)
-      ?.then((client) => client.close())
-      .catch(() => undefined);
+  /** The next probe gets a fresh client, not one that is backing off. Those under way keep this one to their deadline. */
+  #retire(key: string, client: Promise<MemberClient>): void {
     this.#clients.delete(key);
+    setTimeout(() => closeOnceOpen(client), PROBE_TIMEOUT_MS).unref();
   }
 }

@@ -1,6 +1,9 @@
 import { mkdirSync, readdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
+import { dialDirectly, parseAddress } from '../../src/common/dial.ts';
+import { pause } from '../../src/common/time.ts';
+import { EtcdCluster } from '../../src/etcd/cluster.ts';
 import { useLab } from '../support/lab.ts';
 import { etcdOnly, server } from '../support/topologies.ts';
 
@@ -47,6 +50,32 @@ test("a member whose own SSH is down is reached through a neighbour's", async ()
   const { content } = await lab.ask('/etcd status');
   machine.isUnreachable = false;
   expect(content).toContain('3 of 3 voters healthy');
+});
+
+test('a look that runs out of time does not cut off a later one on the same connection', async () => {
+  const { ca, client } = lab.lab.pki;
+  let letThrough;
+  const held = new Promise((resolve) => {
+    letThrough = resolve;
+  });
+  const address = parseAddress(lab.member('master-1').clientUrl);
+  const etcd = new EtcdCluster({
+    seeds: [{ via: 'slow', address, dial: (to) => held.then(() => dialDirectly(to)) }],
+    credentials: async () => ({
+      ca: readFileSync(ca),
+      cert: readFileSync(client.cert),
+      key: readFileSync(client.key),
+    }),
+    serverName: 'localhost',
+    placement: async () => ({ hostOf: () => undefined }),
+  });
+  const first = etcd.observe();
+  await pause(1900);
+  const second = etcd.observe();
+  expect((await first).members).toEqual([]);
+  letThrough();
+  expect((await second).members).toHaveLength(3);
+  etcd.close();
 });
 
 test('it answers within 3 s with a member frozen', async () => {
@@ -107,6 +136,7 @@ test('a k3s on SQLite is told so', async () => {
     datastore: 'sqlite',
     members: [],
   });
+  expect((await lab.terminal('/node promote master-4', { adjust })).stderr).toContain('--cluster-init');
 });
 
 test('it fails when no member answers', async () => {
