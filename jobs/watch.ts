@@ -12,11 +12,11 @@ import {
 import { type EtcdView, labelOf } from '../src/etcd/view.ts';
 import { listNodes } from '../src/kube/nodes.ts';
 import { isTrue } from '../src/kube/objects.ts';
-import { hasActed, hasStopped } from '../src/runs/record.ts';
+import { hasActed, hasStopped, type Run } from '../src/runs/record.ts';
 import { whyAtRest } from './steps/at-rest.ts';
 import { isOnSqlite } from './steps/observe-etcd.ts';
 import { afterLook, type Concern, type Look, watchedSchema } from './steps/watch-state.ts';
-import type { Cluster, World } from './world.ts';
+import { allOf, type Cluster, type World } from './world.ts';
 
 const NEARLY_FULL = 0.8;
 
@@ -34,17 +34,17 @@ const memorySchema = z
   .catch({ watched: {} });
 
 /** A run that needs attention is no longer doing anything on purpose. */
+function disturbedBy(run: Run, cluster: string): string[] {
+  if (hasStopped(run) || !run.phases.some(({ steps }) => steps.some(hasActed))) return [];
+  const names = run.phases.flatMap(({ status, disturbs }) =>
+    status === 'running' || status === 'recovering' ? disturbs : [],
+  );
+  if (names.includes(allOf(cluster))) return ['*'];
+  return run.cluster === cluster ? names : [];
+}
+
 async function disturbedOnPurpose(world: World, cluster: string): Promise<string[]> {
-  const runs = (await world.desk.store.activeRuns()).filter(
-    (run) => run.cluster === cluster && !hasStopped(run),
-  );
-  return runs.flatMap(({ phases }) =>
-    phases.some(({ steps }) => steps.some(hasActed))
-      ? phases.flatMap(({ status, disturbs }) =>
-          status === 'running' || status === 'recovering' ? disturbs : [],
-        )
-      : [],
-  );
+  return (await world.desk.store.activeRuns()).flatMap((run) => disturbedBy(run, cluster));
 }
 
 function quorumConcerns(view: EtcdView, disturbed: string[]): Concern[] {

@@ -46,3 +46,5 @@ export type Runbook<Input = unknown> = engine.Runbook<World, Input>;
 
 export const clusterLock = (cluster: string): string => `cluster:${cluster}`;
 export const hostLock = (host: string): string => `host:${host}`;
+/** For a plan's `disturbs`: a whole cluster, which need not be the run's own. */
+export const allOf = (cluster: string): string => `${cluster}/*`;

@@ -77,7 +77,12 @@ export class StepRunner<W> {
         }),
       recall: (memo) => recallFrom(claim.run, phaseId, memo),
       say: (text) => claim.write((_, effects) => tell(effects, text)),
-      confirm: (key, confirmation) => approvals.confirm(scoped(key), confirmation, 'step'),
+      confirm: (key, confirmation) =>
+        approvals.confirm(
+          scoped(key),
+          confirmation,
+          step.effect === 'irreversible' ? 'irreversible' : 'step',
+        ),
       ask: (question) => approvals.ask({ ...question, key: scoped(question.key) }),
       answerTo: (key) => claim.run.answers[scoped(key)]?.choice,
     };

@@ -27,6 +27,9 @@ describe('a host of microVMs', () => {
     expect(await ending(lab, '/host install host-b phases:disko,install', 'refused')).toContain(
       "does not run NixOS's installer",
     );
+    await lab.pretendToRunOn('host-b', async () =>
+      expect(await ending(lab, '/host install host-b', 'refused')).toContain('would be erased with it'),
+    );
     expect(await ending(lab, '/host install host-b host-key:SHA256:another', 'refused')).toContain(
       'not the one given',
     );
@@ -90,16 +93,72 @@ describe('a host of microVMs', () => {
     await run.confirm({ typed: 'host-b' });
     expect((await run.ends('needs-attention')).content).toContain('Host key verification failed');
     expect(erasures()).toBe(1);
+    await lab.ask(`/runs cancel ${run.id}`);
+  });
+
+  test('a resume after a failed install erases again only after a new typed confirmation', async () => {
+    const once = `${lab.dir}/failed-once`;
+    const failAfterFirst = `[ "$3" = --help ] || [ -e ${once} ] || { "$@"; : > ${once}; exit 1; }; exec "$@"`;
+    await enable({
+      program: ['sh', '-c', failAfterFirst, 'sh', ...lab.lab.config().hosts['host-b'].install.program],
+    });
+    const run = await lab.start('/host install host-b');
+    await run.confirm();
+    await run.confirm();
+    await run.confirm({ typed: 'host-b' });
+    await run.ends('needs-attention');
+    expect(erasures()).toBe(2);
+
+    await lab.ask(`/runs resume ${run.id}`);
+    const asked = await run.prompt();
+    expect(asked.content).toMatch(/Erase host-b\?[\s\S]*starts the install over/);
+    await run.press(asked, 'Leave it');
+    expect((await run.ends('needs-attention')).content).toContain('not erased again');
+    expect(erasures()).toBe(2);
+
+    await lab.ask(`/runs resume ${run.id}`);
+    await run.confirm({ typed: 'host-b' });
+    await run.confirm();
+    expect(erasures()).toBe(3);
   });
 });
 
 describe('a single-node Harvester', () => {
   const lab = useLab({ ...harvester(metal('tower', 'server')), toInstall: ['tower'] });
 
+  test('is kept while a second cluster that it touches is closed, or has a Node in one of its VMs', async () => {
+    // The same API under a second name stands in for a cluster that runs in the VM.
+    const withSecond = (allowChanges) =>
+      lab.terminal('/host install tower retire:second', {
+        adjust: (config, cluster) => {
+          const { distribution, kubeconfig, flake } = cluster;
+          config.clusters.second = { distribution, kubeconfig, flake, allowChanges };
+        },
+      });
+    expect(await withSecond(false)).toMatchObject({
+      state: 'refused',
+      stderr: expect.stringContaining('second is read-only'),
+    });
+    const vm = await lab.addVm({ name: 'tower', on: 'tower' });
+    expect(await withSecond(true)).toMatchObject({
+      state: 'refused',
+      stderr: expect.stringContaining('VM default/tower is the Node tower of lab'),
+    });
+    expect(await lab.vm('tower')).toEqual(vm);
+    await lab.kubectl('delete', 'virtualmachine', 'tower');
+    await expect.poll(() => lab.vm('tower')).toBeUndefined();
+  });
+
   test('is erased only when it is retired by name, and is then no longer watched', async () => {
     expect(await ending(lab, '/host install tower', 'refused')).toMatch(
       /the Node tower[\s\S]*etcd member[\s\S]*retire option/,
     );
+    // A real install takes minutes, which is many looks of the watch.
+    const slowly = '"$@" || exit; [ "$3" = --help ] || sleep 8';
+    await lab.restartBot(({ clusters }) => {
+      const { install } = clusters.lab.nodes.tower;
+      install.program = ['sh', '-c', slowly, 'sh', ...install.program];
+    });
     const run = await lab.start('/host install tower retire:lab');
     await run.confirm();
     expect((await run.confirm({ typed: 'tower' })).content).toContain('the running VMs default/wiki');

@@ -131,6 +131,14 @@ export class TestLab {
     await this.lab.untilBotConnects();
   }
 
+  /** Gives a machine the boot ID that the bot has, which is how Slipway tells where it runs. */
+  async pretendToRunOn(machine, work) {
+    const file = this.fleet.machine(machine).paths.bootId;
+    const own = readFileSync(file);
+    writeFileSync(file, readFileSync('/proc/sys/kernel/random/boot_id'));
+    await work().finally(() => writeFileSync(file, own));
+  }
+
   kubectl(...args) {
     const { site, pki } = this.lab;
     return site.run([

@@ -11,7 +11,7 @@ import { hasChangeBegun, logOfChange } from '../../../src/hosts/change.ts';
 import { tokenEnvironment } from '../../../src/hosts/flake.ts';
 import { fromHere } from '../../../src/hosts/local.ts';
 import { installCommand, latestStepIn } from '../../../src/hosts/nixos-anywhere.ts';
-import { done, skipped } from '../../../src/runs/runbook.ts';
+import { done, type Memo, skipped } from '../../../src/runs/runbook.ts';
 import type { Consent, Step, StepContext } from '../../world.ts';
 import { retirementOf } from '../at-rest.ts';
 import { flakeOf } from '../build-runner.ts';
@@ -24,6 +24,7 @@ import { observeAgain } from './plan.ts';
 
 const ATTACHMENT = 'nixos-anywhere.log';
 const TIMED_OUT = 124;
+const firstChange: Memo<string> = { key: 'first-erasure' };
 
 /** Returns the way to stop. */
 function showProgress({ progress }: StepContext, log: string): () => void {
@@ -52,6 +53,19 @@ async function failureOf(step: StepContext, host: string, code: number, output: 
   });
 }
 
+/** A resume erases once more, and the machine may have been put to use since the first consent. */
+async function consentAgain(step: StepContext, host: string, consent: Consent): Promise<void> {
+  const key = `${consent.key}/${step.changeId}`;
+  if (step.answerTo(key) === 'decline') throw new Failure(`${host} was left as it is, and not erased again.`);
+  const { blocks, ...confirmation } = await consent.describe(step);
+  await step.confirm(key, {
+    ...confirmation,
+    blocks: [...blocks, '', 'The last try did not finish. This starts the install over.'],
+    role: 'admin',
+    alternative: 'Leave it',
+  });
+}
+
 export function runNixosAnywhere(facts: Installation, consent: Consent, timeoutMs: number): Step {
   const { login, blueprint, phases } = facts;
   const { host } = login;
@@ -62,12 +76,14 @@ export function runNixosAnywhere(facts: Installation, consent: Consent, timeoutM
     consent,
     patienceMs: 2 * timeoutMs,
     async guard(step) {
-      if (!(await hasChangeBegun(fromHere(step.world.config.stateDir, host), step.changeId)))
-        await observeAgain(step, facts);
+      if (await hasChangeBegun(fromHere(step.world.config.stateDir, host), step.changeId)) return undefined;
+      const isFirstTry = (step.recall(firstChange) ?? step.changeId) === step.changeId;
+      await (isFirstTry ? observeAgain(step, facts) : consentAgain(step, host, consent));
       return undefined;
     },
     async act(step) {
       const { world } = step;
+      if (!step.recall(firstChange)) await step.remember(firstChange, step.changeId);
       const order = {
         flakeUrl: blueprint.flake.url,
         attribute: findPhysical(world.config, host).attribute,

@@ -2,7 +2,7 @@ import { type Block, bullets, listed } from '../../../src/common/blocks.ts';
 import { firstFew, formatBytes } from '../../../src/common/format.ts';
 import type { Disk } from '../../../src/hosts/survey.ts';
 import type { Plan } from '../../../src/runs/runbook.ts';
-import { type Consent, type Context, clusterLock, hostLock } from '../../world.ts';
+import { allOf, type Consent, type Context, clusterLock, hostLock } from '../../world.ts';
 import { describeCommit } from '../build-runner.ts';
 import { type Installation, observeInstallation } from './facts.ts';
 
@@ -49,7 +49,7 @@ function identitiesOf({ login, blueprint, phases, survey, retirement }: Installa
 }
 
 export function planInstallation(facts: Installation, clusters: string[], isBuilt: boolean): Plan {
-  const { login, blueprint, phases, files } = facts;
+  const { login, blueprint, phases, files, retirement } = facts;
   return {
     blocks: [
       { heading: `Install NixOS on ${login.host}?` },
@@ -67,7 +67,7 @@ export function planInstallation(facts: Installation, clusters: string[], isBuil
     ],
     label: 'Confirm plan',
     locks: [...clusters.map(clusterLock), hostLock(login.host)],
-    disturbs: blueprint.autostart,
+    disturbs: [...blueprint.autostart, ...(retirement ? [allOf(retirement.cluster)] : [])],
     boundTo: identitiesOf(facts),
   };
 }
