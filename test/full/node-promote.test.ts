@@ -1,5 +1,5 @@
 import { execFileSync } from 'node:child_process';
-import { existsSync, mkdirSync, readdirSync, readFileSync, statSync, writeFileSync } from 'node:fs';
+import { existsSync, mkdirSync, readdirSync, readFileSync, rmSync, statSync, writeFileSync } from 'node:fs';
 import { describe, expect, test } from 'vitest';
 import { until } from '../../lab/wait.ts';
 import { useLab } from '../support/lab.ts';
@@ -89,6 +89,8 @@ describe('on NixOS', () => {
   test('a voter that is down keeps its data, and nobody else joins meanwhile', async () => {
     const before = readFileSync(`${lab.member('master-3').dataDir}/name`, 'utf8');
     await lab.fleet.service('master-3').stop();
+    for (const node of ['master-1', 'master-2'])
+      await until('a leader', async () => (await lab.member(node).etcdctl('endpoint', 'health')) === '');
     await until('the API', () => lab.node('master-1'));
     expect(await refusal(lab, '/node promote master-3')).toContain('a voter that is down');
     expect(await refusal(lab, '/node promote worker-1')).toContain('master-3 is stopped');
@@ -136,5 +138,28 @@ describe('on NixOS', () => {
     await promote(lab, 'worker-1');
     expect(await votersOf(lab, 'master-1')).toContain('worker-1');
     expect(await refusal(lab, '/guest rollback worker-1')).toContain('no earlier runner');
+  });
+
+  test('a learner that joined by itself is followed until it votes, and is not restarted', async () => {
+    const service = lab.fleet.service('master-3');
+    const idOf = async () => (await lab.members('master-1')).find(({ node }) => node === 'master-3')?.id;
+    await lab.makeLeader('master-1');
+    const old = await idOf();
+    await service.stop();
+    await until('its removal', () => lab.member('master-1').etcdctl('member', 'remove', old));
+    rmSync(service.member.dataDir, { recursive: true });
+    service.start({ joins: true, staysLearner: true });
+    const id = await until('its learner', idOf);
+    await until('it to answer', () => service.member.etcdctl('endpoint', 'status'));
+    const restarts = lab.restartsOf('master-3');
+
+    const run = await lab.start('/node promote master-3');
+    await run.saw(`joined etcd as ${id}, a learner`);
+    await service.member.promote(id, lab.member('master-1'));
+    service.stopKubelet();
+    service.start({ joins: true });
+    expect((await run.ends('succeeded')).content).toContain('caught-up voter');
+    expect(await votersOf(lab, 'master-1')).toContain('master-3');
+    expect(lab.restartsOf('master-3')).toBe(restarts);
   });
 });

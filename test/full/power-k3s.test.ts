@@ -83,6 +83,23 @@ test('after a power cut it goes by the config, and asks for the switch of a host
   expect((await (await lab.start('/cluster start')).ends('succeeded')).content).toContain('Nothing to do');
 });
 
+test('a start goes on without a host that stays dark, and says so', async () => {
+  await Promise.all(['host-b', 'worker-1'].map((machine) => lab.fleet.powerOff(machine)));
+  const start = await lab.start('/cluster start');
+  await start.confirm();
+  await start.press(await start.prompt(), 'Go on without');
+  expect((await start.ends('succeeded')).content).toMatch(/⚠️[\s\S]*host-b/);
+  expect(running()).toEqual(['master-1', 'worker-1', 'master-3', 'worker-3']);
+  await expectReady(running());
+
+  await lab.fleet.powerOn('host-b');
+  await expect.poll(running).toEqual(GUESTS);
+  await lab.untilEtcdHealthy();
+  await expect
+    .poll(() => lab.node('worker-2'))
+    .toMatchObject({ ready: true, bootId: lab.fleet.machine('worker-2').bootId });
+});
+
 test('with the API down, a shutdown says what it skips and still powers off in order', async () => {
   await lab.makeLeader('master-1');
   lab.fleet.controlPlane.isVipDown = true;

@@ -54,6 +54,25 @@ test('a workload that somebody has scaled since is left as it is', async () => {
   expect((await replicas()).web).toBe(1);
 });
 
+test('a pause that something undoes at once fails, and puts the other workloads back', async () => {
+  const hold = (finalizers) =>
+    lab.kubectl(
+      'patch',
+      'pod/db-1',
+      '--namespace=apps',
+      '--type=merge',
+      `--patch=${JSON.stringify({ metadata: { finalizers } })}`,
+    );
+  await hold(['lab/slow']);
+  const run = await lab.start('/workload pause apps', 'operator');
+  await run.confirm({ user: 'operator' });
+  await expect.poll(replicas).toMatchObject({ web: 0, db: 0 });
+  await scale('deployment/web', 1);
+  expect((await run.ends('rolled-back')).content).toContain('Something has scaled web up again');
+  await hold(null);
+  expect(await replicas()).toEqual({ web: 1, db: 2, idle: 0 });
+});
+
 test('it refuses to scale away volumes, and names the nearest for a wrong name', async () => {
   const policy = '{"spec":{"persistentVolumeClaimRetentionPolicy":{"whenScaled":"Delete"}}}';
   await lab.kubectl('patch', 'statefulset/db', '--namespace=apps', `--patch=${policy}`);

@@ -50,7 +50,7 @@ export function startServer(target: Target): Step {
 async function serverLog({ world }: StepContext, { cluster, machine }: Target): Promise<Block[]> {
   const { program } = world.cluster(cluster);
   return await readServerLog(world.machine(machine), program, LOG_LINES).then(
-    (log) => [`Last lines of ${serverUnitOf(program)} on ${machine}:`, { code: log }],
+    (log) => [`Last lines of ${serverUnitOf(program)} on ${machine}:`, { code: log.trim() || '(none)' }],
     (error) => [`Its log could not be read: ${messageOf(error)}`],
   );
 }
