@@ -1,9 +1,9 @@
 import { existsSync, readlinkSync } from 'node:fs';
 import { readFile, stat, writeFile } from 'node:fs/promises';
 import { basename, join } from 'node:path';
-import { PACKAGE_ROOT } from '../lab/package-root.ts';
 import { PORTS } from '../lab/site.ts';
 import { hostsOf, type NodeSpec } from '../lab/topology.ts';
+import { packageFile } from '../src/common/package-file.ts';
 import { SECOND, sleep } from '../src/common/time.ts';
 import { listNodes } from '../src/kube/nodes.ts';
 import { isTrue } from '../src/kube/objects.ts';
@@ -136,7 +136,7 @@ export class Deploys {
       [name, host, fleet.service(name).member?.clientUrl ?? ''].join(':'),
     );
     const startedAt = Date.now();
-    const output = await this.rig.run(['sh', join(PACKAGE_ROOT, 'bench/deploy.sh'), ...targets], {
+    const output = await this.rig.run(['sh', packageFile('bench/deploy.sh'), ...targets], {
       FLAKE: `git+file://${flake.dir}`,
       SSH_CONFIG: site.path('ssh/config'),
       ETCD_TLS: `--cacert=${pki.ca} --cert=${pki.client.cert} --key=${pki.client.key}`,

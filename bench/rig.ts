@@ -5,8 +5,7 @@ import { join } from 'node:path';
 import { removeTree } from '../lab/folder.ts';
 import { Lab } from '../lab/lab.ts';
 import type { Topology } from '../lab/topology.ts';
-import { plainText } from '../src/common/blocks.ts';
-import { Failure, messageOf, raise } from '../src/common/errors.ts';
+import { explain, raise } from '../src/common/errors.ts';
 import { outputOf, runProgram } from '../src/common/program.ts';
 import { HOUR } from '../src/common/time.ts';
 import type { KubeApi } from '../src/kube/api.ts';
@@ -36,9 +35,7 @@ export class Rig {
       await removeTree(dir);
       return result;
     } catch (error) {
-      const details = (error instanceof Failure && error.explanation.details) || [];
-      if (!signal.aborted)
-        throw new Error(plainText([messageOf(error), ...details, `The lab's files are kept in ${dir}.`]));
+      if (!signal.aborted) throw new Error(`${explain(error)}\nThe lab's files are kept in ${dir}.`);
       await removeTree(dir);
       throw error;
     }

@@ -2,21 +2,19 @@ import { z } from 'zod';
 import { describeCondition, isHealthy } from '../src/etcd/quorum.ts';
 import { type Member, memberOnNode } from '../src/etcd/view.ts';
 import { installedRoleOf, promoteStatusOf } from '../src/kube/harvester.ts';
-import { isControlPlane, isEtcdNode } from '../src/kube/nodes.ts';
+import { isServer } from '../src/kube/nodes.ts';
 import { isTrue, type Node } from '../src/kube/objects.ts';
 import { findNode } from './steps/cluster-node.ts';
 import type { Runbook } from './world.ts';
 
 const MANAGEMENT_NODES = 3;
 
-const isManagement = (node: Node): boolean => isControlPlane(node) || isEtcdNode(node);
-
 /** Harvester takes the oldest Ready node, those installed as management first, and never one installed as a worker. */
 function nextInLine(nodes: Node[]): Node | undefined {
   const rank = (node: Node): number => ['management', 'witness', undefined].indexOf(installedRoleOf(node));
   const age = ({ metadata }: Node): string => metadata.creationTimestamp ?? '';
   return nodes
-    .filter((node) => !isManagement(node) && rank(node) >= 0 && isTrue(node, 'Ready'))
+    .filter((node) => !isServer(node) && rank(node) >= 0 && isTrue(node, 'Ready'))
     .sort((a, b) => rank(a) - rank(b) || age(a).localeCompare(age(b)))[0];
 }
 
@@ -27,9 +25,8 @@ export function describePromotion(node: Node, nodes: Node[]): string {
   if (status === 'running') return `⏳ Harvester is promoting ${name}.`;
   if (status === 'failed' || status === 'unknown')
     return `🔴 Harvester's promotion of ${name} is "${status}", which blocks every other. See the job harvester-promote-${name} in harvester-system.`;
-  if (isManagement(node))
-    return `🟢 ${name} ${status ? 'has been promoted' : 'is a management node already'}.`;
-  const managing = nodes.filter(isManagement).length;
+  if (isServer(node)) return `🟢 ${name} ${status ? 'has been promoted' : 'is a management node already'}.`;
+  const managing = nodes.filter(isServer).length;
   if (managing >= MANAGEMENT_NODES)
     return `⚪ No promotion is due: there are ${managing} management nodes. One is promoted when one of those is deleted, not when it fails.`;
   if (installedRoleOf(node) === 'worker')

@@ -1,6 +1,6 @@
 import { z } from 'zod';
 import { maintenanceOf } from '../src/kube/harvester.ts';
-import { isControlPlane, isEtcdNode, isWitness, listNodes } from '../src/kube/nodes.ts';
+import { isServer, isWitness, listNodes } from '../src/kube/nodes.ts';
 import { isTrue, type Node } from '../src/kube/objects.ts';
 import type { Runbook } from './world.ts';
 
@@ -8,7 +8,7 @@ const input = z.object({ cluster: z.string() });
 
 function roleOf(node: Node): string {
   if (isWitness(node)) return 'witness';
-  return isControlPlane(node) || isEtcdNode(node) ? 'server' : 'worker';
+  return isServer(node) ? 'server' : 'worker';
 }
 
 export const nodeList: Runbook<z.output<typeof input>> = {

@@ -1,7 +1,7 @@
 import { readFile, writeFile } from 'node:fs/promises';
 import { userInfo } from 'node:os';
-import { join } from 'node:path';
 import { stringify } from 'yaml';
+import { packageFile } from '../src/common/package-file.ts';
 import { signalProcess } from '../src/common/program.ts';
 import { pause, SECOND } from '../src/common/time.ts';
 import type { Pki } from './cluster/pki.ts';
@@ -9,7 +9,6 @@ import { BOT_TOKEN, CHANNEL_ID, GUILD_ID, OPERATORS_ROLE_ID, USERS } from './dis
 import type { LabFlake } from './flake.ts';
 import type { Fleet } from './fleet.ts';
 import type { SshAccess } from './machine/ssh-access.ts';
-import { PACKAGE_ROOT } from './package-root.ts';
 import type { LabProcess } from './processes.ts';
 import { PORTS, type Site } from './site.ts';
 import { hostsOf, type NodeSpec, nixosMachinesOf } from './topology.ts';
@@ -24,7 +23,7 @@ export interface BotSurroundings {
   confirmWithin: string;
 }
 
-export const SLIPWAY = join(PACKAGE_ROOT, 'dist/src/cli/slipway.js');
+export const SLIPWAY = packageFile('dist/src/cli/slipway.js');
 
 /** An ordinary config: nothing in the bot knows about the lab. */
 export function labConfig({ site, fleet, flake, pki, ssh, labUrl, confirmWithin }: BotSurroundings): object {
@@ -36,7 +35,7 @@ export function labConfig({ site, fleet, flake, pki, ssh, labUrl, confirmWithin 
     powerOn: { run: [fleet.hardware(name).powerOnCommand] },
     install: {
       enabled: site.topology.toInstall?.includes(name),
-      program: [process.execPath, join(PACKAGE_ROOT, 'dist/lab/machine/nixos-anywhere.js')],
+      program: [process.execPath, packageFile('dist/lab/machine/nixos-anywhere.js')],
       user: ssh.user,
     },
   });

@@ -1,7 +1,7 @@
 import { randomBytes } from 'node:crypto';
-import { join } from 'node:path';
 import { raise } from '../src/common/errors.ts';
 import { unknownName } from '../src/common/names.ts';
+import { packageFile } from '../src/common/package-file.ts';
 import { listNodes } from '../src/kube/nodes.ts';
 import { isTrue } from '../src/kube/objects.ts';
 import { ControlPlane } from './cluster/control-plane.ts';
@@ -19,7 +19,6 @@ import { LabMachine } from './machine/machine.ts';
 import { MicrovmUnit } from './machine/microvm-unit.ts';
 import { Nixos } from './machine/nixos.ts';
 import type { SshAccess } from './machine/ssh-access.ts';
-import { PACKAGE_ROOT } from './package-root.ts';
 import type { Site } from './site.ts';
 import { NIX_PROGRAMS } from './tools/index.ts';
 import { hostsOf, type NodeSpec, nixosMachinesOf } from './topology.ts';
@@ -171,7 +170,7 @@ export class Fleet {
         `--cache-dir=${this.site.path('pki/cache')}`,
         'apply',
         '--validate=false',
-        ...rights.map((file) => `--filename=${join(PACKAGE_ROOT, 'deploy', file)}`),
+        ...rights.map((file) => `--filename=${packageFile(`deploy/${file}`)}`),
       ]),
     );
     await wait('the API', () =>

@@ -1,15 +1,15 @@
 import { readFile } from 'node:fs/promises';
 import type { IncomingMessage } from 'node:http';
-import { extname, join } from 'node:path';
+import { extname } from 'node:path';
 import { text } from 'node:stream/consumers';
 import { z } from 'zod';
 import { messageOf, raise, UsageError } from '../src/common/errors.ts';
+import { packageFile } from '../src/common/package-file.ts';
 import { CHANNEL_ID, USERS, type UserName } from './discord/guild.ts';
 import { modalBody } from './discord/limits.ts';
 import { releaseKind } from './flake.ts';
 import { findRoute, HttpError, type HttpReply, type Routes, urlOf } from './http.ts';
 import type { Lab } from './lab.ts';
-import { PACKAGE_ROOT } from './package-root.ts';
 
 const CONTENT_TYPES: Record<string, string> = {
   '.html': 'text/html',
@@ -28,7 +28,7 @@ class FileReply {
 
 async function pageFile(name: string): Promise<FileReply> {
   const type = /^[\w-]+\.\w+$/.test(name) ? CONTENT_TYPES[extname(name)] : undefined;
-  const data = type && (await readFile(join(PACKAGE_ROOT, 'lab/chat/page', name)).catch(() => undefined));
+  const data = type && (await readFile(packageFile(`lab/chat/page/${name}`)).catch(() => undefined));
   return type && data ? new FileReply(data, type) : raise(new HttpError(404, 'Not found'));
 }
 

@@ -5,7 +5,7 @@ import {
   maintenanceOf,
   requestMaintenance,
 } from '../../src/kube/harvester.ts';
-import { isControlPlane, isEtcdNode, listNodes } from '../../src/kube/nodes.ts';
+import { isServer, listNodes } from '../../src/kube/nodes.ts';
 import type { Node } from '../../src/kube/objects.ts';
 import { done, type Memo, notYet, skipped, warned } from '../../src/runs/runbook.ts';
 import type { Step } from '../world.ts';
@@ -17,9 +17,8 @@ import { type DrainFacts, fatesOfVms, vmLabel } from './drain-facts.ts';
 const requested: Memo<true> = { key: 'maintenance-requested' };
 
 function likelyReason(node: Node, nodes: Node[]): string {
-  const isManagement = (other: Node): boolean => isControlPlane(other) || isEtcdNode(other);
-  const available = nodes.filter((other) => isManagement(other) && maintenanceOf(other) === 'off').length;
-  return isManagement(node) && available !== 3
+  const available = nodes.filter((other) => isServer(other) && maintenanceOf(other) === 'off').length;
+  return isServer(node) && available !== 3
     ? `it wants exactly three control-plane nodes in service, and there are ${available}`
     : 'it gives the reason only in its own log';
 }

@@ -1,10 +1,8 @@
 import { type Block, listed } from '../../src/common/blocks.ts';
-import { Refusal } from '../../src/common/errors.ts';
 import { judge, type Verdict } from '../../src/etcd/quorum.ts';
 import { memberOnNode } from '../../src/etcd/view.ts';
 import { readBootId } from '../../src/hosts/distribution.ts';
-import { replaced } from '../../src/kube/nodes.ts';
-import { isTrue } from '../../src/kube/objects.ts';
+import { replaced, requireSameBoot } from '../../src/kube/nodes.ts';
 import { done, type Memo, notNow, notYet, type Outcome, type Plan } from '../../src/runs/runbook.ts';
 import { clusterLock, hostLock, type Step, type StepContext, type World } from '../world.ts';
 import { cordonNode } from './cordon.ts';
@@ -75,11 +73,7 @@ export async function observeOutage(
   const [sightings, bootId] = await Promise.all([lookAtAll(world, names), readBootId(world.machine(host))]);
   await requireEveryClusterOpen(world, sightings);
   const itself = sightings.find(({ guest }) => !guest.isGuest)?.node;
-  if (itself && isTrue(itself, 'Ready') && itself.status.nodeInfo.bootID !== bootId) {
-    throw new Refusal(
-      `The machine that the config calls ${host} is not the Node of that name: its boot ID differs. Check its address.`,
-    );
-  }
+  requireSameBoot(host, bootId, itself);
   const verdicts = jointVerdicts(sightings).map(requireAllowed);
   const identities = [
     ...sightings.map(identityOf),

@@ -4,8 +4,8 @@ import { existsSync, rmSync, writeFileSync } from 'node:fs';
 import { appendFile, mkdir, symlink, writeFile } from 'node:fs/promises';
 import { createServer, type Server, type Socket } from 'node:net';
 import { join } from 'node:path';
+import { packageFile } from '../../src/common/package-file.ts';
 import { sh } from '../../src/hosts/shell.ts';
-import { PACKAGE_ROOT } from '../package-root.ts';
 import { PORTS, type Site } from '../site.ts';
 import { findOnPath } from '../tools/find.ts';
 import { generateKey, type SshAccess } from './ssh-access.ts';
@@ -117,7 +117,7 @@ export class LabMachine {
     this.#programs.set(name, program);
     const client = [
       process.execPath,
-      join(PACKAGE_ROOT, 'lab/machine/bin/simulated.mjs'),
+      packageFile('lab/machine/bin/simulated.mjs'),
       `${this.labUrl}/machines/${this.name}`,
       name,
     ];

@@ -2,7 +2,7 @@ import { mkdir, readFile, writeFile } from 'node:fs/promises';
 import { userInfo } from 'node:os';
 import { join } from 'node:path';
 import { Failure } from '../../src/common/errors.ts';
-import { PACKAGE_ROOT } from '../package-root.ts';
+import { packageFile } from '../../src/common/package-file.ts';
 import type { Site } from '../site.ts';
 import { loginForServiceAccount } from './service-account.ts';
 
@@ -27,7 +27,7 @@ async function launcherForRoot(site: Site): Promise<string[]> {
     join(scratch, 'passwd'),
     'root:*:0:0::/root:/bin/sh\nsshd:*:65534:65534::/var/empty:/bin/false\n',
   );
-  const kept = [site.dir, site.tools.bin, PACKAGE_ROOT, process.execPath].flatMap(
+  const kept = [site.dir, site.tools.bin, packageFile('.'), process.execPath].flatMap(
     (path) => /^\/var\/([^/]+)/.exec(path)?.[1] ?? [],
   );
   const launcher = [
@@ -36,7 +36,7 @@ async function launcherForRoot(site: Site): Promise<string[]> {
     'unshare',
     '--mount',
     'sh',
-    join(PACKAGE_ROOT, 'lab/machine/bin/sshd-as-root'),
+    packageFile('lab/machine/bin/sshd-as-root'),
     scratch,
   ];
   await site.run([...launcher, 'true']).catch((error) => {

@@ -1,7 +1,6 @@
 #!/usr/bin/env node
 import { CommanderError } from 'commander';
-import { plainText } from '../common/blocks.ts';
-import { Failure, messageOf, Unreachable, UsageError } from '../common/errors.ts';
+import { explain, Failure, Unreachable, UsageError } from '../common/errors.ts';
 import { program } from './program.ts';
 
 try {
@@ -11,8 +10,7 @@ try {
     process.exitCode = error.exitCode === 0 ? 0 : 2;
   } else {
     const isExpected = [UsageError, Failure, Unreachable].some((type) => error instanceof type);
-    const details = error instanceof Failure ? (error.explanation.details ?? []) : [];
-    console.error(isExpected ? plainText([messageOf(error), ...details]) : error);
+    console.error(isExpected ? explain(error) : error);
     process.exitCode = error instanceof UsageError ? 2 : 1;
   }
 }

@@ -1,4 +1,4 @@
-import type { Block } from './blocks.ts';
+import { type Block, plainText } from './blocks.ts';
 
 /** The request, its target or the config is wrong. Nothing was started. */
 export class UsageError extends Error {}
@@ -31,6 +31,12 @@ export class OutcomeUnknown extends Failure {}
 export function messageOf(error: unknown): string {
   if (error instanceof AggregateError) return messageOf(error.errors[0]);
   return error instanceof Error ? error.message : String(error);
+}
+
+/** The reason and its details, as plain text. */
+export function explain(error: unknown): string {
+  const details = error instanceof Failure ? (error.explanation.details ?? []) : [];
+  return plainText([messageOf(error), ...details]);
 }
 
 export function codeOf(error: unknown): unknown {

@@ -1,6 +1,6 @@
 import { z } from 'zod';
 import type { Program } from './distribution.ts';
-import type { EvaluationOptions, Nix } from './nix.ts';
+import { type EvaluationOptions, NAMES_A_SERVER, type Nix } from './nix.ts';
 
 // What a machine's configuration says, beyond what a deploy needs to know.
 
@@ -19,11 +19,9 @@ export function evaluateRole(
 ): Promise<FlakeRole> {
   const expression = `config: let
     service = config.services.${program} or { };
-    flags = toString (service.extraFlags or "");
   in {
     role = if service.enable or false then service.role or "server" else null;
-    joinsCluster = (service.serverAddr or "") != ""
-      || builtins.match "(.*[[:space:]])?(--server|-s)[[:space:]=].*" flags != null;
+    joinsCluster = ${NAMES_A_SERVER} service;
   }`;
   return nix.evaluate(flakeUrl, attribute, expression, roleSchema, options);
 }

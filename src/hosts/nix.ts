@@ -25,11 +25,13 @@ const evaluatedGuest = z.object({
 });
 export type EvaluatedGuest = z.output<typeof evaluatedGuest>;
 
+/** A Nix function: whether a k3s or RKE2 service is told of a server to join, by option or by flag. */
+export const NAMES_A_SERVER = `(service: (service.serverAddr or "") != ""
+  || builtins.match "(.*[[:space:]])?(--server|-s)[[:space:]=].*" (toString (service.extraFlags or "")) != null)`;
+
 const DESCRIBE_GUEST = `config: let
   runner = config.microvm.declaredRunner;
-  hasServerFlag = flags: builtins.match "(.*[[:space:]])?(--server|-s)[[:space:]=].*" (toString flags) != null;
-  joins = service: (service.enable or false)
-    && ((service.serverAddr or "") != "" || hasServerFlag (service.extraFlags or ""));
+  joins = service: (service.enable or false) && ${NAMES_A_SERVER} service;
 in {
   derivation = runner.drvPath;
   runner = runner.outPath;

@@ -132,16 +132,23 @@ export interface Attachment {
   tickets: string[];
 }
 
+/** Returns a way to name a volume's attachment tickets, on one node or on any. */
+async function readTickets(api: KubeApi): Promise<(volume: string, node?: string) => string[]> {
+  const attachments = (await api.listIfServed(`${LONGHORN}/volumeattachments`, attachmentSchema)) ?? [];
+  return (volume, node) =>
+    Object.entries(attachments.find(({ spec }) => spec.volume === volume)?.spec.attachmentTickets ?? {})
+      .filter(([, { nodeID }]) => node === undefined || nodeID === node)
+      .map(([id, { type }]) => `${id} (${type})`);
+}
+
 /** The volumes that are not detached, and what holds each. */
 export async function readAttachments(api: KubeApi): Promise<Attachment[]> {
   const volumes = (await api.listIfServed(`${LONGHORN}/volumes`, volumeSchema)) ?? [];
-  const attachments = (await api.listIfServed(`${LONGHORN}/volumeattachments`, attachmentSchema)) ?? [];
+  const ticketsOf = await readTickets(api);
   return volumes
     .filter(({ status }) => status.state !== 'detached')
     .map((volume) => {
       const { namespace, workloadsStatus, lastPodRefAt } = volume.status.kubernetesStatus;
-      const tickets = attachments.find(({ spec }) => spec.volume === volume.metadata.name)?.spec
-        .attachmentTickets;
       return {
         volume: volume.metadata.name,
         label: volumeLabel(volume),
@@ -149,7 +156,7 @@ export async function readAttachments(api: KubeApi): Promise<Attachment[]> {
         users: (lastPodRefAt ? [] : workloadsStatus).map(({ workloadType, workloadName, podName }) =>
           workloadName ? { kind: workloadType, name: workloadName } : { kind: 'Pod', name: podName },
         ),
-        tickets: Object.entries(tickets ?? {}).map(([id, { type }]) => `${id} (${type})`),
+        tickets: ticketsOf(volume.metadata.name),
       };
     });
 }
@@ -158,15 +165,11 @@ export async function readAttachments(api: KubeApi): Promise<Attachment[]> {
 export async function whatHoldsInstanceManager(api: KubeApi, node: string): Promise<string | undefined> {
   const longhorn = await readLonghorn(api);
   if (!longhorn) return undefined;
-  const attachments = (await api.listIfServed(`${LONGHORN}/volumeattachments`, attachmentSchema)) ?? [];
+  const ticketsOf = await readTickets(api);
   const attached = longhorn.volumes
     .filter(({ status }) => status.currentNodeID === node)
     .map((volume) => {
-      const tickets = Object.entries(
-        attachments.find(({ spec }) => spec.volume === volume.metadata.name)?.spec.attachmentTickets ?? {},
-      )
-        .filter(([, { nodeID }]) => nodeID === node)
-        .map(([id, { type }]) => `${id} (${type})`);
+      const tickets = ticketsOf(volume.metadata.name, node);
       return `the volume ${volumeLabel(volume)} is attached here${tickets.length > 0 ? `, by the ticket ${tickets.join(', ')}` : ''}. Stop what uses it, or detach it in Longhorn`;
     });
   const last = fatesOfReplicas(longhorn, node)

@@ -4,6 +4,7 @@ import {
   conditionOf,
   type DaemonSet,
   daemonSetSchema,
+  isTrue,
   type Node,
   nodeSchema,
   type Pod,
@@ -41,6 +42,18 @@ export function isEtcdNode(node: Node): boolean {
 
 export function isControlPlane(node: Node): boolean {
   return 'node-role.kubernetes.io/control-plane' in node.metadata.labels;
+}
+
+export function isServer(node: Node): boolean {
+  return isControlPlane(node) || isEtcdNode(node);
+}
+
+/** A wrong address in the config would turn a change on another machine. Only a Ready Node's boot ID is current. */
+export function requireSameBoot(machine: string, bootId: string | undefined, node: Node | undefined): void {
+  if (!node || !isTrue(node, 'Ready') || node.status.nodeInfo.bootID === bootId) return;
+  throw new Refusal(
+    `The machine that the config calls ${machine} is not the Node ${node.metadata.name}: its boot ID differs. Check its address.`,
+  );
 }
 
 export function ipAddressesOf(node: Node | undefined): string[] {

@@ -4,12 +4,12 @@ import { readdirSync, readFileSync, readlinkSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
 import { pathToFileURL } from 'node:url';
 import { afterEach, beforeEach, expect, test } from 'vitest';
-import { PACKAGE_ROOT } from '../../lab/package-root.ts';
+import { packageFile } from '../../src/common/package-file.ts';
 import { pause } from '../../src/common/time.ts';
 import { scratchFolder } from '../support/lab.ts';
 
 const UNUSED_FOR_MS = 500;
-const MODULE = pathToFileURL(join(PACKAGE_ROOT, 'dist/src/runs/embedded-redis.js'));
+const MODULE = pathToFileURL(packageFile('dist/src/runs/embedded-redis.js'));
 
 let dir;
 let users;

@@ -3,7 +3,7 @@ import { allMembers, type Guest } from '../../../src/config/inventory.ts';
 import { chooseLeader } from '../../../src/etcd/quorum.ts';
 import { type EtcdView, type Member, memberOnNode } from '../../../src/etcd/view.ts';
 import { shortPath } from '../../../src/hosts/closure.ts';
-import { ipAddressesOf } from '../../../src/kube/nodes.ts';
+import { ipAddressesOf, requireSameBoot } from '../../../src/kube/nodes.ts';
 import { isTrue, type Node } from '../../../src/kube/objects.ts';
 import type { World } from '../../world.ts';
 import { type MemberRef, refTo } from '../observe-etcd.ts';
@@ -52,11 +52,7 @@ async function lookAt(world: World, member: Guest, node: Node | undefined, view:
     );
   }
   if (vm?.isStopped) return { machine, isOn: false };
-  if (isReady && bootId !== node.status.nodeInfo.bootID) {
-    throw new Refusal(
-      `The machine that the config calls ${name} is not the Node of that name: its boot ID differs. Check its address.`,
-    );
-  }
+  requireSameBoot(name, bootId, node);
   const addresses = [world.machine(name).settings.address, ...ipAddressesOf(node)];
   const resident = await residentOf(world.config, { name, bootIds: [bootId], addresses });
   if (resident)

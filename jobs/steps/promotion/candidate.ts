@@ -5,7 +5,7 @@ import { readMicrovm } from '../../../src/hosts/microvm.ts';
 import { type Install, readInstall } from '../../../src/hosts/node-install.ts';
 import { parseNodeArgs } from '../../../src/hosts/server-flags.ts';
 import { readTraces, type Traces } from '../../../src/hosts/server-setup.ts';
-import { getNode, nodeArgsOf } from '../../../src/kube/nodes.ts';
+import { getNode, nodeArgsOf, requireSameBoot } from '../../../src/kube/nodes.ts';
 import { isTrue } from '../../../src/kube/objects.ts';
 import type { World } from '../../world.ts';
 import { isOnSqlite, type MemberRef, noMemberAnswers, refTo } from '../observe-etcd.ts';
@@ -91,10 +91,7 @@ export async function observeCandidate(world: World, machine: string): Promise<C
   const objection = objectionToJoining(view, name);
   if (objection) throw objection;
   for (const member of own) requireAllowed(judgeRemoval(view, member));
-  if (inside && isReady && inside.install.bootId !== node.status.nodeInfo.bootID)
-    throw new Refusal(
-      `The machine that the config calls ${machine} is not the Node ${name}: its boot ID differs. Check its address.`,
-    );
+  if (inside) requireSameBoot(machine, inside.install.bootId, node);
   if (!inside && role !== 'server' && !basics.wasRemoved) {
     throw new Refusal(`${machine} is stopped, and Slipway must see its disk before it makes it a server.`, {
       details: [{ code: `/guest start guest:${machine}` }],

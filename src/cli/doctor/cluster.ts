@@ -1,23 +1,13 @@
-import { UsageError } from '../../common/errors.ts';
+import { explain, UsageError } from '../../common/errors.ts';
 import { count } from '../../common/format.ts';
 import { packageFile } from '../../common/package-file.ts';
 import { readEtcdCertificates } from '../../hosts/distribution.ts';
 import { sh } from '../../hosts/shell.ts';
 import { hasStatus } from '../../kube/api.ts';
-import { isControlPlane, isEtcdNode, listNodes } from '../../kube/nodes.ts';
+import { isServer, listNodes } from '../../kube/nodes.ts';
 import { deniedAmong, describeRight, type Right, rightsIn, servedGroups } from '../../kube/rights.ts';
 import type { Connections } from '../../main.ts';
-import {
-  examine,
-  explain,
-  type Finding,
-  failed,
-  ok,
-  skipAll,
-  skipped,
-  type Verdict,
-  warning,
-} from './finding.ts';
+import { examine, type Finding, failed, ok, skipAll, skipped, type Verdict, warning } from './finding.ts';
 
 type Cluster = ReturnType<Connections['cluster']>;
 
@@ -65,7 +55,7 @@ async function nodes({ name, kube, machines }: Cluster): Promise<Verdict> {
   const faults = [
     ...all.flatMap((node) => {
       const machine = machines.find((candidate) => candidate.node === node.metadata.name);
-      const role = isEtcdNode(node) || isControlPlane(node) ? 'server' : 'agent';
+      const role = isServer(node) ? 'server' : 'agent';
       if (!machine) return `${node.metadata.name} is not in the config`;
       return machine.role === role ? [] : `${machine.machine} has the role ${role}, not ${machine.role}`;
     }),

@@ -1,5 +1,4 @@
-import { plainText } from '../../common/blocks.ts';
-import { Failure, messageOf } from '../../common/errors.ts';
+import { explain } from '../../common/errors.ts';
 
 export interface Verdict {
   /** `skipped`: it does not apply, or an earlier check that it rests on has failed. */
@@ -17,11 +16,6 @@ export const ok = (detail: string): Verdict => ({ state: 'ok', detail });
 export const skipped = (detail: string): Verdict => ({ state: 'skipped', detail });
 export const warning = (detail: string, fix: string): Verdict => ({ state: 'warning', detail, fix });
 export const failed = (detail: string, fix: string): Verdict => ({ state: 'failed', detail, fix });
-
-export function explain(error: unknown): string {
-  const details = error instanceof Failure ? (error.explanation.details ?? []) : [];
-  return plainText([messageOf(error), ...details]);
-}
 
 /** A check that throws has failed, and `fix` says what to do about that. */
 export async function examine(

@@ -1,3 +1,4 @@
+import { explain } from '../../common/errors.ts';
 import { lastLines } from '../../common/format.ts';
 import { allGuests, type Guest } from '../../config/inventory.ts';
 import type { ClusterConfig } from '../../config/schema.ts';
@@ -5,7 +6,7 @@ import { shortPath } from '../../hosts/closure.ts';
 import { gitUrlOf, pinFlake, tokenEnvironment } from '../../hosts/flake.ts';
 import { sh } from '../../hosts/shell.ts';
 import type { Connections } from '../../main.ts';
-import { examine, explain, type Finding, failed, ok, skipAll } from './finding.ts';
+import { examine, type Finding, failed, ok, skipAll } from './finding.ts';
 
 /** Nix logs JSON lines, and an error's level is 0. */
 function errorIn(line: string): string | undefined {

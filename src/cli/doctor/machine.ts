@@ -1,4 +1,4 @@
-import { Unreachable } from '../../common/errors.ts';
+import { explain, Unreachable } from '../../common/errors.ts';
 import { lastLines } from '../../common/format.ts';
 import { allGuests, type SshLogin } from '../../config/inventory.ts';
 import { installOf } from '../../config/lifecycle.ts';
@@ -10,7 +10,7 @@ import type { Machine } from '../../hosts/machine.ts';
 import { isTrustedByNix } from '../../hosts/nix.ts';
 import { checkInstallFiles, checkInstallPrograms } from '../../hosts/nixos-anywhere.ts';
 import { sh } from '../../hosts/shell.ts';
-import { examine, explain, type Finding, failed, ok, skipAll, type Verdict, warning } from './finding.ts';
+import { examine, type Finding, failed, ok, skipAll, type Verdict, warning } from './finding.ts';
 
 /** The `ssh` command that files a key where Slipway looks for it. */
 function sshCommand(login: SshLogin): string {

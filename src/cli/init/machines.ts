@@ -5,7 +5,7 @@ import { findName } from '../../common/names.ts';
 import { name as validName } from '../../config/values.ts';
 import type { Machine } from '../../hosts/machine.ts';
 import { sh } from '../../hosts/shell.ts';
-import { ipAddressesOf, isControlPlane, isEtcdNode } from '../../kube/nodes.ts';
+import { ipAddressesOf, isServer } from '../../kube/nodes.ts';
 import type { Node } from '../../kube/objects.ts';
 import type { Dialogue } from './dialogue.ts';
 import { type Draft, definedIn, type Keys } from './draft.ts';
@@ -13,7 +13,7 @@ import { type FoundLogin, findLogin } from './logins.ts';
 
 const limit = pLimit(8);
 
-const roleOf = (node: Node): string => (isEtcdNode(node) || isControlPlane(node) ? 'server' : 'agent');
+const roleOf = (node: Node): string => (isServer(node) ? 'server' : 'agent');
 
 /** A folder without `current` is only what a removed guest left behind. */
 async function microvmsOn(host: Machine): Promise<string[]> {
