@@ -20,9 +20,19 @@ export function describeRemoval(view: EtcdView, { id }: Pick<MemberRef, 'id'>, v
   ];
 }
 
+const isUnlisted = ({ members }: EtcdView, { id }: Pick<MemberRef, 'id'>): boolean =>
+  members.length > 0 && !members.some((member) => member.id === id);
+
 /** Only a quorum can say so: a cut-off member's list proves nothing. */
-export function isGone(view: EtcdView, { id }: Pick<MemberRef, 'id'>): boolean {
-  return view.quorumProven && view.members.length > 0 && !view.members.some((member) => member.id === id);
+export function isGone(view: EtcdView, member: Pick<MemberRef, 'id'>): boolean {
+  return view.quorumProven && isUnlisted(view, member);
+}
+
+/** Just after a removal, the member is off the list while a read may not yet go through. That is no refusal. */
+export function awaitProofIfUnlisted(view: EtcdView, member: MemberRef): Outcome | undefined {
+  return isUnlisted(view, member)
+    ? notYet(`etcd no longer lists ${member.label}, which a quorum has yet to confirm`)
+    : undefined;
 }
 
 /** Probes every member, and moves leadership away if it has come back. Nothing means that the way is clear. */
@@ -49,7 +59,7 @@ export function removeMember(member: MemberRef, consent: Consent): Step {
     isDone: async (step) => isGone(await observe(step), member),
     async guard(step) {
       checked = await observe(step);
-      return await objectionToRemoval(step, checked, member);
+      return awaitProofIfUnlisted(checked, member) ?? (await objectionToRemoval(step, checked, member));
     },
     async act(step) {
       const survivor =

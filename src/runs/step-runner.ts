@@ -109,11 +109,13 @@ export class StepRunner<W> {
   async #pursue(): Promise<Exclude<Outcome, { status: 'not-yet' }>> {
     const patienceMs = this.step.patienceMs ?? this.execution.retryForMs;
     const startedAt = Date.now();
+    let unrefusedAt = startedAt;
     for (;;) {
       let outcome = await this.#tryOnce();
       const waitedMs = Date.now() - startedAt;
+      if (outcome.status !== 'not-yet' || !outcome.refusal) unrefusedAt = Date.now();
       if (outcome.status === 'not-yet' && outcome.refusal) {
-        if (waitedMs >= GUARD_PATIENCE_MS) throw outcome.refusal;
+        if (Date.now() - unrefusedAt >= GUARD_PATIENCE_MS) throw outcome.refusal;
       } else if (outcome.status === 'not-yet' && outcome.parkMs === undefined && waitedMs >= patienceMs) {
         const reason = `${outcome.reason} (waited ${formatDuration(patienceMs)})`;
         if (!this.step.onTimeout) throw new Failure(reason);

@@ -5,7 +5,7 @@ import { announce } from '../../src/common/remote-calls.ts';
 import { sleep } from '../../src/common/time.ts';
 import { Claim } from '../../src/runs/claim.ts';
 import { decodeRun } from '../../src/runs/record.ts';
-import { done, later, notYet } from '../../src/runs/runbook.ts';
+import { done, later, notNow, notYet } from '../../src/runs/runbook.ts';
 import { Disowned } from '../../src/runs/store.ts';
 import { actor, useEngine } from '../support/engine.ts';
 
@@ -374,4 +374,12 @@ describe('the rules that no runbook can opt out of', () => {
       /version 1[\s\S]*Done\n• a/,
     );
   });
+});
+
+test('a guard that says "not now" gets its seconds, however long the step has waited already', async () => {
+  const tries = [() => sleep(8100).then(() => notYet('slow')), () => notNow(new Refusal('an election'))];
+  const guard = async () => tries.shift()?.();
+  const id = await engine.confirmed({ steps: () => [engine.step('a', { guard, patienceMs: 60_000 })] });
+  await engine.reaches(id, 'succeeded');
+  expect(engine.effects).toEqual(['a']);
 });

@@ -11,7 +11,13 @@ import type { Consent, Step, StepContext } from '../../world.ts';
 import { attemptOn, changeOn } from '../change-on.ts';
 import type { MemberRef } from '../observe-etcd.ts';
 import { quorumRefusal } from '../quorum.ts';
-import { isGone, judgeRemoval, objectionToRemoval, removeMember } from '../remove-member.ts';
+import {
+  awaitProofIfUnlisted,
+  isGone,
+  judgeRemoval,
+  objectionToRemoval,
+  removeMember,
+} from '../remove-member.ts';
 import { removalOf } from '../removed-nodes.ts';
 import type { Way } from './access.ts';
 import type { Departure } from './departure.ts';
@@ -55,7 +61,7 @@ async function objectionToStopping(step: StepContext, member: MemberRef): Promis
   const verdict = judge(view, { action: 'stop', targets: [member.id] });
   return verdict.decision === 'safe'
     ? await objectionToRemoval(step, view, member)
-    : notNow(quorumRefusal(verdict));
+    : (awaitProofIfUnlisted(view, member) ?? notNow(quorumRefusal(verdict)));
 }
 
 function stopService({ target, seat }: Departure, way: LiveWay, consent: Consent): Step {
