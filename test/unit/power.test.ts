@@ -1,6 +1,7 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { powerOffOrder, startStages } from '../../jobs/steps/power/order.ts';
+import { isFromEarlierBoot } from '../../jobs/steps/power/readiness.ts';
 import { addedTo } from '../../jobs/steps/power/record.ts';
 
 const metal = (name, role) => ({ name, node: name, role, host: name, isGuest: false });
@@ -69,4 +70,18 @@ test('a second shutdown keeps what an unfinished one stopped', () => {
   });
   expect(namesOf(both.machines)).toEqual(['w', 'a']);
   expect(both.tenants).toEqual({ vms: [db, wiki], addons: [], rancher: earlier.tenants.rancher });
+});
+
+test.each([
+  ['the machine runs the reported boot', { isOff: true, bootId: 'old' }, 'old', false],
+  ['the machine runs another boot', { isOff: false }, 'new', true],
+  ['no SSH, and the boot that was shut down', { isOff: true, bootId: 'old' }, undefined, true],
+  ['no SSH, and another boot than was shut down', { isOff: true, bootId: 'older' }, undefined, false],
+  ['no SSH or record, and reported before it was off', { isOff: true, seenAt: 6000 }, undefined, true],
+  ['no SSH or record, and reported since', { isOff: true, seenAt: 4000 }, undefined, false],
+  ['no SSH, and it never was off', { isOff: false, seenAt: 6000 }, undefined, false],
+])('whether a Ready is from an earlier boot: %s', (_, machine, liveBootId, expected) => {
+  const ready = { type: 'Ready', status: 'True', lastHeartbeatTime: '1970-01-01T00:00:05Z' };
+  const node = { status: { nodeInfo: { bootID: 'old' }, conditions: [ready] } };
+  expect(isFromEarlierBoot(node, machine, liveBootId)).toBe(expected);
 });

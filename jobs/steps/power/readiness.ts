@@ -4,7 +4,7 @@ import { SECOND, withDeadline } from '../../../src/common/time.ts';
 import { describeCondition, isHealthy, votersOf } from '../../../src/etcd/quorum.ts';
 import { readBootId } from '../../../src/hosts/distribution.ts';
 import { listNodes } from '../../../src/kube/nodes.ts';
-import { isTrue, type Node } from '../../../src/kube/objects.ts';
+import { conditionOf, isTrue, type Node } from '../../../src/kube/objects.ts';
 import { readyzProblem } from '../../../src/kube/readiness.ts';
 import { done, notYet, skipped, warned } from '../../../src/runs/runbook.ts';
 import type { Step, StepContext, World } from '../../world.ts';
@@ -46,19 +46,29 @@ export function awaitVip(name: string, patienceMs: number): Step {
   };
 }
 
-/** With every controller off, a Node's Ready outlasts the whole shutdown. Only its boot ID tells. */
+/**
+ * With every controller off, a Node's Ready outlasts the whole shutdown. Its boot ID tells, against the machine's own
+ * or the recorded one. After a power cut, and with no SSH, there is only the time of its last report.
+ */
+export function isFromEarlierBoot(node: Node, machine: Starter, liveBootId: string | undefined): boolean {
+  const reported = node.status.nodeInfo.bootID;
+  if (liveBootId) return reported !== liveBootId;
+  if (!machine.isOff) return false;
+  return machine.bootId
+    ? reported === machine.bootId
+    : Date.parse(conditionOf(node, 'Ready')?.lastHeartbeatTime ?? '') < machine.seenAt;
+}
+
 async function problemOf(
   world: World,
   machine: Starter,
   node: Node | undefined,
 ): Promise<string | undefined> {
   if (!node) return `there is no Node ${machine.node}`;
-  const reported = node.status.nodeInfo.bootID;
   const live = await withDeadline(readBootId(world.machine(machine.name)), 4 * SECOND, machine.name).catch(
     () => undefined,
   );
-  const isStale = live ? reported !== live : machine.isOff && reported === machine.bootId;
-  if (isStale) return `${machine.node} has not reported since it started`;
+  if (isFromEarlierBoot(node, machine, live)) return `${machine.node} has not reported since it started`;
   return isTrue(node, 'Ready') ? undefined : `${machine.node} is not Ready`;
 }
 

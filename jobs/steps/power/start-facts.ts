@@ -10,6 +10,8 @@ import { type PoweredMachine, type ShutdownRecord, shutdownOf } from './record.t
 
 export interface Starter extends PoweredMachine {
   isOff: boolean;
+  /** When that was seen. */
+  seenAt: number;
 }
 
 export interface Startup {
@@ -54,7 +56,7 @@ export async function observeStartup(world: World, cluster: string): Promise<Sta
     if (vm && !vm.current) return `${name}: it is not installed`;
     const isDark = !(machine.isGuest ? vm : await bootIdIfUp(world, name));
     if (isDark) dark[machine.host] = powerOnOf(world.config, machine.host) ? 'command' : 'switch';
-    return { ...machine, role, bootId, isOff: isDark || vm?.isStopped === true };
+    return { ...machine, role, bootId, isOff: isDark || vm?.isStopped === true, seenAt: Date.now() };
   };
   const seen = await Promise.all(wanted.map(look));
   return {
