@@ -17,7 +17,7 @@ export const skipped = (note?: string): Outcome => ({ status: 'skipped', note })
 export const warned = (note: string): Outcome => ({ status: 'warned', note });
 /** The step is tried again shortly, until its patience runs out. */
 export const notYet = (reason: string): Outcome => ({ status: 'not-yet', reason });
-/** A guard says no, but may well say yes after an election. It gets a few seconds, and then the refusal stands. */
+/** A guard says no, but may well say yes after an election. It gets a while, and then the refusal stands. */
 export const notNow = (refusal: Refusal): Outcome => ({
   status: 'not-yet',
   reason: refusal.message,

@@ -23,8 +23,8 @@ import { closePrompt, openPrompt } from './transitions.ts';
 
 const FIRST_RETRY_MS = 250;
 const LONGEST_RETRY_MS = 2000;
-/** Long enough for an election, or for a member that has just restarted to catch up. */
-const GUARD_PATIENCE_MS = 8000;
+/** Outlasts an election, and the 15 s for which etcd can hold a member's reads after a change of leader. */
+export const GUARD_PATIENCE_MS = 20_000;
 const FROZEN_PARK_MS = 3000;
 
 export interface Execution<W> {

@@ -6,6 +6,7 @@ import { sleep } from '../../src/common/time.ts';
 import { Claim } from '../../src/runs/claim.ts';
 import { decodeRun } from '../../src/runs/record.ts';
 import { done, later, notNow, notYet } from '../../src/runs/runbook.ts';
+import { GUARD_PATIENCE_MS } from '../../src/runs/step-runner.ts';
 import { Disowned } from '../../src/runs/store.ts';
 import { actor, useEngine } from '../support/engine.ts';
 
@@ -377,9 +378,13 @@ describe('the rules that no runbook can opt out of', () => {
 });
 
 test('a guard that says "not now" gets its seconds, however long the step has waited already', async () => {
-  const tries = [() => sleep(8100).then(() => notYet('slow')), () => notNow(new Refusal('an election'))];
+  const tries = [
+    () => sleep(GUARD_PATIENCE_MS + 100).then(() => notYet('slow')),
+    () => notNow(new Refusal('an election')),
+  ];
   const guard = async () => tries.shift()?.();
   const id = await engine.confirmed({ steps: () => [engine.step('a', { guard, patienceMs: 60_000 })] });
+  await sleep(GUARD_PATIENCE_MS);
   await engine.reaches(id, 'succeeded');
   expect(engine.effects).toEqual(['a']);
 });
