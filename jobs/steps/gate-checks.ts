@@ -10,7 +10,7 @@ import { readBootId } from '../../src/hosts/distribution.ts';
 import { readMicrovm } from '../../src/hosts/microvm.ts';
 import { sh } from '../../src/hosts/shell.ts';
 import { type Agent, agentProblem, podOfAgent } from '../../src/kube/node-agents.ts';
-import { getNode, listNodes, podsOn } from '../../src/kube/nodes.ts';
+import { getNode, isStaleSince, listNodes, podsOn } from '../../src/kube/nodes.ts';
 import { conditionOf, isTrue } from '../../src/kube/objects.ts';
 import { readyzProblem, workloadProblem } from '../../src/kube/readiness.ts';
 import type { Cluster, World } from '../world.ts';
@@ -70,10 +70,7 @@ async function nodeProblem(
   const node = await getNode(cluster.kube, name);
   if (!node) return `there is no Node ${name}`;
   const ready = conditionOf(node, 'Ready');
-  const isStale = since?.bootId
-    ? node.status.nodeInfo.bootID === since.bootId
-    : since && Date.parse(ready?.lastHeartbeatTime ?? '') < since.at;
-  if (isStale) return `${name} has not reported since the restart`;
+  if (since && isStaleSince(node, since)) return `${name} has not reported since the restart`;
   return ready?.status === 'True'
     ? undefined
     : `${name} is not Ready${ready?.message ? `: ${ready.message}` : ''}`;

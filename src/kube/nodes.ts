@@ -56,6 +56,13 @@ export function requireSameBoot(machine: string, bootId: string | undefined, nod
   );
 }
 
+/** Whether its status still dates from that boot, or, with no boot ID to go by, from before that time. */
+export function isStaleSince(node: Node, { bootId, at }: { bootId?: string; at: number }): boolean {
+  return bootId
+    ? node.status.nodeInfo.bootID === bootId
+    : Date.parse(conditionOf(node, 'Ready')?.lastHeartbeatTime ?? '') < at;
+}
+
 export function ipAddressesOf(node: Node | undefined): string[] {
   return node?.status.addresses.flatMap(({ type, address }) => (type.endsWith('IP') ? address : [])) ?? [];
 }

@@ -3,8 +3,8 @@ import { firstFew } from '../../../src/common/format.ts';
 import { SECOND, withDeadline } from '../../../src/common/time.ts';
 import { describeCondition, isHealthy, votersOf } from '../../../src/etcd/quorum.ts';
 import { readBootId } from '../../../src/hosts/distribution.ts';
-import { listNodes } from '../../../src/kube/nodes.ts';
-import { conditionOf, isTrue, type Node } from '../../../src/kube/objects.ts';
+import { isStaleSince, listNodes } from '../../../src/kube/nodes.ts';
+import { isTrue, type Node } from '../../../src/kube/objects.ts';
 import { readyzProblem } from '../../../src/kube/readiness.ts';
 import { done, notYet, skipped, warned } from '../../../src/runs/runbook.ts';
 import type { Step, StepContext, World } from '../../world.ts';
@@ -51,12 +51,8 @@ export function awaitVip(name: string, patienceMs: number): Step {
  * or the recorded one. After a power cut, and with no SSH, there is only the time of its last report.
  */
 export function isFromEarlierBoot(node: Node, machine: Starter, liveBootId: string | undefined): boolean {
-  const reported = node.status.nodeInfo.bootID;
-  if (liveBootId) return reported !== liveBootId;
-  if (!machine.isOff) return false;
-  return machine.bootId
-    ? reported === machine.bootId
-    : Date.parse(conditionOf(node, 'Ready')?.lastHeartbeatTime ?? '') < machine.seenAt;
+  if (liveBootId) return node.status.nodeInfo.bootID !== liveBootId;
+  return machine.isOff && isStaleSince(node, { bootId: machine.bootId, at: machine.seenAt });
 }
 
 async function problemOf(
