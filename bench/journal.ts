@@ -1,5 +1,5 @@
-import { Journal } from '../src/audit/journal.ts';
 import { createLog } from '../src/common/log.ts';
+import { Journal } from '../src/state/journal.ts';
 import type { Rig } from './rig.ts';
 
 /** By the journal's line that ends each. The rest are gates. */

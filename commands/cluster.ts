@@ -1,7 +1,7 @@
-import { clusterHealth } from '../jobs/cluster-health.ts';
-import { clusterReboot } from '../jobs/cluster-reboot.ts';
-import { clusterShutdown } from '../jobs/cluster-shutdown.ts';
-import { clusterStart } from '../jobs/cluster-start.ts';
+import { clusterHealth } from '../jobs/cluster/health.ts';
+import { clusterReboot } from '../jobs/cluster/reboot.ts';
+import { clusterShutdown } from '../jobs/cluster/shutdown/index.ts';
+import { clusterStart } from '../jobs/cluster/start/index.ts';
 import { pickName } from '../src/common/names.ts';
 import { type Command, clusterOption, dryRunOption, onCluster } from './options.ts';
 

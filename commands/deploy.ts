@@ -1,7 +1,7 @@
 import { deploy } from '../jobs/deploy.ts';
 import { UsageError } from '../src/common/errors.ts';
 import { findGuest, findHost } from '../src/config/inventory.ts';
-import { starting } from '../src/requests/command.ts';
+import { starting } from '../src/dispatch/command.ts';
 import { type Command, dryRunOption, guestOption, refIn, refOption, suggesting } from './options.ts';
 
 export const deployCommand: Command = {

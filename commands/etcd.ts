@@ -1,9 +1,9 @@
-import { etcdDefrag } from '../jobs/etcd-defrag.ts';
-import { etcdMoveLeader } from '../jobs/etcd-move-leader.ts';
-import { etcdPromote } from '../jobs/etcd-promote.ts';
-import { etcdRemoveMember } from '../jobs/etcd-remove-member.ts';
-import { etcdSnapshot, etcdSnapshots } from '../jobs/etcd-snapshot.ts';
-import { etcdStatus } from '../jobs/etcd-status.ts';
+import { etcdDefrag } from '../jobs/etcd/defrag/index.ts';
+import { etcdMoveLeader } from '../jobs/etcd/move-leader.ts';
+import { etcdPromote } from '../jobs/etcd/promote.ts';
+import { etcdRemoveMember } from '../jobs/etcd/remove-member.ts';
+import { etcdSnapshot, etcdSnapshots } from '../jobs/etcd/snapshot.ts';
+import { etcdStatus } from '../jobs/etcd/status.ts';
 import { isHealthy } from '../src/etcd/quorum.ts';
 import { labelOf, type Member } from '../src/etcd/view.ts';
 import { type Command, clusterIn, clusterOption, dryRunOption, type Option, onCluster } from './options.ts';

@@ -1,11 +1,11 @@
-import { guestBuild } from '../jobs/guest-build.ts';
-import { guestList } from '../jobs/guest-list.ts';
-import { guestLogs } from '../jobs/guest-logs.ts';
-import { guestRestart } from '../jobs/guest-restart.ts';
-import { guestStop } from '../jobs/guest-stop.ts';
+import { guestBuild } from '../jobs/guest/build.ts';
+import { guestList } from '../jobs/guest/list.ts';
+import { guestLogs } from '../jobs/guest/logs.ts';
+import { guestRestart } from '../jobs/guest/restart.ts';
+import { guestStop } from '../jobs/guest/stop.ts';
 import type { Runbook } from '../jobs/world.ts';
 import { findGuest } from '../src/config/inventory.ts';
-import { starting } from '../src/requests/command.ts';
+import { starting } from '../src/dispatch/command.ts';
 import {
   type Command,
   clusterOption,

@@ -1,8 +1,8 @@
 import { help } from '../jobs/help.ts';
-import { holds } from '../src/access/roles.ts';
 import { pickName } from '../src/common/names.ts';
-import { starting } from '../src/requests/command.ts';
-import { usageOf } from '../src/requests/command-text.ts';
+import { starting } from '../src/dispatch/command.ts';
+import { usageOf } from '../src/dispatch/command-text.ts';
+import { holds } from '../src/policy/roles.ts';
 import type { Command } from './options.ts';
 
 /** `etcd` and `etcd status` alike, the groups first. */

@@ -1,13 +1,13 @@
-import { hostInstall } from '../jobs/host-install.ts';
-import { hostSwitch } from '../jobs/host-switch.ts';
-import { hostReboot } from '../jobs/reboot.ts';
+import { hostInstall } from '../jobs/host/install/index.ts';
+import { hostReboot } from '../jobs/host/reboot.ts';
+import { hostSwitch } from '../jobs/host/switch.ts';
 import type { World } from '../jobs/world.ts';
-import { type Actor, type Role, requireRole } from '../src/access/roles.ts';
 import { raise, UsageError } from '../src/common/errors.ts';
 import { pickName } from '../src/common/names.ts';
 import { allMembers, findCluster, findPhysical } from '../src/config/inventory.ts';
 import { INSTALL_PHASES, installOf } from '../src/config/lifecycle.ts';
-import { type Given, starting } from '../src/requests/command.ts';
+import { type Given, starting } from '../src/dispatch/command.ts';
+import { type Actor, type Role, requireRole } from '../src/policy/roles.ts';
 import { type Command, clusterOption, dryRunOption, type Option, refIn, refOption } from './options.ts';
 
 const STRICTNESS = ['off', 'irreversible', 'all'];

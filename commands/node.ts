@@ -1,18 +1,18 @@
-import { harvesterPromotion } from '../jobs/harvester-promotion.ts';
-import { nodeCordon, nodeUncordon } from '../jobs/node-cordon.ts';
-import { nodeDrain } from '../jobs/node-drain.ts';
-import { nodeList } from '../jobs/node-list.ts';
-import { nodePromote } from '../jobs/node-promote.ts';
-import { nodeRemove } from '../jobs/node-remove.ts';
-import { nodeReboot } from '../jobs/reboot.ts';
+import { nodeReboot } from '../jobs/host/reboot.ts';
+import { nodeCordon, nodeUncordon } from '../jobs/node/cordon.ts';
+import { nodeDrain } from '../jobs/node/drain.ts';
+import { nodeList } from '../jobs/node/list.ts';
+import { harvesterPromotion } from '../jobs/node/promote/harvester.ts';
+import { nodePromote } from '../jobs/node/promote/index.ts';
+import { nodeRemove } from '../jobs/node/remove/index.ts';
 import type { Cluster } from '../jobs/world.ts';
-import { type Actor, requireRole } from '../src/access/roles.ts';
 import { raise, UsageError } from '../src/common/errors.ts';
 import { formatDuration } from '../src/common/format.ts';
 import { normalise, pickName } from '../src/common/names.ts';
 import { findCluster, type NodeMachine } from '../src/config/inventory.ts';
 import { duration } from '../src/config/values.ts';
-import { type Given, starting } from '../src/requests/command.ts';
+import { type Given, starting } from '../src/dispatch/command.ts';
+import { type Actor, requireRole } from '../src/policy/roles.ts';
 import { requireOperatorOn } from './host.ts';
 import {
   type Command,

@@ -1,9 +1,9 @@
-import { flakeOf } from '../jobs/steps/build-runner.ts';
+import { flakeOf } from '../jobs/steps/nix/build.ts';
 import type { Cluster, Runbook, World } from '../jobs/world.ts';
-import type { Actor } from '../src/access/roles.ts';
 import { allGuests, findCluster } from '../src/config/inventory.ts';
-import { checkRef, refMeantBy } from '../src/hosts/flake.ts';
-import type * as requests from '../src/requests/command.ts';
+import type * as requests from '../src/dispatch/command.ts';
+import { checkRef, refMeantBy } from '../src/nix/flake.ts';
+import type { Actor } from '../src/policy/roles.ts';
 
 export type Command = requests.Command<World>;
 export type Option = requests.Option<World>;

@@ -2,7 +2,7 @@ import { rollout } from '../jobs/rollout.ts';
 import { UsageError } from '../src/common/errors.ts';
 import { pickName } from '../src/common/names.ts';
 import { findCluster } from '../src/config/inventory.ts';
-import { starting } from '../src/requests/command.ts';
+import { starting } from '../src/dispatch/command.ts';
 import {
   type Command,
   clusterIn,

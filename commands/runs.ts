@@ -1,6 +1,6 @@
-import { runsCancel, runsHold, runsList, runsResume, runsShow } from '../jobs/runs.ts';
-import { starting } from '../src/requests/command.ts';
-import { hasEnded, type Run } from '../src/runs/record.ts';
+import { runsCancel, runsHold, runsList, runsResume, runsShow } from '../jobs/runs/index.ts';
+import { starting } from '../src/dispatch/command.ts';
+import { hasEnded, type Run } from '../src/runs/api/record.ts';
 import type { Command, Option } from './options.ts';
 
 function runOption(fits: (run: Run) => boolean): Option {

@@ -1,11 +1,11 @@
-import type { Selection } from '../jobs/steps/pauses.ts';
-import { workloadPause } from '../jobs/workload-pause.ts';
-import { workloadResume } from '../jobs/workload-resume.ts';
+import { workloadPause } from '../jobs/workload/pause.ts';
+import { workloadResume } from '../jobs/workload/resume.ts';
+import type { Selection } from '../jobs/workload/selection.ts';
 import type { Cluster } from '../jobs/world.ts';
 import { UsageError } from '../src/common/errors.ts';
 import { normalise } from '../src/common/names.ts';
+import type { Given, Suggestion } from '../src/dispatch/command.ts';
 import type { Metadata } from '../src/kube/objects.ts';
-import type { Given, Suggestion } from '../src/requests/command.ts';
 import {
   type Command,
   clusterIn,

@@ -1,9 +1,9 @@
 import { z } from 'zod';
 import { listed } from '../src/common/blocks.ts';
 import { findGuest } from '../src/config/inventory.ts';
-import { shortPath } from '../src/hosts/closure.ts';
-import { type Build, buildRunner, pinCommit } from './steps/build-runner.ts';
-import { checkNotRemoved, removalOf } from './steps/removed-nodes.ts';
+import { shortPath } from '../src/nix/closure.ts';
+import { type Build, buildRunner, pinCommit } from './steps/nix/build.ts';
+import { checkNotRemoved, removalOf } from './steps/nix/removed-nodes.ts';
 import {
   observeReplacement,
   putRunnerBack,
@@ -11,8 +11,8 @@ import {
   replaceRunner,
   requireRecovered,
   wantedFrom,
-} from './steps/replace-runner.ts';
-import { hostActivationWarning, planReplacement } from './steps/replacement-plan.ts';
+} from './steps/nix/replace-runner.ts';
+import { hostActivationWarning, planReplacement } from './steps/nix/replacement-plan.ts';
 import type { Runbook } from './world.ts';
 
 const input = z.object({ guest: z.string(), ref: z.string().optional(), rejoin: z.boolean().default(false) });

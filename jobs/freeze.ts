@@ -1,8 +1,8 @@
 import { z } from 'zod';
 import { listed } from '../src/common/blocks.ts';
-import { hasChangedAnything } from '../src/runs/record.ts';
-import { done } from '../src/runs/runbook.ts';
-import { freezeOf } from './steps/freezes.ts';
+import { hasChangedAnything } from '../src/runs/api/record.ts';
+import { done } from '../src/runs/api/runbook.ts';
+import { freezeOf } from '../src/state/freezes.ts';
 import type { Runbook, Step } from './world.ts';
 
 const input = z.object({ cluster: z.string(), reason: z.string() });

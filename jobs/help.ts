@@ -1,7 +1,7 @@
 import { z } from 'zod';
-import { type Actor, ROLES, type Role, roleIn } from '../src/access/roles.ts';
 import type { Block } from '../src/common/blocks.ts';
-import { describeFreeze } from './steps/freezes.ts';
+import { type Actor, ROLES, type Role, roleIn } from '../src/policy/roles.ts';
+import { describeFreeze } from '../src/state/freezes.ts';
 import type { Runbook, World } from './world.ts';
 
 const entry = z.object({

@@ -2,11 +2,23 @@ import { z } from 'zod';
 import { type Block, bullets, listed } from '../src/common/blocks.ts';
 import { count } from '../src/common/format.ts';
 import { allGuests, findGuest } from '../src/config/inventory.ts';
-import { shortPath } from '../src/hosts/closure.ts';
-import { readMicrovm } from '../src/hosts/microvm.ts';
-import { Recovered } from '../src/runs/phase-runner.ts';
-import { done, type Memo, type Plan, type RunContext, skipped } from '../src/runs/runbook.ts';
-import { type Build, buildRunner, describeCommit, pinCommit } from './steps/build-runner.ts';
+import { shortPath } from '../src/nix/closure.ts';
+import { readMicrovm } from '../src/nix/microvm.ts';
+import { done, type Memo, type Plan, type RunContext, skipped } from '../src/runs/api/runbook.ts';
+import { Recovered } from '../src/runs/engine/phase-runner.ts';
+import { type Build, buildRunner, describeCommit, pinCommit } from './steps/nix/build.ts';
+import { shipToHosts } from './steps/nix/copy.ts';
+import { removalOf } from './steps/nix/removed-nodes.ts';
+import {
+  observeReplacement,
+  putRunnerBack,
+  type Replacement,
+  requireRecovered,
+  restartOnRunner,
+  type Wanted,
+  wantedFrom,
+} from './steps/nix/replace-runner.ts';
+import { hostActivationWarning, planReplacement } from './steps/nix/replacement-plan.ts';
 import {
   askOnlyIfNew,
   awaitLonghorn,
@@ -16,19 +28,7 @@ import {
   typedIfDowntime,
   unwellVolumes,
   withPeersGate,
-} from './steps/procession.ts';
-import { removalOf } from './steps/removed-nodes.ts';
-import {
-  observeReplacement,
-  putRunnerBack,
-  type Replacement,
-  requireRecovered,
-  restartOnRunner,
-  type Wanted,
-  wantedFrom,
-} from './steps/replace-runner.ts';
-import { hostActivationWarning, planReplacement } from './steps/replacement-plan.ts';
-import { shipToHosts } from './steps/ship-runner.ts';
+} from './steps/rolling.ts';
 import { type Context, clusterLock, hostLock, type Runbook, type Step, type World } from './world.ts';
 
 const input = z.object({

@@ -1,18 +1,18 @@
-import type { Journal } from '../src/audit/journal.ts';
 import type { Recent } from '../src/common/recent.ts';
 import type { NodeMachine } from '../src/config/inventory.ts';
 import type { ClusterConfig, Config } from '../src/config/schema.ts';
+import type { Program } from '../src/distros/distribution.ts';
 import type { EtcdCluster } from '../src/etcd/cluster.ts';
-import type { SnapshotFolder } from '../src/etcd/snapshot-folder.ts';
 import type { Member } from '../src/etcd/view.ts';
-import type { Program } from '../src/hosts/distribution.ts';
-import type { Machine } from '../src/hosts/machine.ts';
-import type { Nix } from '../src/hosts/nix.ts';
 import type { KubeApi } from '../src/kube/api.ts';
 import type { Workload } from '../src/kube/workloads.ts';
-import type { RunDesk } from '../src/runs/desk.ts';
-import type { Notices } from '../src/runs/notices.ts';
-import type * as engine from '../src/runs/runbook.ts';
+import type { Nix } from '../src/nix/nix.ts';
+import type * as engine from '../src/runs/api/runbook.ts';
+import type { RunDesk } from '../src/runs/client.ts';
+import type { Notices } from '../src/runs/store/notices.ts';
+import type { Machine } from '../src/ssh/client.ts';
+import type { Journal } from '../src/state/journal.ts';
+import type { SnapshotFolder } from '../src/state/snapshots.ts';
 
 export interface Cluster {
   name: string;

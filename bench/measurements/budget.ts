@@ -1,7 +1,7 @@
 import { create } from '../../lab/cluster/objects.ts';
 import { until } from '../../lab/wait.ts';
 import { SECOND, sleep } from '../../src/common/time.ts';
-import { listBudgets } from '../../src/kube/budgets.ts';
+import { listBudgets } from '../../src/kube/drain/budgets.ts';
 import { alternate, check, type Measurement } from '../measurement.ts';
 import { SIX_GUESTS } from '../topologies.ts';
 import { CARGO, type Drainer, kubectlDrain, slipwayDrain, TwoNodes } from '../two-nodes.ts';

@@ -1,8 +1,8 @@
 import { OutcomeUnknown, raise } from '../../src/common/errors.ts';
 import { outputOf, type ProgramResult } from '../../src/common/program.ts';
 import { MINUTE } from '../../src/common/time.ts';
-import { applyChange, type ChangeTarget } from '../../src/hosts/change.ts';
-import type { Script } from '../../src/hosts/shell.ts';
+import { applyChange, type ChangeTarget } from '../../src/ssh/change.ts';
+import type { Script } from '../../src/ssh/shell.ts';
 import type { StepContext } from '../world.ts';
 
 /** systemd gives a microVM 150 s to stop, and as long to start. After this, the change is waited for again. */

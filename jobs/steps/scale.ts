@@ -2,7 +2,7 @@ import { Failure } from '../../src/common/errors.ts';
 import { count } from '../../src/common/format.ts';
 import { workloadProblem } from '../../src/kube/readiness.ts';
 import { livePodsOf, readScale, scale, type WorkloadRef } from '../../src/kube/workloads.ts';
-import { done, notYet } from '../../src/runs/runbook.ts';
+import { done, notYet } from '../../src/runs/api/runbook.ts';
 import type { Step } from '../world.ts';
 
 /** A workload, and the replicas that it had or is to have again. */

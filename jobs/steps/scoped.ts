@@ -1,4 +1,4 @@
-import type { Memo } from '../../src/runs/runbook.ts';
+import type { Memo } from '../../src/runs/api/runbook.ts';
 import type { Step, StepContext } from '../world.ts';
 
 // Lets one phase hold the same steps for several machines, each with its own ids, memos and questions.

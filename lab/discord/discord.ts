@@ -1,7 +1,7 @@
 import type { Server } from 'node:http';
 import { raise, UsageError } from '../../src/common/errors.ts';
-import type { Values } from '../../src/requests/command.ts';
-import { parseCommand, type Syntax } from '../../src/requests/command-text.ts';
+import type { Values } from '../../src/dispatch/command.ts';
+import { parseCommand, type Syntax } from '../../src/dispatch/command-text.ts';
 import { Gateway } from './gateway.ts';
 import { CHANNEL_ID, type UserName } from './guild.ts';
 import { type Acknowledgement, type Action, Interactions, KIND } from './interactions.ts';

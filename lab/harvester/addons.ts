@@ -1,5 +1,5 @@
-import { addonPath, addonSchema, HARVESTER, listAddons } from '../../src/kube/addons.ts';
 import type { KubeApi } from '../../src/kube/api.ts';
+import { addonPath, addonSchema, HARVESTER, listAddons } from '../../src/kube/harvester/addons.ts';
 import { isTrue, type Pod } from '../../src/kube/objects.ts';
 import { create, oneContainer } from '../cluster/objects.ts';
 import type { Webhook } from './webhooks.ts';

@@ -1,7 +1,7 @@
 import type { Server } from 'node:https';
 import type { KubeApi } from '../../src/kube/api.ts';
-import { listInstances } from '../../src/kube/kubevirt.ts';
-import { readLonghorn } from '../../src/kube/longhorn.ts';
+import { listInstances } from '../../src/kube/kubevirt/vms.ts';
+import { readLonghorn } from '../../src/kube/longhorn/volumes.ts';
 import { listNodes, listPods, nodePath } from '../../src/kube/nodes.ts';
 import { isTrue } from '../../src/kube/objects.ts';
 import { reconcileUntil } from '../cluster/objects.ts';

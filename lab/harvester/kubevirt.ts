@@ -11,7 +11,7 @@ import {
   STRATEGY_LABEL,
   vmOf,
   vmSchema,
-} from '../../src/kube/kubevirt.ts';
+} from '../../src/kube/kubevirt/vms.ts';
 import {
   fullName,
   isTrue,

@@ -1,7 +1,7 @@
 import { randomBytes } from 'node:crypto';
 import { z } from 'zod';
 import type { KubeApi } from '../../src/kube/api.ts';
-import { type Instance, listInstances } from '../../src/kube/kubevirt.ts';
+import { type Instance, listInstances } from '../../src/kube/kubevirt/vms.ts';
 import {
   LONGHORN,
   type LonghornNode,
@@ -9,7 +9,7 @@ import {
   type Replica,
   replicaSchema,
   volumeSchema,
-} from '../../src/kube/longhorn.ts';
+} from '../../src/kube/longhorn/volumes.ts';
 import { isWitness } from '../../src/kube/nodes.ts';
 import { conditionOf, fullName, isTrue, metadata, type Node, type Pod } from '../../src/kube/objects.ts';
 import { create, ownedBy } from '../cluster/objects.ts';

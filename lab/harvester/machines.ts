@@ -1,6 +1,6 @@
 import { randomBytes } from 'node:crypto';
 import type { KubeApi } from '../../src/kube/api.ts';
-import { MACHINE_ANNOTATION, machineSchema } from '../../src/kube/machines.ts';
+import { MACHINE_ANNOTATION, machineSchema } from '../../src/kube/harvester/machines.ts';
 import { nodePath } from '../../src/kube/nodes.ts';
 import type { Node } from '../../src/kube/objects.ts';
 import { create, dropFinalizer } from '../cluster/objects.ts';

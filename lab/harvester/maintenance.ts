@@ -1,5 +1,11 @@
 import type { KubeApi } from '../../src/kube/api.ts';
-import { KUBEVIRT, listInstances, listVms, STOPPED_FOR, STRATEGY_LABEL } from '../../src/kube/kubevirt.ts';
+import {
+  KUBEVIRT,
+  listInstances,
+  listVms,
+  STOPPED_FOR,
+  STRATEGY_LABEL,
+} from '../../src/kube/kubevirt/vms.ts';
 import { isControlPlane, isEtcdNode, listNodes, nodePath } from '../../src/kube/nodes.ts';
 import { controllerOf, fullName, isTrue, type Node, type Pod } from '../../src/kube/objects.ts';
 import type { Webhook } from './webhooks.ts';

@@ -1,6 +1,6 @@
-import { SCALE_AVAILABLE } from '../../jobs/steps/power/rancher.ts';
+import { SCALE_AVAILABLE } from '../../jobs/cluster/power/rancher.ts';
 import type { KubeApi } from '../../src/kube/api.ts';
-import { isHalted, listVms } from '../../src/kube/kubevirt.ts';
+import { isHalted, listVms } from '../../src/kube/kubevirt/vms.ts';
 import type { Pod } from '../../src/kube/objects.ts';
 import { listWorkloads, refOf, scale } from '../../src/kube/workloads.ts';
 import { create, oneContainer } from '../cluster/objects.ts';

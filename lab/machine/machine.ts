@@ -5,7 +5,7 @@ import { appendFile, mkdir, symlink, writeFile } from 'node:fs/promises';
 import { createServer, type Server, type Socket } from 'node:net';
 import { join } from 'node:path';
 import { packageFile } from '../../src/common/package-file.ts';
-import { sh } from '../../src/hosts/shell.ts';
+import { sh } from '../../src/ssh/shell.ts';
 import { PORTS, type Site } from '../site.ts';
 import { findOnPath } from '../tools/find.ts';
 import { generateKey, type SshAccess } from './ssh-access.ts';

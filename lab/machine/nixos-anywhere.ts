@@ -3,7 +3,7 @@
 import { spawnSync } from 'node:child_process';
 import { readdirSync, readFileSync } from 'node:fs';
 import { sleep } from '../../src/common/time.ts';
-import { sh } from '../../src/hosts/shell.ts';
+import { sh } from '../../src/ssh/shell.ts';
 
 const PHASES = ['kexec', 'disko', 'install', 'reboot'];
 const NIX = ['nix', '--extra-experimental-features', 'nix-command flakes'];

@@ -3,7 +3,7 @@ import { join } from 'node:path';
 import { Failure } from '../../src/common/errors.ts';
 import { outputOf, runProgram } from '../../src/common/program.ts';
 import { MINUTE } from '../../src/common/time.ts';
-import { sh } from '../../src/hosts/shell.ts';
+import { sh } from '../../src/ssh/shell.ts';
 import { findOnPath } from './find.ts';
 import { installOnce } from './install-once.ts';
 

@@ -1,11 +1,11 @@
 import { once } from 'node:events';
-import { Journal } from '../audit/journal.ts';
 import { UsageError } from '../common/errors.ts';
 import { createLog } from '../common/log.ts';
 import { normalise } from '../common/names.ts';
 import { redactor } from '../common/redact.ts';
 import { loadConfig } from '../config/load.ts';
 import { duration } from '../config/values.ts';
+import { Journal } from '../state/journal.ts';
 
 export interface AuditOptions {
   config: string;

@@ -5,7 +5,7 @@ import { dirname, join } from 'node:path';
 import { parse, stringify } from 'yaml';
 import { codeOf, raise, UsageError } from '../common/errors.ts';
 import { discordId } from '../config/values.ts';
-import { sh } from '../hosts/shell.ts';
+import { sh } from '../ssh/shell.ts';
 import { Dialogue } from './init/dialogue.ts';
 import { type DiscordOutcome, discoverDiscord } from './init/discord.ts';
 import { Draft, definedIn } from './init/draft.ts';

@@ -3,10 +3,10 @@ import { join } from 'node:path';
 import { z } from 'zod';
 import { plainText } from '../common/blocks.ts';
 import { printable } from '../common/format.ts';
+import { parseCommand } from '../dispatch/command-text.ts';
 import { type App, openApp } from '../main.ts';
-import { parseCommand } from '../requests/command-text.ts';
-import { runFolder } from '../runs/advance.ts';
-import type { Run } from '../runs/record.ts';
+import type { Run } from '../runs/api/record.ts';
+import { runFolder } from '../runs/engine/advance.ts';
 import { Screen } from './screen.ts';
 import { Session } from './session.ts';
 

@@ -1,10 +1,10 @@
 import { userInfo } from 'node:os';
-import type { Actor } from '../access/roles.ts';
 import { plainText } from '../common/blocks.ts';
 import { messageOf, UsageError } from '../common/errors.ts';
 import { pause, SECOND } from '../common/time.ts';
 import type { App } from '../main.ts';
-import { hasStopped, type Prompt, type Run, type RunEvent } from '../runs/record.ts';
+import type { Actor } from '../policy/roles.ts';
+import { hasStopped, type Prompt, type Run, type RunEvent } from '../runs/api/record.ts';
 import { type Screen, statusLine } from './screen.ts';
 import { untilInterrupted } from './signals.ts';
 import { type Decision, decideUnattended, TerminalQuestion } from './terminal-prompts.ts';

@@ -1,7 +1,7 @@
 import { createInterface, type Interface } from 'node:readline/promises';
 import { printable } from '../common/format.ts';
 import { pause } from '../common/time.ts';
-import type { Choice, Prompt } from '../runs/record.ts';
+import type { Choice, Prompt } from '../runs/api/record.ts';
 
 export interface Decision {
   choice: string;

@@ -1,6 +1,6 @@
 import { open } from 'node:fs/promises';
 import { basename, join } from 'node:path';
-import { runFolder } from '../runs/advance.ts';
+import { runFolder } from '../runs/engine/advance.ts';
 
 export interface Attachment {
   name: string;

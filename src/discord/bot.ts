@@ -17,7 +17,7 @@ import type { Log } from '../common/log.ts';
 import type { Redact } from '../common/redact.ts';
 import { MINUTE, pause, SECOND, sleep } from '../common/time.ts';
 import type { Config } from '../config/schema.ts';
-import type { Reception } from '../requests/reception.ts';
+import type { Reception } from '../dispatch/dispatcher.ts';
 import type { RunSystem } from '../runs/run-system.ts';
 import { Interactions } from './interactions.ts';
 import { gatewayInfo, loginDelayMs } from './login-pace.ts';

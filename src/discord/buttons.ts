@@ -1,5 +1,5 @@
 import { type APIActionRowComponent, type APIButtonComponent, ButtonStyle, ComponentType } from 'discord.js';
-import { hasStopped, type Prompt, type Run } from '../runs/record.ts';
+import { hasStopped, type Prompt, type Run } from '../runs/api/record.ts';
 
 export interface ButtonTarget {
   run: string;

@@ -1,7 +1,7 @@
 import type { Block } from '../common/blocks.ts';
 import { capitalise, formatDuration, progressBar, truncate } from '../common/format.ts';
-import { hasStopped, isSettled, type Run } from '../runs/record.ts';
-import { boardLines, isWorthShowing, STATE_MARKS, stepLine } from '../runs/reports.ts';
+import { hasStopped, isSettled, type Run } from '../runs/api/record.ts';
+import { boardLines, isWorthShowing, STATE_MARKS, stepLine } from '../runs/engine/reports.ts';
 import { escapeText, render } from './markdown.ts';
 
 const STEPS_SHOWN = 4;

@@ -8,7 +8,7 @@ import {
 } from 'discord.js';
 import { z } from 'zod';
 import { truncate } from '../common/format.ts';
-import type { Prompt, Run, StoredEvent } from '../runs/record.ts';
+import type { Prompt, Run, StoredEvent } from '../runs/api/record.ts';
 import { type Attachment, attachmentsFor } from './attachments.ts';
 import { buttonsFor, cardButtonsFor } from './buttons.ts';
 import { cardFor, describeState, headingOf } from './card.ts';

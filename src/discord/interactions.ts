@@ -9,16 +9,16 @@ import {
   type ModalSubmitInteraction,
   TextInputStyle,
 } from 'discord.js';
-import { type Actor, type Grants, requireRole, rightsOf } from '../access/roles.ts';
 import { messageOf, Refusal, raise, Unreachable, UsageError } from '../common/errors.ts';
 import { truncate } from '../common/format.ts';
 import type { Log } from '../common/log.ts';
 import type { Redact } from '../common/redact.ts';
 import { MINUTE, SECOND, withTimeLimit } from '../common/time.ts';
-import type { Values } from '../requests/command.ts';
-import type { Reception } from '../requests/reception.ts';
-import type { RunDesk } from '../runs/desk.ts';
-import type { Run } from '../runs/record.ts';
+import type { Values } from '../dispatch/command.ts';
+import type { Reception } from '../dispatch/dispatcher.ts';
+import { type Actor, type Grants, requireRole, rightsOf } from '../policy/roles.ts';
+import type { Run } from '../runs/api/record.ts';
+import type { RunDesk } from '../runs/client.ts';
 import { attachmentsFor } from './attachments.ts';
 import { ON_CARD, parseCustomId } from './buttons.ts';
 import { escapeText, render } from './markdown.ts';

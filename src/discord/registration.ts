@@ -1,6 +1,6 @@
 import { ApplicationCommandOptionType as OptionType, type REST, Routes } from 'discord.js';
 import { z } from 'zod';
-import type { Command } from '../requests/command.ts';
+import type { Command } from '../dispatch/command.ts';
 
 interface Definition {
   name: string;

@@ -4,7 +4,7 @@ import { parseAddress } from '../common/dial.ts';
 import { codeOf, Failure, messageOf } from '../common/errors.ts';
 import { MINUTE, withTimeLimit } from '../common/time.ts';
 import type { S3Config } from '../config/schema.ts';
-import { parseSnapshotName, type Snapshot } from './snapshot-folder.ts';
+import { parseSnapshotName, type Snapshot } from '../state/snapshots.ts';
 
 const UPLOAD_TIMEOUT_MS = 30 * MINUTE;
 /** One part is in memory at a time. */

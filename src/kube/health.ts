@@ -1,12 +1,12 @@
 import { z } from 'zod';
 import { count, truncate } from '../common/format.ts';
 import type { KubeApi } from './api.ts';
-import { isFinished, workloadOf } from './drain-filters.ts';
-import type { Instance, Migration } from './kubevirt.ts';
-import { isGood, type Longhorn, volumeLabel } from './longhorn.ts';
+import { isFinished, workloadOf } from './drain/filters.ts';
+import { podsByNode, type Resources, requestsOf, resourcesIn } from './drain/scheduling.ts';
+import type { Instance, Migration } from './kubevirt/vms.ts';
+import { isGood, type Longhorn, volumeLabel } from './longhorn/volumes.ts';
 import { isControlPlane } from './nodes.ts';
 import { conditionOf, fullName, isTrue, metadata, type Node, type Pod, strings } from './objects.ts';
-import { podsByNode, type Resources, requestsOf, resourcesIn } from './scheduling.ts';
 
 // The rules of a health check. All but the two readers are pure.
 

@@ -1,7 +1,7 @@
 import { z } from 'zod';
 import { Refusal, raise } from '../common/errors.ts';
 import { hasStatus, type KubeApi } from './api.ts';
-import { isFinished } from './drain-filters.ts';
+import { isFinished } from './drain/filters.ts';
 import { metadata, type Pod, podSchema } from './objects.ts';
 
 // Deployments and StatefulSets. They are scaled through the subresource, which can change nothing else.

@@ -1,6 +1,6 @@
 import { SECOND, withDeadline } from '../common/time.ts';
 import { VERSION } from '../common/version.ts';
-import type { Run } from '../runs/record.ts';
+import type { Run } from '../runs/api/record.ts';
 import type { RunSystem } from '../runs/run-system.ts';
 
 /** The process that is being watched. */

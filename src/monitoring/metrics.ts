@@ -1,8 +1,8 @@
 import { Counter, collectDefaultMetrics, Gauge, Histogram, Registry } from 'prom-client';
 import { SECOND, withDeadline } from '../common/time.ts';
 import { VERSION } from '../common/version.ts';
-import { SnapshotFolder } from '../etcd/snapshot-folder.ts';
-import type { Run, RunState } from '../runs/record.ts';
+import type { Run, RunState } from '../runs/api/record.ts';
+import { SnapshotFolder } from '../state/snapshots.ts';
 import { openRuns, REDIS_PATIENCE_MS, type Watched } from './health.ts';
 
 const OPEN_STATES = ['queued', 'running', 'waiting', 'needs-attention'] satisfies RunState[];

@@ -2,7 +2,7 @@ import { once } from 'node:events';
 import { createServer, type IncomingMessage } from 'node:http';
 import { codeOf, Failure, messageOf } from '../common/errors.ts';
 import type { Log } from '../common/log.ts';
-import { onStop } from '../runs/stops.ts';
+import { onStop } from '../runs/engine/stops.ts';
 import { healthOf, type Watched } from './health.ts';
 import { Metrics } from './metrics.ts';
 

@@ -1,21 +1,21 @@
 import { once } from 'node:events';
 import type { Redis } from 'ioredis';
-import type { Journal } from '../audit/journal.ts';
 import { Unreachable } from '../common/errors.ts';
 import type { Log } from '../common/log.ts';
 import type { Redact } from '../common/redact.ts';
 import { SECOND, withDeadline } from '../common/time.ts';
-import type { Engine } from './advance.ts';
-import { Changes } from './changes.ts';
-import { type Chore, Chores } from './chores.ts';
-import { RunDesk } from './desk.ts';
-import { EmbeddedRedis } from './embedded-redis.ts';
-import { Notices } from './notices.ts';
-import { RunQueues } from './queues.ts';
-import { connectRedis, PREFIX, type Temper } from './redis.ts';
-import { RunStore } from './store.ts';
-import { ViewStore } from './views.ts';
-import { type WorkerParts, Workers } from './workers.ts';
+import type { Journal } from '../state/journal.ts';
+import { RunDesk } from './client.ts';
+import type { Engine } from './engine/advance.ts';
+import { type Chore, Chores } from './engine/scheduled-jobs.ts';
+import { type WorkerParts, Workers } from './engine/workers.ts';
+import { Changes } from './store/changes.ts';
+import { EmbeddedRedis } from './store/embedded-redis.ts';
+import { Notices } from './store/notices.ts';
+import { RunQueues } from './store/queues.ts';
+import { connectRedis, PREFIX, type Temper } from './store/redis.ts';
+import { RunStore } from './store/store.ts';
+import { ViewStore } from './store/views.ts';
 
 interface Settings {
   redisUrl?: string;

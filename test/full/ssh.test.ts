@@ -3,9 +3,9 @@ import { join } from 'node:path';
 import { describe, expect, test, vi } from 'vitest';
 import { PORTS } from '../../lab/site.ts';
 import { runProgram } from '../../src/common/program.ts';
-import { keysOnRecord } from '../../src/hosts/host-keys.ts';
-import { loginProblems } from '../../src/hosts/identities.ts';
-import { hasStorePath, Nix } from '../../src/hosts/nix.ts';
+import { hasStorePath, Nix } from '../../src/nix/nix.ts';
+import { keysOnRecord } from '../../src/ssh/host-keys.ts';
+import { loginProblems } from '../../src/ssh/identities.ts';
 import { useSshSite } from '../support/ssh-site.ts';
 
 const ssh = useSshSite('edge', 'middle', 'target');

@@ -4,9 +4,9 @@ import { until } from '../../lab/wait.ts';
 import { OutcomeUnknown, Unreachable } from '../../src/common/errors.ts';
 import { machineSettings } from '../../src/config/inventory.ts';
 import { loadConfig } from '../../src/config/load.ts';
-import { applyChange } from '../../src/hosts/change.ts';
-import { Machine } from '../../src/hosts/machine.ts';
-import { sh } from '../../src/hosts/shell.ts';
+import { applyChange } from '../../src/ssh/change.ts';
+import { Machine } from '../../src/ssh/client.ts';
+import { sh } from '../../src/ssh/shell.ts';
 import { useLab } from '../support/lab.ts';
 import { etcdOnly } from '../support/topologies.ts';
 

@@ -2,11 +2,11 @@ import { randomUUID } from 'node:crypto';
 import { rmSync } from 'node:fs';
 import { afterEach, beforeEach, expect } from 'vitest';
 import { z } from 'zod';
-import { Journal } from '../../src/audit/journal.ts';
 import { createLog } from '../../src/common/log.ts';
 import { redactor } from '../../src/common/redact.ts';
+import { done } from '../../src/runs/api/runbook.ts';
 import { RunSystem } from '../../src/runs/run-system.ts';
-import { done } from '../../src/runs/runbook.ts';
+import { Journal } from '../../src/state/journal.ts';
 import { scratchFolder } from './lab.ts';
 
 export const actor = (role, name = role) => ({ via: 'terminal', id: name, name, rights: [{ role }] });

@@ -2,7 +2,7 @@ import { once } from 'node:events';
 import { mkdirSync } from 'node:fs';
 import { connect, createServer } from 'node:net';
 import { until } from '../../lab/wait.ts';
-import { COMMIT } from '../../src/runs/scripts.ts';
+import { COMMIT } from '../../src/runs/store/scripts.ts';
 
 /** Splits one command off the front of a stream in Redis's protocol, if it is all there. */
 function takeCommand(buffer) {

@@ -10,9 +10,9 @@ import { PORTS, Site } from '../../lab/site.ts';
 import { ensureTools } from '../../lab/tools/index.ts';
 import { until } from '../../lab/wait.ts';
 import { parseConfig } from '../../src/config/load.ts';
-import { Machine } from '../../src/hosts/machine.ts';
-import { sh } from '../../src/hosts/shell.ts';
-import { resolveMachine } from '../../src/hosts/ssh-config.ts';
+import { Machine } from '../../src/ssh/client.ts';
+import { sh } from '../../src/ssh/shell.ts';
+import { resolveMachine } from '../../src/ssh/ssh-config.ts';
 import { scratchFolder } from './lab.ts';
 
 /** Machines with a real sshd and no cluster, and for each test an empty home. */

@@ -1,6 +1,6 @@
 import { expect, test } from 'vitest';
-import { Allowance } from '../../src/access/allowance.ts';
-import { holds, rightsOf } from '../../src/access/roles.ts';
+import { Allowance } from '../../src/policy/rate-limit.ts';
+import { holds, rightsOf } from '../../src/policy/roles.ts';
 
 const grant = (rest) => ({ users: [], roles: [], ...rest });
 const grants = {

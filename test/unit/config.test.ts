@@ -5,10 +5,10 @@ import { afterAll, expect, test } from 'vitest';
 import { parse } from 'yaml';
 import { z } from 'zod';
 import { withHelp } from '../../scripts/config-help.mjs';
-import { rightsOf } from '../../src/access/roles.ts';
 import { findGuest, machineSettings } from '../../src/config/inventory.ts';
 import { configJsonSchema } from '../../src/config/json-schema.ts';
 import { loadConfig } from '../../src/config/load.ts';
+import { rightsOf } from '../../src/policy/roles.ts';
 
 const folder = mkdtempSync(join(tmpdir(), 'slipway-config-'));
 afterAll(() => rmSync(folder, { recursive: true }));

@@ -8,8 +8,8 @@ import { withCommandTables } from '../../scripts/command-tables.mjs';
 import { program } from '../../src/cli/program.ts';
 import { loadConfig } from '../../src/config/load.ts';
 import { configSchema } from '../../src/config/schema.ts';
-import { usageOf } from '../../src/requests/command-text.ts';
-import { STATE_MARKS } from '../../src/runs/reports.ts';
+import { usageOf } from '../../src/dispatch/command-text.ts';
+import { STATE_MARKS } from '../../src/runs/engine/reports.ts';
 
 const page = (name) => readFileSync(`docs/${name}.md`, 'utf8');
 const example = (name) => /```yaml\n([\s\S]*?)```/.exec(page(name))[1];

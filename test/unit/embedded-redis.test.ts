@@ -9,7 +9,7 @@ import { pause } from '../../src/common/time.ts';
 import { scratchFolder } from '../support/lab.ts';
 
 const UNUSED_FOR_MS = 500;
-const MODULE = pathToFileURL(packageFile('dist/src/runs/embedded-redis.js'));
+const MODULE = pathToFileURL(packageFile('dist/src/runs/store/embedded-redis.js'));
 
 let dir;
 let users;

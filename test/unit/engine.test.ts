@@ -3,11 +3,11 @@ import { plainText } from '../../src/common/blocks.ts';
 import { Refusal, Unreachable } from '../../src/common/errors.ts';
 import { announce } from '../../src/common/remote-calls.ts';
 import { sleep } from '../../src/common/time.ts';
-import { Claim } from '../../src/runs/claim.ts';
-import { decodeRun } from '../../src/runs/record.ts';
-import { done, later, notNow, notYet } from '../../src/runs/runbook.ts';
-import { GUARD_PATIENCE_MS } from '../../src/runs/step-runner.ts';
-import { Disowned } from '../../src/runs/store.ts';
+import { decodeRun } from '../../src/runs/api/record.ts';
+import { done, later, notNow, notYet } from '../../src/runs/api/runbook.ts';
+import { Claim } from '../../src/runs/engine/claim.ts';
+import { GUARD_PATIENCE_MS } from '../../src/runs/engine/step-runner.ts';
+import { Disowned } from '../../src/runs/store/store.ts';
 import { actor, useEngine } from '../support/engine.ts';
 
 const engine = useEngine();

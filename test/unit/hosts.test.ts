@@ -1,7 +1,7 @@
 import { expect, test } from 'vitest';
-import { afterDeployment } from '../../jobs/steps/deployments.ts';
-import { inRolloutOrder } from '../../jobs/steps/procession.ts';
-import { parseDryActivation } from '../../src/hosts/nixos.ts';
+import { afterDeployment } from '../../jobs/steps/nix/deployments.ts';
+import { inRolloutOrder } from '../../jobs/steps/rolling.ts';
+import { parseDryActivation } from '../../src/nix/nixos.ts';
 
 test('a dry activation tells restarts from stops', () => {
   const output = [

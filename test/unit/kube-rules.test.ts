@@ -1,10 +1,15 @@
 import { expect, test } from 'vitest';
-import { fateOf, workloadOf } from '../../src/kube/drain-filters.ts';
+import { fateOf, workloadOf } from '../../src/kube/drain/filters.ts';
+import { meets, podsWithoutRoom, quantity } from '../../src/kube/drain/scheduling.ts';
+import { machineSchema, mismatches } from '../../src/kube/harvester/machines.ts';
 import { volumeFindings } from '../../src/kube/health.ts';
-import { fatesOfReplicas, longhornNodeSchema, replicaSchema, volumeSchema } from '../../src/kube/longhorn.ts';
-import { machineSchema, mismatches } from '../../src/kube/machines.ts';
+import {
+  fatesOfReplicas,
+  longhornNodeSchema,
+  replicaSchema,
+  volumeSchema,
+} from '../../src/kube/longhorn/volumes.ts';
 import { nodeSchema, podSchema } from '../../src/kube/objects.ts';
-import { meets, podsWithoutRoom, quantity } from '../../src/kube/scheduling.ts';
 
 const meta = (name, rest = {}) => ({ name, namespace: 'ns', uid: name, ...rest });
 const is = (...types) => ({ conditions: types.map((type) => ({ type, status: 'True' })) });

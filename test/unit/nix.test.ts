@@ -1,6 +1,6 @@
 import { expect, test } from 'vitest';
-import { diffClosures } from '../../src/hosts/closure.ts';
-import { gitUrlOf, pinUrl, tokenEnvironment } from '../../src/hosts/flake.ts';
+import { diffClosures } from '../../src/nix/closure.ts';
+import { gitUrlOf, pinUrl, tokenEnvironment } from '../../src/nix/flake.ts';
 
 const closure = (hash, ...names) =>
   names.map((name) => ({ path: `/nix/store/${hash.repeat(32)}-${name}`, bytes: 100 }));

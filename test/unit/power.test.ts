@@ -1,8 +1,8 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { powerOffOrder, startStages } from '../../jobs/steps/power/order.ts';
-import { isFromEarlierBoot } from '../../jobs/steps/power/readiness.ts';
-import { addedTo } from '../../jobs/steps/power/record.ts';
+import { powerOffOrder, startStages } from '../../jobs/cluster/power/order.ts';
+import { addedTo } from '../../jobs/cluster/power/record.ts';
+import { isFromEarlierBoot } from '../../jobs/cluster/start/readiness.ts';
 
 const metal = (name, role) => ({ name, node: name, role, host: name, isGuest: false });
 const guest = (name, role, host) => ({ name, node: name, role, host, isGuest: true });

@@ -1,7 +1,7 @@
 import { describe, expect, test } from 'vitest';
-import { describePromotion } from '../../jobs/harvester-promotion.ts';
-import { objectionToJoining, standingOf } from '../../jobs/steps/promotion/rules.ts';
-import { parseNodeArgs, serverUnitFrom, sharedSettings } from '../../src/hosts/server-flags.ts';
+import { describePromotion } from '../../jobs/node/promote/harvester.ts';
+import { objectionToJoining, standingOf } from '../../jobs/node/promote/rules.ts';
+import { parseNodeArgs, serverUnitFrom, sharedSettings } from '../../src/distros/server-flags.ts';
 
 describe('a member under the name of a machine that is to be promoted', () => {
   const [own, other] = [{ memberName: 'pi-0a0a0a0a' }, { memberName: 'pi-1b1b1b1b' }];

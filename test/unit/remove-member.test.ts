@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { removeMember } from '../../jobs/steps/remove-member.ts';
+import { removeMember } from '../../jobs/steps/etcd/remove-member.ts';
 import { observed, seats } from '../support/members.ts';
 
 const removal = removeMember({ cluster: 'lab', id: '2', label: 'm2' });

@@ -1,6 +1,6 @@
 import { expect, test } from 'vitest';
-import { restartVerdict, wouldRestoreQuorum } from '../../jobs/steps/restart-verdict.ts';
-import { imagesHolding } from '../../jobs/steps/second-cluster.ts';
+import { restartVerdict, wouldRestoreQuorum } from '../../jobs/steps/disruption/verdict.ts';
+import { imagesHolding } from '../../jobs/steps/nix/second-cluster.ts';
 import { observed, seats } from '../support/members.ts';
 
 const etcd = (members, extras, rest) =>

@@ -5,8 +5,8 @@ import { distributionOf } from '../../src/cli/init/kubernetes.ts';
 import { parseDestination } from '../../src/cli/init/logins.ts';
 import { render } from '../../src/cli/init/render.ts';
 import { missingPermissions } from '../../src/discord/application.ts';
-import { refMeantBy } from '../../src/hosts/flake.ts';
 import { describeRight, rightsIn } from '../../src/kube/rights.ts';
+import { refMeantBy } from '../../src/nix/flake.ts';
 
 const [ALL, SEND, ADMINISTRATOR] = [309237763072n, 1n << 11n, 1n << 3n];
 const allow = (id) => ({ id, allow: SEND, deny: 0n });

@@ -5,8 +5,8 @@ import { commands } from '../../commands/index.ts';
 import { formatBytes, formatDuration, printable } from '../../src/common/format.ts';
 import { lineRedactor, redactor } from '../../src/common/redact.ts';
 import { escapeText, render } from '../../src/discord/markdown.ts';
-import { sh } from '../../src/hosts/shell.ts';
-import { formatCommand, parseCommand } from '../../src/requests/command-text.ts';
+import { formatCommand, parseCommand } from '../../src/dispatch/command-text.ts';
+import { sh } from '../../src/ssh/shell.ts';
 
 const seeded = { seed: 20261225, numRuns: 300 };
 const pieces = [

@@ -1,6 +1,6 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { afterLook, LOOKS_IN_A_ROW } from '../../jobs/steps/watch-state.ts';
+import { afterLook, LOOKS_IN_A_ROW } from '../../jobs/scheduled/watch-state.ts';
 
 /** Each character is one look: `x` wrong, `.` fine, `?` can't tell. The result marks the looks that posted. */
 function posts(looks) {

@@ -1,12 +1,12 @@
 import { explain, UsageError } from '../../common/errors.ts';
 import { count } from '../../common/format.ts';
 import { packageFile } from '../../common/package-file.ts';
-import { readEtcdCertificates } from '../../hosts/distribution.ts';
-import { sh } from '../../hosts/shell.ts';
+import { readEtcdCertificates } from '../../distros/distribution.ts';
 import { hasStatus } from '../../kube/api.ts';
 import { isServer, listNodes } from '../../kube/nodes.ts';
 import { deniedAmong, describeRight, type Right, rightsIn, servedGroups } from '../../kube/rights.ts';
 import type { Connections } from '../../main.ts';
+import { sh } from '../../ssh/shell.ts';
 import { examine, type Finding, failed, ok, skipAll, skipped, type Verdict, warning } from './finding.ts';
 
 type Cluster = ReturnType<Connections['cluster']>;

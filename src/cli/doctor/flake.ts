@@ -2,10 +2,10 @@ import { explain } from '../../common/errors.ts';
 import { lastLines } from '../../common/format.ts';
 import { allGuests, type Guest } from '../../config/inventory.ts';
 import type { ClusterConfig } from '../../config/schema.ts';
-import { shortPath } from '../../hosts/closure.ts';
-import { gitUrlOf, pinFlake, tokenEnvironment } from '../../hosts/flake.ts';
-import { sh } from '../../hosts/shell.ts';
 import type { Connections } from '../../main.ts';
+import { shortPath } from '../../nix/closure.ts';
+import { gitUrlOf, pinFlake, tokenEnvironment } from '../../nix/flake.ts';
+import { sh } from '../../ssh/shell.ts';
 import { examine, type Finding, failed, ok, skipAll } from './finding.ts';
 
 /** Nix logs JSON lines, and an error's level is 0. */

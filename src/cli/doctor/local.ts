@@ -4,7 +4,7 @@ import { runProgram } from '../../common/program.ts';
 import { SECOND } from '../../common/time.ts';
 import { machineNames } from '../../config/inventory.ts';
 import type { Config } from '../../config/schema.ts';
-import { readRedisSettings } from '../../runs/redis-settings.ts';
+import { readRedisSettings } from '../../runs/store/redis-settings.ts';
 import { examine, type Finding, failed, ok, skipAll, type Verdict, warning } from './finding.ts';
 
 const isInstalled = (...argv: string[]): Promise<boolean> =>

@@ -3,13 +3,13 @@ import { lastLines } from '../../common/format.ts';
 import { allGuests, type SshLogin } from '../../config/inventory.ts';
 import { installOf } from '../../config/lifecycle.ts';
 import type { Config } from '../../config/schema.ts';
-import { LoginRefused } from '../../hosts/connection.ts';
-import { HostKeyRefusal, knownHostsName, type Trust } from '../../hosts/host-keys.ts';
-import { loginProblems } from '../../hosts/identities.ts';
-import type { Machine } from '../../hosts/machine.ts';
-import { isTrustedByNix } from '../../hosts/nix.ts';
-import { checkInstallFiles, checkInstallPrograms } from '../../hosts/nixos-anywhere.ts';
-import { sh } from '../../hosts/shell.ts';
+import { isTrustedByNix } from '../../nix/nix.ts';
+import { checkInstallFiles, checkInstallPrograms } from '../../nix/nixos-anywhere.ts';
+import type { Machine } from '../../ssh/client.ts';
+import { LoginRefused } from '../../ssh/connection.ts';
+import { HostKeyRefusal, knownHostsName, type Trust } from '../../ssh/host-keys.ts';
+import { loginProblems } from '../../ssh/identities.ts';
+import { sh } from '../../ssh/shell.ts';
 import { examine, type Finding, failed, ok, skipAll, type Verdict, warning } from './finding.ts';
 
 /** The `ssh` command that files a key where Slipway looks for it. */

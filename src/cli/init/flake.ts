@@ -6,7 +6,7 @@ import { messageOf, UsageError } from '../../common/errors.ts';
 import { runProgram } from '../../common/program.ts';
 import { MINUTE } from '../../common/time.ts';
 import type { FlakeConfig } from '../../config/schema.ts';
-import { gitUrlOf, pinFlake, tokenEnvironment } from '../../hosts/flake.ts';
+import { gitUrlOf, pinFlake, tokenEnvironment } from '../../nix/flake.ts';
 import type { Dialogue } from './dialogue.ts';
 import type { Draft, Keys } from './draft.ts';
 import type { InitOptions } from './options.ts';

@@ -1,9 +1,9 @@
 import { messageOf, raise, Unreachable, UsageError } from '../../common/errors.ts';
-import { LoginRefused } from '../../hosts/connection.ts';
-import { keysOnRecord } from '../../hosts/host-keys.ts';
-import type { Machine } from '../../hosts/machine.ts';
-import { sh } from '../../hosts/shell.ts';
-import { localUser } from '../../hosts/ssh-config.ts';
+import type { Machine } from '../../ssh/client.ts';
+import { LoginRefused } from '../../ssh/connection.ts';
+import { keysOnRecord } from '../../ssh/host-keys.ts';
+import { sh } from '../../ssh/shell.ts';
+import { localUser } from '../../ssh/ssh-config.ts';
 import { type Draft, definedIn, type Keys } from './draft.ts';
 
 /** The keys to write for a machine, with either a login that works or the reason why none does. */

@@ -1,0 +1,31 @@
+import { raise, Unreachable } from '../../../src/common/errors.ts';
+import { SECOND } from '../../../src/common/time.ts';
+import type { Guest } from '../../../src/config/inventory.ts';
+import { readBootId } from '../../../src/distros/distribution.ts';
+import { listNodes } from '../../../src/kube/nodes.ts';
+import type { Node } from '../../../src/kube/objects.ts';
+import { type MicrovmState, readMicrovm } from '../../../src/nix/microvm.ts';
+import type { Cluster, World } from '../../world.ts';
+import type { PoweredMachine } from './record.ts';
+
+// Looks that take silence for an answer. Any other error, such as a wrong host key, still counts.
+
+export function unlessSilent<T>(read: Promise<T>): Promise<T | undefined> {
+  return read.catch((error) => (error instanceof Unreachable ? undefined : raise(error)));
+}
+
+export function bootIdIfUp(world: World, machine: string): Promise<string | undefined> {
+  return unlessSilent(readBootId(world.machine(machine)));
+}
+
+export function vmIfHostUp(world: World, { host, name }: PoweredMachine): Promise<MicrovmState | undefined> {
+  return unlessSilent(readMicrovm(world.machine(host), name));
+}
+
+export function nodesIfApiUp({ kube }: Cluster): Promise<Node[] | undefined> {
+  return unlessSilent(listNodes(kube, { timeoutMs: 5 * SECOND }));
+}
+
+export function poweredMachine({ name, role, node, host, isGuest }: Guest): PoweredMachine {
+  return { name, role, node, host, isGuest };
+}

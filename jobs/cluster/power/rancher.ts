@@ -1,0 +1,68 @@
+import type { KubeApi } from '../../../src/kube/api.ts';
+import { getWorkload, refOf, type Workload, workloadPath } from '../../../src/kube/workloads.ts';
+import { done } from '../../../src/runs/api/runbook.ts';
+import { awaitPodsGone, type Scaled, scaleBack, scaleToZero } from '../../steps/scale.ts';
+import type { Step } from '../../world.ts';
+import type { Tenants } from './record.ts';
+
+// A Rancher that manages Harvester replaces VMs that stop. Its agent is the link, the embedded Rancher keeps that
+// agent scaled up, and an annotation keeps the embedded Rancher scaled up. So they go in the opposite order.
+
+type Rancher = NonNullable<Tenants['rancher']>;
+
+export const SCALE_AVAILABLE = 'management.cattle.io/scale-available';
+
+const scaled = (workload: Workload): Scaled => ({ ...refOf(workload), replicas: workload.spec.replicas });
+const renamed = (id: string, step: Step): Step => ({ ...step, id });
+
+export async function readRancher(api: KubeApi): Promise<Rancher | undefined> {
+  const [server, agent] = await Promise.all(
+    ['rancher', 'cattle-cluster-agent'].map((name) =>
+      getWorkload(api, { kind: 'Deployment', namespace: 'cattle-system', name }),
+    ),
+  );
+  if (!agent?.spec.replicas) return undefined;
+  return {
+    scaleAvailable: server?.metadata.annotations[SCALE_AVAILABLE],
+    server: server && scaled(server),
+    agent: scaled(agent),
+  };
+}
+
+function setAutoscaling(cluster: string, { server, scaleAvailable }: Rancher, isOn: boolean): Step[] {
+  if (!server || !scaleAvailable) return [];
+  const [state, value] = isOn ? ['on', scaleAvailable] : ['off', ''];
+  return [
+    {
+      id: `rancher-autoscaling-${state}`,
+      title: `Switch Rancher's own scaling ${state}`,
+      effect: 'reversible',
+      isDone: async ({ world }) =>
+        (await getWorkload(world.cluster(cluster).kube, server))?.metadata.annotations[SCALE_AVAILABLE] ===
+        value,
+      async act({ world }) {
+        await world.cluster(cluster).kube.merge(workloadPath(server), {
+          metadata: { uid: server.uid, annotations: { [SCALE_AVAILABLE]: value } },
+        });
+        return done(`Switched Rancher's own scaling ${state}`);
+      },
+    },
+  ];
+}
+
+export function suspendRancher(cluster: string, rancher: Rancher, patienceMs: number): Step[] {
+  const stop = (workload: Scaled): Step[] => [
+    renamed(`stop-${workload.name}`, scaleToZero(cluster, [workload])),
+    renamed(`await-${workload.name}`, awaitPodsGone(cluster, [workload], patienceMs)),
+  ];
+  return [
+    ...setAutoscaling(cluster, rancher, false),
+    ...(rancher.server ? stop(rancher.server) : []),
+    ...stop(rancher.agent),
+  ];
+}
+
+export function resumeRancher(cluster: string, rancher: Rancher): Step[] {
+  const workloads = [...(rancher.server ? [rancher.server] : []), rancher.agent];
+  return [renamed('start-rancher', scaleBack(cluster, workloads)), ...setAutoscaling(cluster, rancher, true)];
+}

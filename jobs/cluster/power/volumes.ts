@@ -1,0 +1,70 @@
+import { type Block, bullets, listed } from '../../../src/common/blocks.ts';
+import { count } from '../../../src/common/format.ts';
+import { type Attachment, readAttachments } from '../../../src/kube/longhorn/volumes.ts';
+import { done, notYet, warned } from '../../../src/runs/api/runbook.ts';
+import type { Step, StepContext } from '../../world.ts';
+import { askWhetherToWait, choseToGoOn } from './ask-to-wait.ts';
+
+const QUESTION = 'attached';
+
+export const isOfVm = ({ users }: Attachment): boolean =>
+  users.some(({ kind }) => kind === 'VirtualMachineInstance');
+
+function describeHolder({ label, users, tickets }: Attachment): string {
+  const names = users.map(
+    ({ kind, name }) => `the ${kind === 'VirtualMachineInstance' ? 'VM' : kind} ${name}`,
+  );
+  const holders = names.length > 0 ? names : tickets.map((ticket) => `the ticket ${ticket}`);
+  return holders.length > 0
+    ? `${label}, held by ${[...new Set(holders)].join(', ')}`
+    : `${label}, still detaching`;
+}
+
+function howToRelease(attachments: Attachment[]): Block[] {
+  const namespaces = attachments
+    .filter((one) => one.users.length > 0 && !isOfVm(one))
+    .map((one) => one.namespace);
+  const commands = [...new Set(namespaces)].slice(0, 3).map((namespace) => `/workload pause ${namespace}`);
+  return commands.length > 0 ? ['To release them:', { code: commands.join('\n') }] : [];
+}
+
+export function describeHeld(held: Attachment[]): Block[] {
+  return [
+    ...listed('⚠️ These volumes will not detach by themselves:', held.map(describeHolder), 4),
+    ...howToRelease(held),
+  ];
+}
+
+function askAbout(step: StepContext, attached: Attachment[]): Promise<never> {
+  const blocks = [
+    { heading: `${count(attached.length, 'volume is', 'volumes are')} still attached` },
+    ...bullets(attached.map(describeHolder), 6),
+    ...howToRelease(attached),
+    'Powering off under an attached volume can cost its latest writes, and a rebuild.',
+  ];
+  return askWhetherToWait(step, QUESTION, blocks, 'Power off anyway');
+}
+
+/** It asks at once when only the volumes in `held` are left, since no wait would help those. */
+export function awaitDetached(cluster: string, held: Attachment[], patienceMs: number): Step {
+  const read = ({ world }: StepContext): Promise<Attachment[]> =>
+    readAttachments(world.cluster(cluster).kube);
+  return {
+    id: 'detach',
+    title: "Wait for Longhorn's volumes to detach",
+    effect: 'read',
+    patienceMs,
+    async act(step) {
+      const attached = await read(step);
+      const [first] = attached;
+      if (!first) return done("Longhorn's volumes are detached");
+      if (choseToGoOn(step, QUESTION))
+        return warned(`going on with ${count(attached.length, 'volume')} attached`);
+      const isHopeless = attached.every(({ volume }) => held.some((known) => known.volume === volume));
+      return isHopeless && !step.answerTo(QUESTION)
+        ? await askAbout(step, attached)
+        : notYet(describeHolder(first));
+    },
+    onTimeout: async (step) => await askAbout(step, await read(step)),
+  };
+}

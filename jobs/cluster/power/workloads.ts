@@ -1,0 +1,159 @@
+import { count, firstFew } from '../../../src/common/format.ts';
+import type { ClusterConfig } from '../../../src/config/schema.ts';
+import {
+  type Addon,
+  getAddon,
+  hasSettled,
+  listAddons,
+  switchAddon,
+} from '../../../src/kube/harvester/addons.ts';
+import { isHalted, listInstances, listVms } from '../../../src/kube/kubevirt/vms.ts';
+import { type Attachment, readAttachments } from '../../../src/kube/longhorn/volumes.ts';
+import { fullName, type Metadata } from '../../../src/kube/objects.ts';
+import { done, notYet, warned } from '../../../src/runs/api/runbook.ts';
+import { vmLabel } from '../../steps/drain/facts.ts';
+import { startVms, stopVms } from '../../steps/drain/vms.ts';
+import type { Cluster, Step } from '../../world.ts';
+import { askWhetherToWait, choseToGoOn } from './ask-to-wait.ts';
+import { readRancher, resumeRancher, suspendRancher } from './rancher.ts';
+import type { Tenants } from './record.ts';
+import { awaitDetached, isOfVm } from './volumes.ts';
+
+type Timeouts = ClusterConfig['timeouts'];
+
+export interface Occupancy {
+  tenants: Tenants;
+  hasVolumes: boolean;
+  /** Volumes that will stay attached, since nothing that holds them is stopped. */
+  held: Attachment[];
+}
+
+const ADDONS_WITH_VOLUMES = ['rancher-monitoring', 'rancher-vcluster'];
+
+const identity = ({
+  metadata: { namespace, name, uid },
+}: {
+  metadata: Metadata;
+}): Tenants['vms'][number] => ({
+  namespace,
+  name,
+  uid,
+});
+
+/** Several add-ons share Harvester's own namespace, so there the workload's name has to tell. */
+function isOfAddon(attachment: Attachment, { metadata: { namespace, name } }: Addon): boolean {
+  const isNamed = attachment.users.some((user) => user.name.includes(name));
+  return (
+    attachment.namespace === namespace && !isOfVm(attachment) && (namespace !== 'harvester-system' || isNamed)
+  );
+}
+
+export async function observeOccupancy({ kube, config }: Cluster): Promise<Occupancy> {
+  const isHarvester = config.distribution === 'harvester';
+  const [vms, instances = [], attachments, allAddons, rancher] = await Promise.all([
+    listVms(kube),
+    listInstances(kube),
+    readAttachments(kube),
+    isHarvester ? listAddons(kube) : [],
+    isHarvester ? readRancher(kube) : undefined,
+  ]);
+  const running = vms.filter(
+    (vm) =>
+      !isHalted(vm) &&
+      instances.some(
+        (instance) =>
+          fullName(instance) === fullName(vm) && !['Succeeded', 'Failed'].includes(instance.status.phase),
+      ),
+  );
+  const addons = allAddons.filter(
+    (addon) =>
+      addon.spec.enabled &&
+      (ADDONS_WITH_VOLUMES.includes(addon.metadata.name) || attachments.some((one) => isOfAddon(one, addon))),
+  );
+  return {
+    tenants: { vms: running.map(identity), addons: addons.map(identity), rancher },
+    hasVolumes: attachments.length > 0,
+    held: attachments.filter((one) => !isOfVm(one) && !addons.some((addon) => isOfAddon(one, addon))),
+  };
+}
+
+export function describeTenants({ vms, addons, rancher }: Tenants): string[] {
+  return [
+    ...(rancher ? ["the link to Rancher, with Harvester's web UI"] : []),
+    ...(vms.length > 0 ? [`${count(vms.length, 'VM')}: ${firstFew(vms.map(vmLabel))}`] : []),
+    ...addons.map(({ name }) => `the add-on ${name}`),
+  ];
+}
+
+function switchAddons(
+  cluster: string,
+  addons: Tenants['addons'],
+  enabled: boolean,
+  patienceMs: number,
+): Step {
+  const names = addons.map(({ name }) => name).join(', ');
+  const verb = enabled ? 'Enable' : 'Disable';
+  return {
+    id: `${verb.toLowerCase()}-addons`,
+    title: `${verb} ${names}`,
+    effect: 'reversible',
+    patienceMs,
+    async act({ world }) {
+      const { kube } = world.cluster(cluster);
+      const pending: string[] = [];
+      for (const named of addons) {
+        const addon = await getAddon(kube, named);
+        if (!addon) continue;
+        const isSwitched = addon.spec.enabled === enabled;
+        if (!isSwitched) await switchAddon(kube, addon, enabled);
+        if (!isSwitched || !hasSettled(addon))
+          pending.push(`${named.name} is ${addon.status.status || 'off'}`);
+      }
+      return pending.length > 0 ? notYet(pending.join(', ')) : done(`${verb}d ${names}`);
+    },
+  };
+}
+
+export function stopTenants(cluster: string, occupancy: Occupancy, timeouts: Timeouts): Step[] {
+  const { vms, addons, rancher } = occupancy.tenants;
+  return [
+    ...(rancher ? suspendRancher(cluster, rancher, timeouts.drain) : []),
+    ...(vms.length > 0 ? [stopVms({ cluster }, vms, timeouts.drain)] : []),
+    ...(addons.length > 0 ? [switchAddons(cluster, addons, false, timeouts.gate)] : []),
+    ...(occupancy.hasVolumes ? [awaitDetached(cluster, occupancy.held, timeouts.drain)] : []),
+  ];
+}
+
+/** Those that `stopTenants` has got to. */
+export function touched({ vms, addons, rancher }: Tenants, hasBegun: (stepId: string) => boolean): Tenants {
+  return { vms: hasBegun('stop-vms') ? vms : [], addons: hasBegun('disable-addons') ? addons : [], rancher };
+}
+
+function askingIfSlow(step: Step): Step {
+  return {
+    ...step,
+    guard: async (context) => (choseToGoOn(context, step.id) ? warned('not waited for') : undefined),
+    onTimeout: (context, reason) =>
+      askWhetherToWait(
+        context,
+        step.id,
+        [{ heading: `${step.title}: not done yet` }, reason],
+        'Go on regardless',
+      ),
+  };
+}
+
+/** Rancher comes last, or it would replace the VMs that have yet to start. A recovery can't ask, so it fails. */
+export function restoreTenants(
+  cluster: string,
+  { vms, addons, rancher }: Tenants,
+  timeouts: Timeouts,
+  ifSlow: 'ask' | 'fail',
+): Step[] {
+  const orAsk = (step: Step): Step => (ifSlow === 'ask' ? askingIfSlow(step) : step);
+  return [
+    ...(addons.length > 0 ? [orAsk(switchAddons(cluster, addons, true, timeouts.reboot))] : []),
+    ...(vms.length > 0 ? [orAsk({ ...startVms({ cluster }, vms), patienceMs: timeouts.reboot })] : []),
+    ...(rancher ? resumeRancher(cluster, rancher) : []),
+  ];
+}

@@ -1,0 +1,129 @@
+import { z } from 'zod';
+import { bullets, listed } from '../../src/common/blocks.ts';
+import { Refusal } from '../../src/common/errors.ts';
+import { count } from '../../src/common/format.ts';
+import { allMembers } from '../../src/config/inventory.ts';
+import { listNodes } from '../../src/kube/nodes.ts';
+import { isTrue } from '../../src/kube/objects.ts';
+import type { Plan } from '../../src/runs/api/runbook.ts';
+import { type NodeReboot, nodeRebootPhase, observeNodeReboot, partsOf } from '../steps/reboot/node.ts';
+import {
+  askOnlyIfNew,
+  awaitLonghorn,
+  describeRisks,
+  inRolloutOrder,
+  termsOf,
+  typedIfDowntime,
+  unwellVolumes,
+} from '../steps/rolling.ts';
+import { type Context, clusterLock, hostLock, type Runbook } from '../world.ts';
+
+const input = z.object({ cluster: z.string(), role: z.enum(['server', 'agent']).optional() });
+type Input = z.output<typeof input>;
+
+interface Facts {
+  turns: { machine: string; reboot: NodeReboot }[];
+  leftOut: string[];
+  unwellVolumes: string[];
+}
+
+async function observe(context: Context, { cluster: name, role }: Input): Promise<Facts> {
+  const cluster = context.world.cluster(name);
+  const [nodes, view, volumes] = await Promise.all([
+    listNodes(cluster.kube),
+    cluster.etcd.observe(),
+    unwellVolumes(cluster),
+  ]);
+  const known = allMembers(context.world.config).filter(
+    (machine) => machine.cluster === name && machine.role !== 'none',
+  );
+  const wanted = known.filter(
+    (machine) =>
+      (role ?? machine.role) === machine.role && nodes.some(({ metadata }) => metadata.name === machine.node),
+  );
+  const isReady = (node: string): boolean =>
+    nodes.some((other) => other.metadata.name === node && isTrue(other, 'Ready'));
+  const ready = wanted.filter(({ node }) => isReady(node));
+  // A guest goes down with its host, so it needs no turn of its own.
+  const ordered = inRolloutOrder(
+    ready.filter(({ isGuest, host }) => !isGuest || !ready.some((other) => other.name === host)),
+    view,
+  );
+  if (ordered.length === 0) throw new Refusal('No Node of that role is both Ready and in the config.');
+  return {
+    turns: await Promise.all(
+      ordered.map(async ({ name: machine }) => ({
+        machine,
+        reboot: await observeNodeReboot(context, machine),
+      })),
+    ),
+    leftOut: [
+      ...wanted.filter(({ node }) => !isReady(node)).map(({ node }) => `${node} is not Ready`),
+      ...nodes
+        .filter(({ metadata }) => !known.some(({ node }) => node === metadata.name))
+        .map(({ metadata }) => `${metadata.name} is not in the config`),
+    ],
+    unwellVolumes: volumes.map(({ key }) => key),
+  };
+}
+
+function plan(cluster: string, { turns, leftOut }: Facts): Plan {
+  const parts = turns.flatMap(({ reboot }) => partsOf(reboot));
+  return {
+    blocks: [
+      { heading: `Reboot ${count(turns.length, 'node')}?` },
+      ...describeRisks(parts),
+      { heading: 'One at a time' },
+      ...bullets(
+        turns.map(({ machine }) => machine),
+        20,
+      ),
+      ...listed('Left out:', leftOut),
+      '',
+      'Each is drained and gated, and Longhorn gets time to rebuild before the next.',
+    ],
+    label: 'Confirm reboot',
+    typed: typedIfDowntime(cluster, parts),
+    locks: [
+      ...new Set([
+        clusterLock(cluster),
+        ...parts.flatMap(({ subject }) => [clusterLock(subject.cluster), hostLock(subject.host)]),
+      ]),
+    ].sort(),
+    boundTo: termsOf(parts),
+  };
+}
+
+export const clusterReboot: Runbook<Input> = {
+  name: 'cluster-reboot',
+  version: 1,
+  kind: 'change',
+  input,
+  title: ({ role }) => `Reboot the ${role === 'server' ? 'servers' : role ? 'workers' : 'cluster'}`,
+
+  async run(run, given) {
+    const cluster = run.world.cluster(given.cluster);
+    const { facts } = await run.phase<Facts>({
+      id: 'cluster',
+      observe: (context) => observe(context, given),
+      plan: (seen) => plan(cluster.name, seen),
+      steps: () => [],
+    });
+    const machines = facts.turns.map(({ machine }) => machine);
+    await run.showBoard(machines.map((machine) => ({ label: machine, phase: `reboot-${machine}` })));
+
+    const approved = termsOf(facts.turns.flatMap(({ reboot }) => partsOf(reboot)));
+    for (const machine of machines) {
+      const phase = nodeRebootPhase(machine, cluster.config.timeouts);
+      await run.phase<NodeReboot>({
+        ...phase,
+        plan: (seen) => askOnlyIfNew(phase.plan?.(seen), termsOf(partsOf(seen)), approved),
+      });
+      await awaitLonghorn(run, cluster, machine, facts.unwellVolumes);
+    }
+    return {
+      blocks: [`Rebooted ${machines.join(', ')}.`, ...listed('Left out:', facts.leftOut, 8)],
+      result: { rebooted: machines },
+    };
+  },
+};

@@ -1,0 +1,119 @@
+import { Refusal } from '../../../src/common/errors.ts';
+import { allMembers, type Guest } from '../../../src/config/inventory.ts';
+import { chooseLeader } from '../../../src/etcd/quorum.ts';
+import { type EtcdView, type Member, memberOnNode } from '../../../src/etcd/view.ts';
+import { ipAddressesOf, requireSameBoot } from '../../../src/kube/nodes.ts';
+import { isTrue, type Node } from '../../../src/kube/objects.ts';
+import { shortPath } from '../../../src/nix/closure.ts';
+import { residentOf } from '../../steps/disruption/own-machine.ts';
+import { type MemberRef, refTo } from '../../steps/etcd/observe.ts';
+import type { World } from '../../world.ts';
+import { powerOffOrder } from '../power/order.ts';
+import { bootIdIfUp, nodesIfApiUp, poweredMachine, vmIfHostUp } from '../power/presence.ts';
+import { type PoweredMachine, type ShutdownRecord, shutdownOf } from '../power/record.ts';
+import { type Occupancy, observeOccupancy } from '../power/workloads.ts';
+
+export interface Shutdown {
+  cluster: string;
+  /** The ones that are on, in the order in which they go off. */
+  machines: PoweredMachine[];
+  /** Off already, so they are not recorded, and no start brings them back. */
+  off: string[];
+  /** The member that goes last, and so must lead. */
+  last?: MemberRef;
+  witnessLeads: boolean;
+  hasEtcd: boolean;
+  /** Absent while the API is down. */
+  occupancy?: Occupancy;
+  warnings: string[];
+  earlier?: ShutdownRecord;
+}
+
+interface Seen {
+  machine: PoweredMachine;
+  isOn: boolean;
+  warning?: string;
+}
+
+async function lookAt(world: World, member: Guest, node: Node | undefined, view: EtcdView): Promise<Seen> {
+  // Harvester makes servers of workers without a word to the config.
+  const machine = poweredMachine(memberOnNode(view, member.node) ? { ...member, role: 'server' } : member);
+  const { name, host, isGuest } = machine;
+  const vm = isGuest ? await vmIfHostUp(world, machine) : undefined;
+  const bootId = isGuest ? node?.status.nodeInfo.bootID : await bootIdIfUp(world, name);
+  const isReady = node !== undefined && isTrue(node, 'Ready');
+  if (!(isGuest ? vm : bootId)) {
+    if (!isReady && !memberOnNode(view, member.node)?.status) return { machine, isOn: false };
+    throw new Refusal(
+      `${name} seems to be running, but ${host} does not answer on SSH, so Slipway can't stop it.`,
+      {
+        details: ['If it has just gone off, wait a minute for its Node to turn NotReady.'],
+      },
+    );
+  }
+  if (vm?.isStopped) return { machine, isOn: false };
+  requireSameBoot(name, bootId, node);
+  const addresses = [world.machine(name).settings.address, ...ipAddressesOf(node)];
+  const resident = await residentOf(world.config, { name, bootIds: [bootId], addresses });
+  if (resident)
+    throw new Refusal(
+      `${resident} runs on ${name}, and could neither finish the shutdown nor start the cluster.`,
+    );
+  const warning =
+    vm?.current && vm.booted !== vm.current
+      ? `${name} will come back on another runner, ${shortPath(vm.current)}.`
+      : undefined;
+  return { machine: { ...machine, bootId }, isOn: true, warning };
+}
+
+/** A guest that is no Node stays on, unless it is on a machine that goes off. */
+async function membersToStop(world: World, cluster: string): Promise<Guest[]> {
+  const all = allMembers(world.config);
+  const metal = all.filter((member) => member.cluster === cluster && !member.isGuest).map(({ name }) => name);
+  for (const guest of all.filter((member) => member.cluster !== cluster && metal.includes(member.host))) {
+    if ((await vmIfHostUp(world, poweredMachine(guest)))?.isStopped === false)
+      throw new Refusal(
+        `${guest.host} carries ${guest.name} of the cluster ${guest.cluster}. Stop that guest first.`,
+      );
+  }
+  return all.filter(
+    ({ cluster: own, role, host }) => own === cluster && (role !== 'none' || metal.includes(host)),
+  );
+}
+
+/** The leader, unless that is a witness, which has no API server for the cluster to come back to. */
+function lastToGo(view: EtcdView, machines: PoweredMachine[]): Member | undefined {
+  const ours = view.members.filter((member) => machines.some(({ node }) => node === member.node));
+  return ours.find(({ leader, witness }) => leader && !witness) ?? chooseLeader(ours, []);
+}
+
+export async function observeShutdown(world: World, name: string): Promise<Shutdown> {
+  const cluster = world.cluster(name);
+  const [members, nodes, view, earlier] = await Promise.all([
+    membersToStop(world, name),
+    nodesIfApiUp(cluster),
+    cluster.etcd.observe(),
+    shutdownOf(world, name).read(),
+  ]);
+  if (members.length === 0)
+    throw new Refusal(`The config lists no machine of ${name}, so Slipway can't power any off.`);
+  const nodeOf = ({ node }: Guest): Node | undefined => nodes?.find(({ metadata }) => metadata.name === node);
+  const seen = await Promise.all(members.map((member) => lookAt(world, member, nodeOf(member), view)));
+  const on = seen.filter(({ isOn }) => isOn).map(({ machine }) => machine);
+  const last = lastToGo(view, on);
+  const strangers = (nodes ?? []).filter((node) => !members.some((member) => nodeOf(member) === node));
+  return {
+    cluster: name,
+    machines: powerOffOrder(on, on.find(({ node }) => node === last?.node)?.name),
+    off: seen.filter(({ isOn }) => !isOn).map(({ machine }) => machine.name),
+    last: last && refTo(name, last),
+    witnessLeads: view.members.some(({ leader, witness }) => leader && witness),
+    hasEtcd: view.members.length > 0,
+    occupancy: nodes && (await observeOccupancy(cluster)),
+    warnings: [
+      ...seen.flatMap(({ warning }) => warning ?? []),
+      ...strangers.map(({ metadata }) => `${metadata.name} is not in the config. Power it off yourself.`),
+    ],
+    earlier,
+  };
+}

@@ -1,0 +1,136 @@
+import { z } from 'zod';
+import { type Block, bullets, listed } from '../../../src/common/blocks.ts';
+import { firstFew } from '../../../src/common/format.ts';
+import type { ClusterConfig } from '../../../src/config/schema.ts';
+import type { Plan } from '../../../src/runs/api/runbook.ts';
+import { takeSnapshot } from '../../steps/etcd/snapshot.ts';
+import type { Runbook, Step } from '../../world.ts';
+import { addedTo, dropRecord, locksOver, NO_TENANTS, recordShutdown } from '../power/record.ts';
+import { describeHeld } from '../power/volumes.ts';
+import { describeTenants, restoreTenants, stopTenants, touched } from '../power/workloads.ts';
+import { observeShutdown, type Shutdown } from './facts.ts';
+import { powerOffAll } from './power-off.ts';
+
+function describeOrder({ machines, last, witnessLeads }: Shutdown): Block[] {
+  const hosts = [...new Set(machines.map(({ host }) => host))].filter(
+    (host) => !machines.some(({ name }) => name === host),
+  );
+  return [
+    { heading: 'Then powers off, in this order' },
+    firstFew(
+      machines.map(({ name }) => name),
+      20,
+    ),
+    ...(last
+      ? [
+          `${last.label} ${witnessLeads ? 'takes over from the witness as' : 'is'} etcd's leader, and starts first.`,
+        ]
+      : []),
+    ...(hosts.length > 0 ? [`The hosts stay on: ${firstFew(hosts)}.`] : []),
+  ];
+}
+
+function plan(facts: Shutdown, { distribution }: ClusterConfig): Plan | undefined {
+  const { cluster, machines, occupancy, hasEtcd, warnings, earlier } = facts;
+  if (machines.length === 0) return undefined;
+  const tenants = occupancy?.tenants ?? NO_TENANTS;
+  const first = [
+    ...(hasEtcd ? ['takes an etcd snapshot'] : []),
+    ...describeTenants(tenants).map((what) => `stops ${what}`),
+  ];
+  return {
+    blocks: [
+      { heading: `Shut down ${cluster}?` },
+      '⚠️ Downtime: everything on it is off until /cluster start.',
+      ...(distribution === 'harvester'
+        ? [
+            "⚠️ Generate a support bundle in Harvester's UI before you confirm, with your workloads' namespaces.",
+          ]
+        : []),
+      ...warnings.map((warning) => `⚠️ ${warning}`),
+      ...describeHeld(occupancy?.held ?? []),
+      ...(earlier
+        ? [`The shutdown of ${earlier.at.slice(0, 10)} was never undone. What it stopped stays on record.`]
+        : []),
+      ...listed({ heading: 'First it' }, first, 8),
+      ...describeOrder(facts),
+      ...listed({ heading: 'Skipped' }, [
+        ...(hasEtcd ? [] : ['The snapshot: no etcd member answers']),
+        ...(occupancy ? [] : ['Stopping VMs and add-ons, and waiting for volumes: the API is down']),
+        ...(facts.off.length > 0 ? [`Off already: ${firstFew(facts.off)}`] : []),
+      ]),
+    ],
+    label: 'Confirm shutdown',
+    typed: cluster,
+    locks: locksOver(cluster, machines),
+    disturbs: ['*'],
+    boundTo: [machines, occupancy?.tenants, occupancy?.held.map(({ volume }) => volume), hasEtcd, warnings],
+  };
+}
+
+function shutDown(facts: Shutdown, { timeouts }: ClusterConfig): Step[] {
+  const { cluster, machines, occupancy, hasEtcd, earlier } = facts;
+  if (machines.length === 0) return [];
+  return [
+    ...(hasEtcd ? takeSnapshot(cluster) : []),
+    recordShutdown(cluster, addedTo(earlier, { machines, tenants: occupancy?.tenants ?? NO_TENANTS })),
+    ...(occupancy ? stopTenants(cluster, occupancy, timeouts) : []),
+    ...powerOffAll(facts, timeouts.reboot),
+  ];
+}
+
+export const clusterShutdown: Runbook<{ cluster: string }> = {
+  name: 'cluster-shutdown',
+  version: 1,
+  kind: 'change',
+  input: z.object({ cluster: z.string() }),
+  title: ({ cluster }) => `Shut down ${cluster}`,
+
+  async run(run, { cluster }) {
+    const { config } = run.world.cluster(cluster);
+    const { facts } = await run.phase<Shutdown>({
+      id: 'shutdown',
+      observe: ({ world }) => observeShutdown(world, cluster),
+      plan: (seen) => plan(seen, config),
+      steps: (seen) => shutDown(seen, config),
+      recovery: ({ occupancy, earlier }, hasBegun) =>
+        hasBegun('record')
+          ? [
+              ...restoreTenants(
+                cluster,
+                touched(occupancy?.tenants ?? NO_TENANTS, hasBegun),
+                config.timeouts,
+                'fail',
+              ),
+              dropRecord(cluster, earlier),
+            ]
+          : [],
+    });
+    const { machines, occupancy, last, warnings } = facts;
+    const howToStart = ['To start it:', { code: `/cluster start cluster:${cluster}` }];
+    return {
+      blocks:
+        machines.length === 0
+          ? [`Every machine of ${cluster} is off already. Nothing to do.`, ...howToStart]
+          : [
+              `${cluster} is shut down.`,
+              ...bullets(
+                [
+                  ...describeTenants(occupancy?.tenants ?? NO_TENANTS),
+                  firstFew(
+                    machines.map(({ name }) => name),
+                    20,
+                  ),
+                ],
+                8,
+              ),
+              ...warnings.map((warning) => `⚠️ ${warning}`),
+              ...(machines.some(({ isGuest }) => !isGuest)
+                ? ['A machine falls silent before it is off. Wait for its lights before you unplug it.']
+                : []),
+              ...howToStart,
+            ],
+      result: { machines: machines.map(({ name }) => name), leader: last?.label ?? null },
+    };
+  },
+};

@@ -1,0 +1,69 @@
+import { Refusal } from '../../../src/common/errors.ts';
+import { allMembers } from '../../../src/config/inventory.ts';
+import { powerOnOf } from '../../../src/config/lifecycle.ts';
+import { deploymentsOf } from '../../steps/nix/deployments.ts';
+import { removalOf } from '../../steps/nix/removed-nodes.ts';
+import type { World } from '../../world.ts';
+import { powerOffOrder } from '../power/order.ts';
+import { bootIdIfUp, poweredMachine, vmIfHostUp } from '../power/presence.ts';
+import { type PoweredMachine, type ShutdownRecord, shutdownOf } from '../power/record.ts';
+
+export interface Starter extends PoweredMachine {
+  isOff: boolean;
+  /** When that was seen. */
+  seenAt: number;
+}
+
+export interface Startup {
+  cluster: string;
+  /** In the order in which they went off. */
+  machines: Starter[];
+  /** Physical machines that don't answer, and whether a command powers each on. */
+  dark: Record<string, 'command' | 'switch'>;
+  /** In the config, and left off, with the reason. */
+  leftOff: string[];
+  record?: ShutdownRecord;
+}
+
+async function whyLeftOff(
+  world: World,
+  cluster: string,
+  { name, node, isGuest }: PoweredMachine,
+): Promise<string | undefined> {
+  if (await removalOf(world, cluster, node).read()) return 'it was removed from the cluster';
+  return isGuest && (await deploymentsOf(world, name).read())?.stoppedBy
+    ? '/guest stop stopped it'
+    : undefined;
+}
+
+export async function observeStartup(world: World, cluster: string): Promise<Startup> {
+  const record = await shutdownOf(world, cluster).read();
+  const configured = allMembers(world.config)
+    .filter((member) => member.cluster === cluster)
+    .map(poweredMachine);
+  if (configured.length === 0)
+    throw new Refusal(`The config lists no machine of ${cluster}, so Slipway can't start any.`);
+  const wanted = record?.machines ?? powerOffOrder(configured.toReversed(), undefined);
+  const dark: Startup['dark'] = {};
+
+  const look = async (recorded: PoweredMachine): Promise<Starter | string> => {
+    const { name, role, bootId } = recorded;
+    const machine = configured.find((member) => member.name === name);
+    if (!machine) return `${name}: it is no longer in the config`;
+    const reason = record ? undefined : await whyLeftOff(world, cluster, machine);
+    if (reason) return `${name}: ${reason}`;
+    const vm = machine.isGuest ? await vmIfHostUp(world, machine) : undefined;
+    if (vm && !vm.current) return `${name}: it is not installed`;
+    const isDark = !(machine.isGuest ? vm : await bootIdIfUp(world, name));
+    if (isDark) dark[machine.host] = powerOnOf(world.config, machine.host) ? 'command' : 'switch';
+    return { ...machine, role, bootId, isOff: isDark || vm?.isStopped === true, seenAt: Date.now() };
+  };
+  const seen = await Promise.all(wanted.map(look));
+  return {
+    cluster,
+    machines: seen.filter((one) => typeof one !== 'string'),
+    dark: Object.fromEntries(Object.entries(dark).sort()),
+    leftOff: seen.filter((one) => typeof one === 'string'),
+    record,
+  };
+}

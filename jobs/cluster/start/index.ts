@@ -1,0 +1,101 @@
+import { z } from 'zod';
+import { listed } from '../../../src/common/blocks.ts';
+import { firstFew } from '../../../src/common/format.ts';
+import type { ClusterConfig } from '../../../src/config/schema.ts';
+import type { Plan } from '../../../src/runs/api/runbook.ts';
+import { stepLine } from '../../../src/runs/engine/reports.ts';
+import type { Runbook, Step } from '../../world.ts';
+import { startStages } from '../power/order.ts';
+import { dropRecord, locksOver, NO_TENANTS } from '../power/record.ts';
+import { describeTenants, restoreTenants } from '../power/workloads.ts';
+import { observeStartup, type Starter, type Startup } from './facts.ts';
+import { switchOn } from './power-on.ts';
+import { awaitQuorum, awaitReady, awaitVip } from './readiness.ts';
+
+const hasWork = ({ machines, record }: Startup): boolean =>
+  record !== undefined || machines.some(({ isOff }) => isOff);
+
+function plan(facts: Startup): Plan | undefined {
+  const { cluster, machines, dark, leftOff, record } = facts;
+  if (!hasWork(facts)) return undefined;
+  const stages = Object.values(startStages(machines)).flatMap((stage: Starter[]) => {
+    const off = stage.filter(({ isOff }) => isOff).map(({ name }) => name);
+    return off.length > 0 ? firstFew(off, 12) : [];
+  });
+  const poweredBy = (way: string): string[] => Object.keys(dark).filter((host) => dark[host] === way);
+  const [commands, switches] = [poweredBy('command'), poweredBy('switch')];
+  return {
+    blocks: [
+      { heading: `Start ${cluster}?` },
+      record
+        ? `From the record of ${record.by}'s shutdown on ${record.at.slice(0, 10)}.`
+        : 'No shutdown is on record, so this goes by the config.',
+      ...(stages.length > 0
+        ? listed({ heading: 'Starts, in this order' }, stages)
+        : ['Its machines are on already.']),
+      ...(commands.length > 0 ? [`By their power-on command: ${firstFew(commands)}.`] : []),
+      ...(switches.length > 0 ? [`It will ask you to press the switch of ${firstFew(switches)}.`] : []),
+      ...listed(
+        { heading: 'Once the Nodes are Ready, restores' },
+        describeTenants(record?.tenants ?? NO_TENANTS),
+        8,
+      ),
+      ...listed({ heading: 'Left off' }, leftOff, 5),
+    ],
+    label: 'Confirm start',
+    locks: locksOver(cluster, machines),
+    disturbs: ['*'],
+    boundTo: [machines.map(({ name }) => name), record?.at],
+  };
+}
+
+function start(facts: Startup, { timeouts }: ClusterConfig): Step[] {
+  const { cluster, machines, record } = facts;
+  const { first, servers, rest } = startStages(machines);
+  const allServers = [...first, ...servers];
+  const workers = rest.filter(({ role }) => role !== 'none');
+  return [
+    ...switchOn(first, [], facts, timeouts.gate),
+    ...switchOn(servers, first, facts, timeouts.gate),
+    awaitQuorum(cluster, timeouts.reboot),
+    awaitVip(cluster, timeouts.reboot),
+    ...(allServers.length > 0 ? [awaitReady('servers-ready', cluster, allServers, timeouts.reboot)] : []),
+    ...switchOn(rest, allServers, facts, timeouts.gate),
+    ...(workers.length > 0 ? [awaitReady('workers-ready', cluster, workers, timeouts.reboot)] : []),
+    ...(record ? [...restoreTenants(cluster, record.tenants, timeouts, 'ask'), dropRecord(cluster)] : []),
+  ];
+}
+
+export const clusterStart: Runbook<{ cluster: string }> = {
+  name: 'cluster-start',
+  version: 1,
+  kind: 'change',
+  input: z.object({ cluster: z.string() }),
+  title: ({ cluster }) => `Start ${cluster}`,
+
+  async run(run, { cluster }) {
+    const { facts, steps } = await run.phase<Startup>({
+      id: 'start',
+      observe: ({ world }) => observeStartup(world, cluster),
+      plan,
+      steps: (seen) => (hasWork(seen) ? start(seen, run.world.cluster(cluster).config) : []),
+    });
+    const started = facts.machines.filter(({ isOff }) => isOff).map(({ name }) => name);
+    const warnings = steps.filter(({ status }) => status === 'warned').map(stepLine);
+    return {
+      blocks: hasWork(facts)
+        ? [
+            `${cluster} is up${warnings.length > 0 ? ', with warnings:' : '.'}`,
+            ...warnings,
+            ...listed('Restored:', describeTenants(facts.record?.tenants ?? NO_TENANTS), 8),
+            ...listed('Left off:', facts.leftOff, 5),
+          ]
+        : [
+            `The machines of ${cluster} are on, and no shutdown is on record. Nothing to do.`,
+            ...listed('Left off:', facts.leftOff, 5),
+            { code: `/cluster health cluster:${cluster}` },
+          ],
+      result: { started, warnings },
+    };
+  },
+};

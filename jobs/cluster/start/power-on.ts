@@ -1,0 +1,143 @@
+import { Failure, messageOf, Refusal, raise, Unreachable } from '../../../src/common/errors.ts';
+import { firstFew } from '../../../src/common/format.ts';
+import { outputOf } from '../../../src/common/program.ts';
+import { powerOnOf } from '../../../src/config/lifecycle.ts';
+import { readMicrovm } from '../../../src/nix/microvm.ts';
+import { done, type Memo, notYet, skipped, warned } from '../../../src/runs/api/runbook.ts';
+import { fromHere } from '../../../src/ssh/local.ts';
+import { sh } from '../../../src/ssh/shell.ts';
+import { attemptOn } from '../../steps/change-on.ts';
+import { lookAtGuest } from '../../steps/disruption/observe.ts';
+import { bootOn } from '../../steps/nix/guest-power.ts';
+import { checkSecondClusterAsInstalled } from '../../steps/nix/second-cluster.ts';
+import type { Step, StepContext } from '../../world.ts';
+import { askWhetherToWait, choseToGoOn } from '../power/ask-to-wait.ts';
+import { bootIdIfUp } from '../power/presence.ts';
+import type { Starter, Startup } from './facts.ts';
+
+/** Machines that the run goes on without. */
+export const givenUp: Memo<string[]> = { key: 'given-up' };
+const needsSwitch: Memo<string[]> = { key: 'needs-switch' };
+
+const COMMAND_TIMEOUT_S = 120;
+
+const note = (step: StepContext, memo: Memo<string[]>, names: string[]): Promise<void> =>
+  step.remember(memo, [...new Set([...(step.recall(memo) ?? []), ...names])]);
+
+export const isGivenUp = (step: StepContext, { name, host }: Starter): boolean =>
+  (step.recall(givenUp) ?? []).some((lost) => lost === name || lost === host);
+
+/** A command that fails leaves the switch, which the next step asks for. */
+function runPowerOnCommand(host: string): Step {
+  return {
+    id: `power-on-${host}`,
+    title: `Power on ${host}`,
+    effect: 'reversible',
+    isDone: async ({ world }) => (await bootIdIfUp(world, host)) !== undefined,
+    async act(step) {
+      const { config } = step.world;
+      const { on, run } =
+        powerOnOf(config, host) ?? raise(new Refusal(`${host} has lost its powerOn in the config.`));
+      try {
+        const result = await (on
+          ? attemptOn(step, on, sh`${run}`)
+          : attemptOn(step, fromHere(config.stateDir, host), sh`timeout ${COMMAND_TIMEOUT_S} ${run}`));
+        outputOf(result, run[0] ?? '');
+        return done(`Ran the power-on command of ${host}`);
+      } catch (error) {
+        if (!(error instanceof Failure || error instanceof Unreachable)) throw error;
+        await note(step, needsSwitch, [host]);
+        return warned(messageOf(error));
+      }
+    },
+  };
+}
+
+function awaitPower(hosts: string[], { dark }: Startup, patienceMs: number): Step {
+  const id = `await-power-${hosts[0]}`;
+  const stillDark = async ({ world }: StepContext): Promise<string[]> =>
+    (await Promise.all(hosts.map(async (host) => ((await bootIdIfUp(world, host)) ? [] : [host])))).flat();
+  return {
+    id,
+    title: `Wait for ${firstFew(hosts)} to answer`,
+    effect: 'read',
+    patienceMs,
+    async act(step) {
+      const waiting = await stillDark(step);
+      if (waiting.length === 0) return done(`${firstFew(hosts)} ${hosts.length > 1 ? 'are' : 'is'} on`);
+      if (choseToGoOn(step, id)) {
+        await note(step, givenUp, waiting);
+        return warned(`going on without ${firstFew(waiting)}`);
+      }
+      const byHand = waiting.filter(
+        (host) => dark[host] === 'switch' || step.recall(needsSwitch)?.includes(host),
+      );
+      if (byHand.length === 0 || step.answerTo(id))
+        return notYet(`${firstFew(waiting)}: no answer on SSH yet`);
+      return await step.ask({
+        key: id,
+        blocks: [
+          { heading: `Press the power switch of ${firstFew(byHand, 12)}` },
+          'Then confirm, and Slipway waits for the boot.',
+        ],
+        choices: [
+          { id: 'confirm', label: 'Confirm it is pressed', style: 'primary' },
+          { id: 'go-on', label: 'Go on without', style: 'danger' },
+          { id: 'cancel', label: 'Cancel', style: 'plain' },
+        ],
+      });
+    },
+    onTimeout: (step, reason) =>
+      askWhetherToWait(
+        step,
+        id,
+        [{ heading: 'Still no sign of life' }, reason, 'Check the power and the network.'],
+        'Go on without',
+      ),
+  };
+}
+
+function startGuest(guest: Starter): Step {
+  const { name, host } = guest;
+  return {
+    id: `start-${name}`,
+    title: `Start ${name} on ${host}`,
+    effect: 'reversible',
+    isDone: async (step) =>
+      !isGivenUp(step, guest) && (await readMicrovm(step.world.machine(host), name)).isRunning,
+    async guard(step) {
+      if (isGivenUp(step, guest)) return skipped(`${host} is off`);
+      const vm = await readMicrovm(step.world.machine(host), name);
+      if (vm.hasJob) return notYet(`${host} is starting ${name}`);
+      const objection = !vm.current
+        ? 'it is not installed'
+        : guest.role === 'server' &&
+          (await checkSecondClusterAsInstalled(step, await lookAtGuest(step.world, name)).catch((error) =>
+            error instanceof Refusal ? error.message : raise(error),
+          ));
+      if (!objection) return undefined;
+      await note(step, givenUp, [name]);
+      return warned(`left off: ${objection}`);
+    },
+    async act(step) {
+      const machine = step.world.machine(host);
+      const { current = '' } = await readMicrovm(machine, name);
+      await bootOn(step, { guest: name, host }, current);
+      return (await readMicrovm(machine, name)).isRunning
+        ? done(`Started ${name} on ${host}`)
+        : notYet(`microvm@${name} is not running`);
+    },
+  };
+}
+
+/** The steps of one stage: its physical machines together, then its guests. `earlier` stages have seen to theirs. */
+export function switchOn(stage: Starter[], earlier: Starter[], startup: Startup, patienceMs: number): Step[] {
+  const hosts = [...new Set(stage.map(({ host }) => host))].filter(
+    (host) => host in startup.dark && !earlier.some((other) => other.host === host),
+  );
+  return [
+    ...hosts.filter((host) => startup.dark[host] === 'command').map(runPowerOnCommand),
+    ...(hosts.length > 0 ? [awaitPower(hosts, startup, patienceMs)] : []),
+    ...stage.filter(({ isGuest, isOff }) => isGuest && isOff).map(startGuest),
+  ];
+}

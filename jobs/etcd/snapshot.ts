@@ -1,0 +1,72 @@
+import { z } from 'zod';
+import { Failure, raise } from '../../src/common/errors.ts';
+import { formatBytes, formatDuration } from '../../src/common/format.ts';
+import type { Snapshot } from '../../src/state/snapshots.ts';
+import { observeEtcd } from '../steps/etcd/observe.ts';
+import { takeSnapshot } from '../steps/etcd/snapshot.ts';
+import type { Runbook } from '../world.ts';
+
+const input = z.object({ cluster: z.string() });
+type Input = z.output<typeof input>;
+
+const MOST_SHOWN = 12;
+
+function summaryOf({ name, path, bytes, takenAt, isUploaded }: Snapshot): object {
+  return { name, path, bytes, takenAt: new Date(takenAt).toISOString(), uploaded: isUploaded };
+}
+
+export const etcdSnapshot: Runbook<Input> = {
+  name: 'etcd-snapshot',
+  version: 1,
+  kind: 'change',
+  harmless: true,
+  input,
+  title: () => 'Snapshot etcd',
+
+  async run(run, { cluster }) {
+    await run.phase({
+      id: 'snapshot',
+      observe: ({ world }) => observeEtcd(world, cluster).then(() => null),
+      steps: () => takeSnapshot(cluster, 'fail'),
+    });
+    const snapshot =
+      (await run.world.cluster(cluster).snapshots.takenBy(run.runId)) ??
+      raise(new Failure('The snapshot has been deleted since.'));
+    return {
+      blocks: [
+        `Saved ${snapshot.name} (${formatBytes(snapshot.bytes)})${snapshot.isUploaded ? ', and uploaded it' : ''}.`,
+        'A restore also needs the server token. Keep that somewhere else.',
+      ],
+      result: summaryOf(snapshot),
+    };
+  },
+};
+
+export const etcdSnapshots: Runbook<Input> = {
+  name: 'etcd-snapshots',
+  version: 1,
+  kind: 'read',
+  input,
+  title: () => 'List etcd snapshots',
+
+  async run({ world }, { cluster }) {
+    const { snapshots: folder, config } = world.cluster(cluster);
+    const { keep, schedule } = config.etcd.snapshots;
+    const snapshots = await folder.list();
+    return {
+      blocks: [
+        { heading: `Snapshots · ${cluster}` },
+        snapshots.length > 0 ? `In ${folder.path}` : 'None yet. Take one with /etcd snapshot.',
+        `The newest ${keep} are kept. ${schedule ? `Schedule: ${schedule}` : 'There is no schedule.'}`,
+        ...snapshots.slice(0, MOST_SHOWN).flatMap(({ name, takenAt, bytes, isUploaded }) => [
+          {
+            heading: `${formatDuration(Math.max(1000, Date.now() - takenAt))} ago · ${formatBytes(bytes)}${isUploaded ? ' · uploaded' : ''}`,
+          },
+          name,
+        ]),
+        ...(snapshots.length > MOST_SHOWN ? [`… and ${snapshots.length - MOST_SHOWN} older`] : []),
+      ],
+      result: { snapshots: snapshots.map(summaryOf) },
+    };
+  },
+};

@@ -1,0 +1,47 @@
+import { z } from 'zod';
+import { listed } from '../../src/common/blocks.ts';
+import { shortPath } from '../../src/nix/closure.ts';
+import { observeRestart, VERBS } from '../steps/nix/installed-runner.ts';
+import {
+  putRunnerBack,
+  type Replacement,
+  replaceRunner,
+  requireRecovered,
+} from '../steps/nix/replace-runner.ts';
+import { hostActivationWarning, planReplacement } from '../steps/nix/replacement-plan.ts';
+import type { Runbook } from '../world.ts';
+
+const input = z.object({ guest: z.string(), action: z.enum(['start', 'restart', 'rollback']) });
+
+/** A deploy without the build. */
+export const guestRestart: Runbook<z.output<typeof input>> = {
+  name: 'guest-restart',
+  version: 1,
+  kind: 'change',
+  input,
+  title: ({ guest, action }) => `${VERBS[action]} ${guest}`,
+
+  async run(run, { guest, action }) {
+    const { facts, steps } = await run.phase<Replacement>({
+      id: `replace-${guest}`,
+      observe: (context) => observeRestart(context, guest, action),
+      plan: planReplacement,
+      steps: replaceRunner,
+      recovery: putRunnerBack,
+    });
+    const failing = await requireRecovered(run.world, facts, steps);
+    const { runner } = facts.wanted;
+    return {
+      blocks: [
+        facts.isCurrent
+          ? `${guest} is running already. Nothing to do.`
+          : `${guest} now runs ${shortPath(runner)}.`,
+        ...(action === 'rollback'
+          ? ['That restores the system, not the data.', ...hostActivationWarning(facts)]
+          : []),
+        ...listed('⚠️ Still failing:', failing),
+      ],
+      result: { guest, runner, changed: !facts.isCurrent },
+    };
+  },
+};

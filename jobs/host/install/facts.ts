@@ -1,0 +1,121 @@
+import { Refusal, raise } from '../../../src/common/errors.ts';
+import { findPhysical } from '../../../src/config/inventory.ts';
+import { installOf } from '../../../src/config/lifecycle.ts';
+import type { PinnedFlake } from '../../../src/nix/flake.ts';
+import { evaluateDisks, evaluateRole } from '../../../src/nix/flake-facts.ts';
+import { checkInstallFiles, configurationName, type InstallConfig } from '../../../src/nix/nixos-anywhere.ts';
+import { type Survey, surveyMachine } from '../../../src/nix/survey.ts';
+import { optionsFor } from '../../steps/nix/build.ts';
+import type { Context, World } from '../../world.ts';
+import { type InstallerLogin, withLogin } from './host-key.ts';
+import { type Retirement, requireVacant } from './occupants.ts';
+
+/** What the flake would put on the machine. */
+export interface Blueprint {
+  flakeCluster: string;
+  flake: PinnedFlake;
+  toplevel: string;
+  system: string;
+  devices: string[];
+  /** The configured guests that it starts by itself. */
+  autostart: string[];
+}
+
+export interface Installation {
+  login: InstallerLogin;
+  blueprint: Blueprint;
+  phases: string[];
+  survey: Survey;
+  retirement?: Retirement;
+  /** The guests that the config puts on it. */
+  guests: string[];
+  /** The keys of `install` that bring files along. */
+  files: string[];
+}
+
+export function requireEnabled({ config }: World, host: string): InstallConfig {
+  return (
+    installOf(config, host) ??
+    raise(
+      new Refusal(`Installing ${host} erases it, and the config does not allow that.`, {
+        details: [`Set install.enabled to true under ${host}, and restart Slipway.`],
+      }),
+    )
+  );
+}
+
+export function clustersTouched({ config }: World, host: string, ...more: (string | undefined)[]): string[] {
+  const names = [...findPhysical(config, host).members.map(({ cluster }) => cluster), ...more];
+  return [...new Set(names.filter((name) => name !== undefined))].sort();
+}
+
+export async function observeBlueprint(
+  context: Context,
+  { host, flakeCluster, retire }: { host: string; flakeCluster: string; retire?: string },
+  flake: PinnedFlake,
+): Promise<Blueprint> {
+  const { world } = context;
+  const { attribute, members } = findPhysical(world.config, host);
+  const options = optionsFor(context, flakeCluster);
+  configurationName(attribute);
+  const { toplevel, system, autostart } = await world.nix.evaluateSystem(flake.url, attribute, options);
+  const devices =
+    (await evaluateDisks(world.nix, flake.url, attribute, options)) ??
+    raise(new Refusal(`In the flake, ${host} has no disko layout, which nixos-anywhere needs.`));
+  const starting = members.filter(({ name }) => autostart.includes(name));
+  const itself = members.filter(({ isGuest }) => !isGuest);
+  for (const { name, cluster, attribute: own } of [...itself, ...starting].filter(
+    (one) => one.cluster !== retire,
+  )) {
+    const { program, etcd } = world.cluster(cluster);
+    const { role, joinsCluster } = await evaluateRole(
+      world.nix,
+      flake.url,
+      { attribute: own, program },
+      options,
+    );
+    if (role !== 'server' || joinsCluster || !(await etcd.observe()).quorumProven) continue;
+    throw new Refusal(
+      `${name} would start with no data, as a server that joins no other, and found a second cluster.`,
+      {
+        details: ['In the flake, set its serverAddr to a live server.'],
+      },
+    );
+  }
+  return { flakeCluster, flake, toplevel, system, devices, autostart: starting.map(({ name }) => name) };
+}
+
+export async function observeInstallation(
+  context: Context,
+  login: InstallerLogin,
+  blueprint: Blueprint,
+  wanted: { phases?: string[]; retire?: string },
+): Promise<Installation> {
+  const { world } = context;
+  const { host } = login;
+  const config = requireEnabled(world, host);
+  await checkInstallFiles(config);
+  const survey = await withLogin(context, login, (machine) => surveyMachine(machine, blueprint.devices));
+  const phases =
+    wanted.phases ?? (survey.isInstaller ? ['disko', 'install'] : ['kexec', 'disko', 'install', 'reboot']);
+  if (!phases.includes('kexec') && !survey.isInstaller) {
+    throw new Refusal(
+      `${host} does not run NixOS's installer, and without kexec, disko would erase the system under itself.`,
+      {
+        details: ['Boot it from USB, or leave the phases option out.'],
+      },
+    );
+  }
+  return {
+    login,
+    blueprint,
+    phases,
+    survey,
+    retirement: await requireVacant(world, host, survey, wanted.retire),
+    guests: findPhysical(world.config, host).members.flatMap(({ isGuest, name }) => (isGuest ? name : [])),
+    files: [
+      ...(config.extraFiles ? ['extra files'] : []),
+      ...(Object.keys(config.diskEncryptionKeys).length > 0 ? ['disk encryption keys'] : []),
+    ],
+  };
+}

@@ -1,0 +1,103 @@
+import { messageOf, Refusal, raise, Unreachable } from '../../../src/common/errors.ts';
+import { shortPath } from '../../../src/nix/closure.ts';
+import { type MicrovmState, readMicrovm } from '../../../src/nix/microvm.ts';
+import { readCurrentSystem } from '../../../src/nix/nixos.ts';
+import { rebootIfInstaller } from '../../../src/nix/survey.ts';
+import { done, type Memo, notYet } from '../../../src/runs/api/runbook.ts';
+import { LoginRefused } from '../../../src/ssh/connection.ts';
+import type { Step } from '../../world.ts';
+import type { Installation } from './facts.ts';
+import { requireApproval, withLogin } from './host-key.ts';
+
+export const guestStates: Memo<{ name: string; state: string }[]> = { key: 'guests' };
+
+/** With the stick still in, most machines would boot the installer again. */
+function rebootInstaller({ login }: Installation): Step {
+  const { host } = login;
+  return {
+    id: 'reboot',
+    title: `Reboot ${host}`,
+    effect: 'reversible',
+    async guard(step) {
+      await step.confirm('reboot', {
+        blocks: [
+          { heading: `Reboot ${host} into NixOS?` },
+          'It is installed. Take the USB stick out first, or make the disk the first to boot.',
+        ],
+        label: 'Confirm reboot',
+        boundTo: null,
+      });
+      return undefined;
+    },
+    async act(step) {
+      // Silence, another key or another set of users all mean that the installer has gone.
+      await withLogin(step, login, (machine) => {
+        const script = rebootIfInstaller(machine);
+        return machine.output('Rebooting', script, { change: script });
+      }).catch(
+        (error) => [Unreachable, Refusal, LoginRefused].some((type) => error instanceof type) || raise(error),
+      );
+      return done(`Rebooted ${host}`);
+    },
+  };
+}
+
+function awaitNewSystem({ login, blueprint: { toplevel } }: Installation, patienceMs: number): Step {
+  const { host } = login;
+  return {
+    id: 'await-system',
+    title: `Wait for ${host} to boot its new system`,
+    effect: 'reversible',
+    patienceMs,
+    async act(step) {
+      const machine = step.world.machine(host);
+      const key = await machine.presentedKey();
+      if (key.key !== login.key.key)
+        await requireApproval(
+          step,
+          host,
+          key,
+          "It is not the installer's. That is right if the extra files bring one. If not, the installer may have booted again.",
+        );
+      const running = await withLogin(step, { host, key }, readCurrentSystem).catch((error) =>
+        raise(error instanceof LoginRefused ? new Unreachable(messageOf(error)) : error),
+      );
+      if (running !== toplevel) return notYet(`${host} answers, but does not run ${shortPath(toplevel)}`);
+      if (key.trust !== 'trusted') await machine.approveKey(key);
+      machine.close();
+      return done(`${host} runs ${shortPath(toplevel)}, with the host key ${key.fingerprint}`);
+    },
+  };
+}
+
+function listGuests({ login: { host }, guests }: Installation): Step {
+  return {
+    id: 'list-guests',
+    title: `List the guests of ${host}`,
+    effect: 'read',
+    async act({ world, remember }) {
+      const vms = await Promise.all(
+        guests.map(async (name) => ({ name, vm: await readMicrovm(world.machine(host), name) })),
+      );
+      const starting = vms.find(({ vm }) => vm.hasJob);
+      if (starting) return notYet(`${starting.name} is starting`);
+      const stateOf = ({ current, isRunning, isStopped, unit }: MicrovmState): string => {
+        if (!current) return 'not installed';
+        return isRunning ? 'running' : isStopped ? 'stopped' : unit;
+      };
+      await remember(
+        guestStates,
+        vms.map(({ name, vm }) => ({ name, state: stateOf(vm) })),
+      );
+      return done(`Looked at the guests of ${host}`);
+    },
+  };
+}
+
+export function firstBoot(facts: Installation, patienceMs: number): Step[] {
+  return [
+    ...(facts.phases.includes('reboot') ? [] : [rebootInstaller(facts)]),
+    awaitNewSystem(facts, patienceMs),
+    listGuests(facts),
+  ];
+}

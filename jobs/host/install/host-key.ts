@@ -1,0 +1,81 @@
+import { Refusal } from '../../../src/common/errors.ts';
+import { done, type Memo } from '../../../src/runs/api/runbook.ts';
+import type { Machine } from '../../../src/ssh/client.ts';
+import type { PresentedKey } from '../../../src/ssh/connection.ts';
+import type { HostKey } from '../../../src/ssh/host-keys.ts';
+import type { Context, Step, StepContext } from '../../world.ts';
+
+/** How the machine is reached until it runs its new system. */
+export interface InstallerLogin {
+  host: string;
+  key: HostKey;
+  user?: string;
+}
+
+export const approvedKey: Memo<PresentedKey> = { key: 'host-key' };
+
+export async function withLogin<T>(
+  { world }: Context,
+  { host, key, user }: InstallerLogin,
+  work: (machine: Machine) => Promise<T>,
+): Promise<T> {
+  const machine = world.machine(host).pinnedTo(key, user);
+  try {
+    return await work(machine);
+  } finally {
+    machine.close();
+  }
+}
+
+/** A question and not a confirmation, so that `--yes` can't answer it: only a person can have compared the key. */
+export async function requireApproval(
+  step: StepContext,
+  host: string,
+  key: PresentedKey,
+  why: string,
+): Promise<void> {
+  if (key.trust === 'revoked') throw new Refusal(`The host key of ${host} (${key.fingerprint}) is revoked.`);
+  const question = `host-key-${key.fingerprint}`;
+  if (key.trust === 'trusted' || step.answerTo(question) === 'trust') return;
+  const file = `/etc/ssh/ssh_host_${/ed25519|ecdsa|rsa/.exec(key.type)?.[0]}_key.pub`;
+  await step.ask({
+    key: question,
+    blocks: [
+      { heading: `Is this the host key of ${host}?` },
+      why,
+      { code: key.fingerprint },
+      "Compare it with what this prints on the machine's own console:",
+      { code: `ssh-keygen -lf ${file}` },
+    ],
+    choices: [
+      { id: 'trust', label: 'Confirm host key', style: 'danger', role: 'admin' },
+      { id: 'cancel', label: 'Cancel', style: 'plain' },
+    ],
+  });
+}
+
+/** Nothing logs in before this. The key is trusted for this run only, until the new system is seen to have it. */
+export function checkHostKey(host: string, expected: string | undefined): Step {
+  return {
+    id: 'host-key',
+    title: `Check the host key of ${host}`,
+    effect: 'read',
+    async act(step) {
+      const key = await step.world.machine(host).presentedKey();
+      const bare = (fingerprint: string): string => fingerprint.replace(/^SHA256:/i, '');
+      if (expected !== undefined && bare(expected) !== bare(key.fingerprint))
+        throw new Refusal(`${host} shows the host key ${key.fingerprint}, which is not the one given.`);
+      if (expected === undefined || key.trust === 'revoked')
+        await requireApproval(
+          step,
+          host,
+          key,
+          'It is not on record. An installer makes a new one at each boot.',
+        );
+      await step.remember(approvedKey, key);
+      return done(
+        `The host key of ${host} is ${key.trust === 'trusted' ? 'on record' : `approved: ${key.fingerprint}`}`,
+      );
+    },
+  };
+}

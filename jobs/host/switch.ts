@@ -1,0 +1,101 @@
+import { z } from 'zod';
+import { findPhysical } from '../../src/config/inventory.ts';
+import type { ClusterConfig } from '../../src/config/schema.ts';
+import { shortPath } from '../../src/nix/closure.ts';
+import type { GuestFacts } from '../steps/disruption/observe.ts';
+import {
+  forEachMember,
+  noRestart,
+  refillAll,
+  returnAllToService,
+  takeAllOutOfService,
+} from '../steps/disruption/out-of-service.ts';
+import { type Activation, observeActivation, planActivation, stageSystem } from '../steps/nix/activation.ts';
+import { pinCommit } from '../steps/nix/build.ts';
+import { deploymentsOf } from '../steps/nix/deployments.ts';
+import { passHealthGates } from '../steps/nix/replace-runner.ts';
+import { beforeRestart, beforeRollback, restoreRunner } from '../steps/nix/restart-guest.ts';
+import { activate, armRevert, keepSystem, reconnect, revertSystem } from '../steps/nix/test-activation.ts';
+import type { Runbook, Step, World } from '../world.ts';
+
+const input = z.object({ cluster: z.string(), host: z.string(), ref: z.string().optional() });
+
+async function lastDeployedCommit(world: World, host: string): Promise<string | null> {
+  const guests = findPhysical(world.config, host).members.filter(({ isGuest }) => isGuest);
+  const latest = await Promise.all(
+    guests.map(async ({ name }) => (await deploymentsOf(world, name).read())?.runners[0]),
+  );
+  return (
+    latest.filter((entry) => entry?.commit).sort((a, b) => (b?.at ?? 0) - (a?.at ?? 0))[0]?.commit ?? null
+  );
+}
+
+function switchSteps(facts: Activation, { drain, revert }: ClusterConfig['timeouts']): Step[] {
+  return [
+    ...takeAllOutOfService(facts, drain),
+    armRevert(facts, revert),
+    activate(facts, revert),
+    reconnect(facts, revert),
+    ...forEachMember(facts, (member) =>
+      passHealthGates(
+        member,
+        facts.guests[member.subject.guest]?.after,
+        member.subject.isGuest ? beforeRestart : noRestart,
+      ),
+    ),
+    ...keepSystem(facts),
+    ...returnAllToService(facts),
+  ];
+}
+
+/** The old system's activation boots its own runners, so each guest is put back on the one that it had. */
+function putGuestBack(member: GuestFacts): Step[] {
+  const { booted } = member.vm;
+  return member.subject.isGuest && booted
+    ? [restoreRunner(member, booted), ...passHealthGates(member, booted, beforeRollback)]
+    : passHealthGates(member, undefined, noRestart);
+}
+
+function switchBack(facts: Activation, revertAfterMs: number, hasBegun: (stepId: string) => boolean): Step[] {
+  return [
+    ...(hasBegun('arm-revert') ? [revertSystem(facts, revertAfterMs, hasBegun('activate'))] : []),
+    ...(hasBegun('activate') ? forEachMember(facts, putGuestBack) : []),
+    ...refillAll(facts, hasBegun),
+  ];
+}
+
+export const hostSwitch: Runbook<z.output<typeof input>> = {
+  name: 'host-switch',
+  version: 1,
+  kind: 'change',
+  input,
+  title: ({ host }) => `Switch ${host}`,
+
+  async run(run, { cluster, host, ref }) {
+    const { timeouts } = run.world.cluster(cluster).config;
+    const { facts: deployed } = await run.phase({
+      id: 'choose',
+      observe: ({ world }) => lastDeployedCommit(world, host),
+      steps: () => [],
+    });
+    const pinned = await pinCommit(run, cluster, ref ?? deployed ?? undefined);
+    const build = await stageSystem(run, cluster, host, pinned);
+
+    const { facts } = await run.phase<Activation | null>({
+      id: 'switch',
+      observe: (context) => observeActivation(context, host, build),
+      plan: (seen) => (seen ? planActivation(seen, cluster, timeouts.revert) : undefined),
+      steps: (seen) => (seen ? switchSteps(seen, timeouts) : []),
+      recovery: (seen, hasBegun) => (seen ? switchBack(seen, timeouts.revert, hasBegun) : []),
+    });
+    const system = `${pinned.commit.slice(0, 7)} (${shortPath(build.toplevel)})`;
+    return {
+      blocks: [
+        facts
+          ? `${host} now runs ${system}. A new kernel takes /host reboot.`
+          : `${host} already runs ${system}. Nothing to do.`,
+      ],
+      result: { host, commit: pinned.commit, system: build.toplevel, changed: facts !== null },
+    };
+  },
+};

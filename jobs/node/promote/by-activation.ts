@@ -1,0 +1,138 @@
+import { listed } from '../../../src/common/blocks.ts';
+import { Refusal } from '../../../src/common/errors.ts';
+import type { ClusterConfig } from '../../../src/config/schema.ts';
+import { holdServer, releaseAndStart } from '../../../src/distros/server-setup.ts';
+import { describeSizeChange, shortPath } from '../../../src/nix/closure.ts';
+import { done } from '../../../src/runs/api/runbook.ts';
+import { changeOn } from '../../steps/change-on.ts';
+import {
+  type Outage,
+  observeOutage,
+  refillAll,
+  takeAllOutOfService,
+} from '../../steps/disruption/out-of-service.ts';
+import { describeDrain, drainConsequences } from '../../steps/drain/facts.ts';
+import { type Activation, observeActivation } from '../../steps/nix/activation.ts';
+import { describeCommit, type SystemBuild } from '../../steps/nix/build.ts';
+import { activate, armRevert, keepSystem, reconnect, revertSystem } from '../../steps/nix/test-activation.ts';
+import type { Context, Step } from '../../world.ts';
+import type { Candidate } from './candidate.ts';
+import { recordPromotion, startServer } from './joining.ts';
+import { unlessOutside } from './leftovers.ts';
+import { finishOnMetal, type Way } from './method.ts';
+
+interface Facts {
+  outage: Outage;
+  /** Null if it runs that system already. */
+  activation: Activation | null;
+}
+
+async function observe(context: Context, { machine }: Candidate, build: SystemBuild): Promise<Facts> {
+  const activation = await observeActivation(context, machine, build);
+  const guests = [
+    ...(activation?.members.filter(({ subject }) => subject.isGuest).map(({ subject }) => subject.guest) ??
+      []),
+    ...(activation?.comingBack ?? []),
+  ];
+  if (guests.length > 0)
+    throw new Refusal(
+      `That commit would also restart ${guests.join(', ')}. Switch ${machine} to the other changes first.`,
+    );
+  return {
+    activation,
+    outage: activation ?? (await observeOutage(context.world, machine, [machine], false)),
+  };
+}
+
+/** A trial's timer may revert the system at any moment, and must never find a voter there to stop. */
+function hold(candidate: Candidate): Step {
+  const { cluster, machine } = candidate;
+  return {
+    id: 'hold',
+    title: 'Keep the server from starting for now',
+    effect: 'reversible',
+    async act(step) {
+      const script = holdServer(step.world.machine(machine), step.world.cluster(cluster).program);
+      await changeOn(step, machine, 'Holding the server', script);
+      return done('Kept the server from starting until its system is proven');
+    },
+  };
+}
+
+function release({ cluster, machine, inside }: Candidate): Step {
+  const active = inside?.install.units.filter(({ isActive }) => isActive).map(({ name }) => name) ?? [];
+  return {
+    id: 'release',
+    title: `Put ${machine}'s service back as it was`,
+    effect: 'reversible',
+    async act(step) {
+      const script = releaseAndStart(
+        step.world.machine(machine),
+        step.world.cluster(cluster).program,
+        active,
+      );
+      await changeOn(step, machine, 'Releasing the service', script);
+      return done(`Put ${machine}'s service back as it was`);
+    },
+  };
+}
+
+/** NixOS on bare metal, which takes its role from the flake. */
+export function byActivation(build: SystemBuild, { drain, revert }: ClusterConfig['timeouts']): Way<Facts> {
+  return {
+    observe: (context, candidate) => observe(context, candidate, build),
+    describe({ activation, outage }) {
+      const pods = outage.members[0]?.drain;
+      return {
+        blocks: [
+          describeCommit(build.flake),
+          ...(activation
+            ? [
+                `${shortPath(activation.oldSystem)} → ${shortPath(build.toplevel)}, ${describeSizeChange(activation.diff)}`,
+                ...listed('Changes:', activation.diff.changes, 3),
+              ]
+            : ['It runs that system already.']),
+          ...(pods ? [{ heading: 'Pods' }, ...describeDrain(pods)] : []),
+        ],
+        boundTo: [
+          activation?.oldSystem,
+          build.toplevel,
+          outage.members[0]?.node?.uid,
+          pods && drainConsequences(pods),
+        ],
+      };
+    },
+    steps({ activation, outage }, candidate, clear) {
+      const [disarm, persist] = activation ? keepSystem(activation) : [];
+      const trial = activation
+        ? [
+            hold(candidate),
+            armRevert(activation, revert),
+            activate(activation, revert),
+            reconnect(activation, revert),
+          ]
+        : [];
+      const lastLook: Step = {
+        ...recordPromotion(candidate),
+        guard: (step) => unlessOutside(step, candidate),
+      };
+      return [
+        ...takeAllOutOfService({ ...outage, verdicts: [] }, drain),
+        ...trial,
+        disarm,
+        ...clear,
+        lastLook,
+        persist,
+        startServer(candidate),
+      ].filter((step) => step !== undefined);
+    },
+    finish: finishOnMetal,
+    recovery: ({ activation, outage }, candidate, hasBegun) => [
+      ...(activation && hasBegun('arm-revert')
+        ? [revertSystem(activation, revert, hasBegun('activate'))]
+        : []),
+      ...(hasBegun('hold') ? [release(candidate)] : []),
+      ...refillAll(outage, hasBegun),
+    ],
+  };
+}

@@ -1,0 +1,157 @@
+import { z } from 'zod';
+import { type Block, listed } from '../../../src/common/blocks.ts';
+import { Refusal } from '../../../src/common/errors.ts';
+import { findMemberMachine } from '../../../src/config/inventory.ts';
+import { evaluateRole } from '../../../src/nix/flake-facts.ts';
+import type { Plan, RunContext } from '../../../src/runs/api/runbook.ts';
+import { takeSnapshot } from '../../steps/etcd/snapshot.ts';
+import type { Gate } from '../../steps/gates/index.ts';
+import { stageSystem } from '../../steps/nix/activation.ts';
+import { buildRunner, optionsFor, pinCommit } from '../../steps/nix/build.ts';
+import { clusterLock, hostLock, type Runbook, type World } from '../../world.ts';
+import { byActivation } from './by-activation.ts';
+import { byInstaller } from './by-installer.ts';
+import { byRunner } from './by-runner.ts';
+import { type Candidate, observeCandidate } from './candidate.ts';
+import { followMember } from './joining.ts';
+import { clearLeftovers, movedTo } from './leftovers.ts';
+import { gatesAsServer, type Way } from './method.ts';
+import { describeGrowth, requireJoiningServer } from './rules.ts';
+
+const input = z.object({ machine: z.string(), ref: z.string().optional() });
+
+function describeLeftovers({ inside, oldMembers, node }: Candidate): Block[] {
+  if (!inside)
+    return [`${node} is stopped, so it is booted first. If it has old state, you are asked about that.`];
+  return listed(
+    { heading: 'Left from a life as a server, and cleared after a typed confirmation' },
+    [...oldMembers.map(({ id }) => `the etcd member ${id}`), ...inside.traces.leftovers],
+    6,
+  );
+}
+
+function plan(candidate: Candidate, host: string, own: { blocks: Block[]; boundTo: unknown }): Plan {
+  const { cluster, node, voters, inside, oldMembers, wasRemoved } = candidate;
+  return {
+    blocks: [
+      { heading: `Make ${node} a server?` },
+      ...(wasRemoved ? ['It was removed from the cluster. This brings it back.'] : []),
+      ...describeGrowth(voters.length),
+      ...own.blocks,
+      ...describeLeftovers(candidate),
+      '',
+      'Once it starts as a server, there is no rollback.',
+    ],
+    label: 'Confirm promotion',
+    locks: [clusterLock(cluster), hostLock(host)],
+    disturbs: [node],
+    boundTo: [voters, inside?.install.machineId, inside?.traces, oldMembers, own.boundTo],
+  };
+}
+
+interface Promoted {
+  /** Where its old state went, if it had any. */
+  aside?: string;
+  warnings: string[];
+}
+
+async function promote<Facts>(run: RunContext<World>, machine: string, way: Way<Facts>): Promise<Promoted> {
+  const { cluster, host } = findMemberMachine(run.world.config, machine);
+  const { timeouts } = run.world.cluster(cluster).config;
+  const { facts, recall } = await run.phase<{ candidate: Candidate; own: Facts; gates: Gate[] }>({
+    id: 'promote',
+    async observe(context) {
+      const candidate = await observeCandidate(context.world, machine);
+      if (candidate.seat) throw new Refusal(`${candidate.node} has joined etcd meanwhile. See /etcd status.`);
+      const [own, gates] = await Promise.all([
+        way.observe(context, candidate),
+        gatesAsServer(context, machine),
+      ]);
+      return { candidate, own, gates };
+    },
+    plan: ({ candidate, own }) => plan(candidate, host, way.describe(own)),
+    steps: ({ candidate, own, gates }) => [
+      ...takeSnapshot(cluster),
+      ...way.steps(own, candidate, clearLeftovers(candidate)),
+      ...followMember(candidate, timeouts.gate),
+      ...way.finish(own, gates),
+    ],
+    recovery: ({ candidate, own }, hasBegun) => way.recovery(own, candidate, hasBegun),
+  });
+  return { aside: recall(movedTo), warnings: way.warnings?.(facts.own) ?? [] };
+}
+
+async function promoteByFlake(
+  run: RunContext<World>,
+  { machine, cluster }: Candidate,
+  ref: string | undefined,
+): Promise<Promoted> {
+  const member = findMemberMachine(run.world.config, machine);
+  const { program, config } = run.world.cluster(cluster);
+  const pinned = await pinCommit(run, cluster, ref);
+  await run.phase({
+    id: 'check-role',
+    async observe(context) {
+      const what = { attribute: member.attribute, program };
+      requireJoiningServer(
+        machine,
+        program,
+        await evaluateRole(run.world.nix, pinned.url, what, optionsFor(context, cluster)),
+      );
+      return null;
+    },
+    steps: () => [],
+  });
+  if (member.isGuest)
+    return await promote(
+      run,
+      machine,
+      byRunner(await buildRunner(run, machine, pinned), config.timeouts.boot),
+    );
+  const build = await stageSystem(run, cluster, machine, pinned);
+  return await promote(run, machine, byActivation(build, config.timeouts));
+}
+
+export const nodePromote: Runbook<z.output<typeof input>> = {
+  name: 'node-promote',
+  version: 1,
+  kind: 'change',
+  input,
+  title: ({ machine }) => `Promote ${machine}`,
+
+  async run(run, { machine, ref }) {
+    const { cluster, node, role } = findMemberMachine(run.world.config, machine);
+    const { timeouts } = run.world.cluster(cluster).config;
+    const { facts } = await run.phase<Candidate & { wasAgent: boolean }>({
+      id: 'look',
+      observe: async ({ world }) => ({
+        ...(await observeCandidate(world, machine)),
+        wasAgent: role === 'agent',
+      }),
+      steps: (seen) => (seen.seat === 'learner' ? followMember(seen, timeouts.gate) : []),
+    });
+    if (facts.seat === 'voter')
+      return {
+        blocks: [`${node} is a voter already. Nothing to do.`],
+        result: { node, changed: false, setAside: null },
+      };
+
+    const { aside, warnings }: Promoted = facts.seat
+      ? { warnings: [] }
+      : await (facts.way === 'installer'
+          ? promote(run, machine, byInstaller(timeouts.drain))
+          : promoteByFlake(run, facts, ref));
+    return {
+      blocks: [
+        `${node} is a server, and its etcd member is a caught-up voter.`,
+        ...describeGrowth(facts.voters.length),
+        ...warnings,
+        ...(aside
+          ? [`Its old state is in ${aside}. That holds old keys and data: delete it once you are sure.`]
+          : []),
+        ...(facts.wasAgent ? [`When you next edit Slipway's config, give ${machine} "role: server".`] : []),
+      ],
+      result: { node, changed: !facts.seat, setAside: aside ?? null },
+    };
+  },
+};

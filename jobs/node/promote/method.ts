@@ -1,0 +1,35 @@
+import type { Block } from '../../../src/common/blocks.ts';
+import { factsFrom, lookAtGuest } from '../../steps/disruption/observe.ts';
+import { noRestart, type Outage, returnAllToService } from '../../steps/disruption/out-of-service.ts';
+import type { Gate } from '../../steps/gates/index.ts';
+import { passHealthGates } from '../../steps/nix/replace-runner.ts';
+import type { Context, Step } from '../../world.ts';
+import type { Candidate } from './candidate.ts';
+
+/** How one kind of machine becomes a server. The plan, the clearing and the following are the same for all. */
+export interface Way<Facts> {
+  observe(context: Context, candidate: Candidate): Promise<Facts>;
+  describe(facts: Facts): { blocks: Block[]; boundTo: unknown };
+  /** Up to the start of the server, with `clear` in its place. */
+  steps(facts: Facts, candidate: Candidate, clear: Step[]): Step[];
+  /** Once it votes: its gates, and the way back into service. */
+  finish(facts: Facts, gates: Gate[]): Step[];
+  /** For the last message. */
+  warnings?(facts: Facts): string[];
+  /** Only ever from before the server starts. */
+  recovery(facts: Facts, candidate: Candidate, hasBegun: (stepId: string) => boolean): Step[];
+}
+
+export function finishOnMetal({ outage }: { outage: Outage }, gates: Gate[]): Step[] {
+  return [
+    ...outage.members.flatMap((member) => passHealthGates({ ...member, gates }, undefined, noRestart)),
+    ...returnAllToService(outage),
+  ];
+}
+
+/** Its own gates can't pass yet, and must afterwards, so none of them is excused. */
+export async function gatesAsServer({ world }: Context, machine: string): Promise<Gate[]> {
+  const seen = await lookAtGuest(world, machine);
+  const { gates } = await factsFrom(world, { ...seen, guest: { ...seen.guest, role: 'server' } });
+  return gates.map((gate) => (gate.isOwn ? { ...gate, failingBefore: undefined } : gate));
+}

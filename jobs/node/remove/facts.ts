@@ -1,0 +1,126 @@
+import type { Block } from '../../../src/common/blocks.ts';
+import { Refusal } from '../../../src/common/errors.ts';
+import { type EtcdView, memberOnNode } from '../../../src/etcd/view.ts';
+import { listMachines, machineOf, mismatches } from '../../../src/kube/harvester/machines.ts';
+import type { Finding } from '../../../src/kube/health.ts';
+import type { ReplicaFate } from '../../../src/kube/longhorn/volumes.ts';
+import { ipAddressesOf, isControlPlane, isEtcdNode } from '../../../src/kube/nodes.ts';
+import { isTrue, type Node } from '../../../src/kube/objects.ts';
+import { residentOf } from '../../steps/disruption/own-machine.ts';
+import { type DrainFacts, observeDrain, requireDrainable } from '../../steps/drain/facts.ts';
+import { type ClusterNode, clusterOf, targetOf } from '../../steps/drain/node.ts';
+import { type MemberRef, refTo } from '../../steps/etcd/observe.ts';
+import { quorumRefusal, requireAllowed } from '../../steps/etcd/quorum.ts';
+import { describeRemoval, judgeRemoval } from '../../steps/etcd/remove-member.ts';
+import { findingsIn, readHealth, recently } from '../../steps/gates/health.ts';
+import type { World } from '../../world.ts';
+import { findWay, locate, type Way } from './access.ts';
+import { readReplicas, requireCopiesElsewhere } from './storage.ts';
+
+export interface MachineRef {
+  name: string;
+  uid: string;
+}
+
+export interface Seat {
+  member: MemberRef;
+  blocks: Block[];
+  /** The verdict's consequences, which a confirmation is bound to. */
+  boundTo: unknown;
+}
+
+/** Everything that a removal's plan and steps are derived from. */
+export interface Departure {
+  target: ClusterNode;
+  way: Way;
+  /** The physical host, which the run locks. */
+  host?: string;
+  hasEtcd: boolean;
+  seat?: Seat;
+  /** Absent for a dead node. */
+  drain?: DrainFacts;
+  /** Absent if Longhorn doesn't know the node. */
+  replicas?: ReplicaFate[];
+  /** Absent if the cluster has no Cluster API. */
+  machines?: { own?: MachineRef; stale: (MachineRef & { text: string })[]; mismatches: string[] };
+  /** What was wrong before the run. */
+  baseline: Finding[];
+}
+
+/** The node's place in etcd, if it has one and the quorum rules let it go. */
+export function seatOf(cluster: string, view: EtcdView, node: Node, way: Way): Seat | undefined {
+  const { name } = node.metadata;
+  const member = memberOnNode(view, name);
+  if (!member) {
+    if (!isEtcdNode(node) || view.quorumProven) return undefined;
+    throw quorumRefusal({
+      rule: 'members-unknown',
+      reason: `${name} is an etcd node, and etcd's members can't be seen.`,
+      remedy: 'See /etcd status.',
+    });
+  }
+  if (way.kind === 'dead' && member.status)
+    throw new Refusal(
+      `${name} is not powered off: its etcd member answers. Slipway needs SSH to it, to stop it.`,
+    );
+  const verdict = requireAllowed(judgeRemoval(view, member));
+  const handOver = member.leader ? [`${name} leads etcd, and hands over first.`] : [];
+  return {
+    member: refTo(cluster, member),
+    blocks: [...describeRemoval(view, member, verdict), ...handOver],
+    boundTo: [member.id, verdict.toleratedAfter],
+  };
+}
+
+export async function observeDeparture(
+  world: World,
+  clusterName: string,
+  typed: string,
+  force: boolean,
+): Promise<Departure> {
+  const { node, nodes, via } = await locate(world, world.cluster(clusterName), typed);
+  const target = { ...targetOf(clusterName, node), via };
+  const cluster = clusterOf(world, target);
+  const { name } = target;
+  if (isControlPlane(node) && !nodes.some((other) => other !== node && isControlPlane(other))) {
+    throw new Refusal(`${name} is the last server of ${clusterName}. Add another one first.`);
+  }
+  const [way, view] = await Promise.all([findWay(world, cluster, node), cluster.etcd.observe()]);
+  const seat = seatOf(clusterName, view, node, way);
+  const resident = await residentOf(world.config, {
+    name,
+    bootIds: [node.status.nodeInfo.bootID],
+    addresses: ipAddressesOf(node),
+  });
+  if (resident)
+    throw new Refusal(
+      `${resident} runs on ${name}, and would not be there to finish the removal. Move it first.`,
+    );
+
+  const isReady = isTrue(node, 'Ready');
+  const [replicas, drain, machines, health] = await Promise.all([
+    readReplicas(cluster.kube, name, isReady),
+    way.kind === 'dead' ? undefined : observeDrain(cluster, name, { force, mayUseMaintenance: isReady }),
+    listMachines(cluster.kube),
+    readHealth(world, cluster, recently()),
+  ]);
+  const own = machines && machineOf(node, machines)?.metadata;
+  const unpaired = mismatches(nodes, machines ?? [], Date.now());
+  return {
+    target,
+    way,
+    host: cluster.machines.find((machine) => machine.node === name)?.host,
+    hasEtcd: view.members.length > 0,
+    seat,
+    replicas: replicas && requireCopiesElsewhere(replicas, name, 'counts'),
+    drain: drain && requireDrainable(drain),
+    machines: machines && {
+      own: own && { name: own.name, uid: own.uid },
+      stale: unpaired.flatMap(({ stale, text }) =>
+        stale ? { name: stale.metadata.name, uid: stale.metadata.uid, text } : [],
+      ),
+      mismatches: unpaired.map(({ text }) => text),
+    },
+    baseline: [...new Map(findingsIn(health).map((finding) => [finding.key, finding])).values()],
+  };
+}

@@ -1,0 +1,172 @@
+import { Failure, OutcomeUnknown, raise } from '../../../src/common/errors.ts';
+import { lastLines } from '../../../src/common/format.ts';
+import {
+  eachUnit,
+  onlyOn,
+  readInstall,
+  readLeftovers,
+  uninstall,
+} from '../../../src/distros/node-install.ts';
+import { judge } from '../../../src/etcd/quorum.ts';
+import { readMicrovm, stopMicrovm } from '../../../src/nix/microvm.ts';
+import { done, type Memo, notNow, notYet, type Outcome, skipped } from '../../../src/runs/api/runbook.ts';
+import { hasChangeBegun } from '../../../src/ssh/change.ts';
+import { promotionOf } from '../../../src/state/promotions.ts';
+import { stampOf } from '../../../src/state/stamp.ts';
+import { attemptOn, changeOn } from '../../steps/change-on.ts';
+import type { MemberRef } from '../../steps/etcd/observe.ts';
+import { quorumRefusal } from '../../steps/etcd/quorum.ts';
+import {
+  awaitProofIfUnlisted,
+  isGone,
+  judgeRemoval,
+  objectionToRemoval,
+  removeMember,
+} from '../../steps/etcd/remove-member.ts';
+import { removalOf } from '../../steps/nix/removed-nodes.ts';
+import type { Consent, Step, StepContext } from '../../world.ts';
+import type { Way } from './access.ts';
+import type { Departure } from './facts.ts';
+
+type LiveWay = Exclude<Way, { kind: 'dead' }>;
+
+const uninstallLog: Memo<string> = { key: 'uninstall-log' };
+
+/** NixOS's units are read-only, so there the flake has to keep it from starting. */
+async function keepFromStarting(step: StepContext, way: Way): Promise<void> {
+  if (way.kind !== 'uninstall') return;
+  const script = onlyOn(
+    step.world.machine(way.machine),
+    way.install.machineId,
+    eachUnit('disable', way.install),
+  );
+  await changeOn(step, way.machine, 'Disabling the service', script, '.disable');
+}
+
+/** When the others hold no majority without it, as with two voters, the member must go while it still runs. */
+function removeMemberFirst(member: MemberRef, way: Way, consent: Consent): Step {
+  const removal = removeMember(member, consent);
+  return {
+    ...removal,
+    id: 'remove-member-first',
+    async guard(step) {
+      const { order } = judgeRemoval(await step.world.cluster(member.cluster).etcd.observe(), member);
+      return order.indexOf('stop') < order.indexOf('remove') ? skipped() : await removal.guard?.(step);
+    },
+    async act(step) {
+      // Its next start would rejoin as a new member.
+      await keepFromStarting(step, way);
+      return await removal.act(step);
+    },
+  };
+}
+
+async function objectionToStopping(step: StepContext, member: MemberRef): Promise<Outcome | undefined> {
+  const view = await step.world.cluster(member.cluster).etcd.observe();
+  if (isGone(view, member)) return undefined;
+  const verdict = judge(view, { action: 'stop', targets: [member.id] });
+  return verdict.decision === 'safe'
+    ? await objectionToRemoval(step, view, member)
+    : (awaitProofIfUnlisted(view, member) ?? notNow(quorumRefusal(verdict)));
+}
+
+function stopService({ target, seat }: Departure, way: LiveWay, consent: Consent): Step {
+  const machine = way.kind === 'microvm' ? way.host : way.machine;
+  const isStopped = async ({ world }: StepContext): Promise<boolean> => {
+    if (way.kind === 'microvm') return (await readMicrovm(world.machine(machine), way.guest)).isStopped;
+    const { units } = await readInstall(world.machine(machine), world.cluster(target.cluster).program);
+    return units.every(({ isActive, isEnabled }) => !isActive && (!isEnabled || way.kind === 'nixos'));
+  };
+  const what = way.kind === 'microvm' ? `the microVM ${way.guest}` : `the service on ${target.name}`;
+  return {
+    id: 'stop',
+    title: `Stop ${what}`,
+    effect: 'irreversible',
+    consent,
+    isDone: isStopped,
+    guard: async (step) =>
+      seat && !(await hasChangeBegun(step.world.machine(machine), step.changeId))
+        ? await objectionToStopping(step, seat.member)
+        : undefined,
+    async act(step) {
+      await keepFromStarting(step, way);
+      const script =
+        way.kind === 'microvm'
+          ? stopMicrovm(way.guest)
+          : onlyOn(step.world.machine(machine), way.install.machineId, eachUnit('stop', way.install));
+      await changeOn(step, machine, 'Stopping it', script);
+      return (await isStopped(step)) ? done(`Stopped ${what}`) : notYet(`${what} is still running`);
+    },
+  };
+}
+
+function runUninstaller(
+  { target }: Departure,
+  way: Extract<Way, { kind: 'uninstall' }>,
+  consent: Consent,
+): Step {
+  return {
+    id: 'uninstall',
+    title: `Uninstall on ${target.name}`,
+    effect: 'irreversible',
+    consent,
+    async act(step) {
+      const { program } = step.world.cluster(target.cluster);
+      const machine = step.world.machine(way.machine);
+      // The script deletes itself, even when it fails.
+      if (
+        (await hasChangeBegun(machine, step.changeId)) ||
+        (await readInstall(machine, program)).uninstaller
+      ) {
+        const script = onlyOn(machine, way.install.machineId, uninstall(program, way.uninstaller));
+        const result = await attemptOn(step, way.machine, script).catch((error) =>
+          error instanceof OutcomeUnknown ? { stdout: error.message } : raise(error),
+        );
+        await step.remember(uninstallLog, step.redact(lastLines(result.stdout, 8)));
+      }
+      const leftovers = await readLeftovers(machine);
+      return leftovers.length === 0
+        ? done(`Uninstalled ${program}: the kubelet and the CNI interfaces are gone`)
+        : notYet(`${target.name} still has ${leftovers.slice(0, 5).join(', ')}`);
+    },
+    async onTimeout(step, reason) {
+      throw new Failure(`${reason}. A reboot of the machine usually clears that.`, {
+        details: [{ code: step.recall(uninstallLog) ?? '' }],
+      });
+    },
+  };
+}
+
+function recordIt({ target }: Departure): Step {
+  return {
+    id: 'record-removal',
+    title: 'Record the removal',
+    effect: 'reversible',
+    commits: true,
+    async act(step) {
+      const { world } = step;
+      await removalOf(world, target.cluster, target.name).write(stampOf(step));
+      const known = world.cluster(target.cluster).machines.find(({ node }) => node === target.name);
+      if (known) await promotionOf(world.config, known.machine).remove();
+      return done('Recorded the removal, so that no deploy brings it back unasked');
+    },
+  };
+}
+
+/** Stops the node, removes its member and uninstalls, in the order that the quorum rules give when the run gets here. */
+export function takeDown(departure: Departure, consent: Consent): Step[] {
+  const { way, seat } = departure;
+  const stop =
+    way.kind === 'dead'
+      ? []
+      : [
+          ...(seat ? [removeMemberFirst(seat.member, way, consent)] : []),
+          stopService(departure, way, consent),
+        ];
+  return [
+    ...stop,
+    ...(seat ? [removeMember(seat.member, consent)] : []),
+    { ...recordIt(departure), consent },
+    ...(way.kind === 'uninstall' ? [runUninstaller(departure, way, consent)] : []),
+  ];
+}

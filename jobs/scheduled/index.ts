@@ -1,0 +1,52 @@
+import type { Chore } from '../../src/runs/engine/scheduled-jobs.ts';
+import { etcdSnapshot } from '../etcd/snapshot.ts';
+import type { World } from '../world.ts';
+import { whyAtRest } from './at-rest.ts';
+import { watchCluster } from './watch.ts';
+
+async function startScheduledSnapshot(world: World, cluster: string, occasion: string): Promise<void> {
+  const channel = world.config.discord?.channel;
+  const active = await world.desk.store.activeRuns();
+  if (active.some((run) => run.runbook === etcdSnapshot.name && run.cluster === cluster)) return;
+  if ((await whyAtRest(world, cluster)) && !(await world.cluster(cluster).etcd.observe()).quorumProven)
+    return;
+  await world.desk.submit(
+    {
+      runbook: etcdSnapshot.name,
+      runbookVersion: etcdSnapshot.version,
+      kind: etcdSnapshot.kind,
+      harmless: true,
+      command: `/etcd snapshot cluster:${cluster}`,
+      title: 'Scheduled etcd snapshot',
+      cluster,
+      input: { cluster },
+      dryRun: false,
+      role: 'operator',
+      requester: { via: 'schedule', id: 'schedule', name: 'schedule', rights: [] },
+      channel: channel === undefined ? undefined : { id: channel, isThread: false },
+    },
+    occasion,
+  );
+}
+
+/** What the bot does unasked. The watch needs a channel to speak in. */
+export function choresOf(world: World): Chore[] {
+  const channel = world.config.discord?.channel;
+  return Object.entries(world.config.clusters).flatMap(([cluster, { etcd, watch }]) => {
+    const chores: Chore[] = [];
+    const pattern = etcd.snapshots.schedule;
+    if (pattern)
+      chores.push({
+        id: `snapshot-${cluster}`,
+        when: { pattern },
+        run: (occasion) => startScheduledSnapshot(world, cluster, occasion),
+      });
+    if (watch.enabled && channel)
+      chores.push({
+        id: `watch-${cluster}`,
+        when: { every: watch.every },
+        run: () => watchCluster(world, cluster, channel),
+      });
+    return chores;
+  });
+}

@@ -1,0 +1,190 @@
+import { messageOf, Refusal, Unreachable } from '../../../src/common/errors.ts';
+import { SECOND, withDeadline } from '../../../src/common/time.ts';
+import { findMemberMachine, type Guest } from '../../../src/config/inventory.ts';
+import { readBootId, readDatastore } from '../../../src/distros/distribution.ts';
+import type { Verdict } from '../../../src/etcd/quorum.ts';
+import { memberOnNode } from '../../../src/etcd/view.ts';
+import {
+  cordonerOf,
+  getNode,
+  ipAddressesOf,
+  isEtcdNode,
+  isWitness,
+  listDaemonSets,
+  podsOn,
+} from '../../../src/kube/nodes.ts';
+import { type DaemonSet, isTrue, type Node, type Pod } from '../../../src/kube/objects.ts';
+import { type MicrovmState, readMicrovm } from '../../../src/nix/microvm.ts';
+import type { Cluster, World } from '../../world.ts';
+import { type DrainFacts, observeDrain } from '../drain/facts.ts';
+import type { ClusterNode } from '../drain/node.ts';
+import type { Subject } from '../gates/checks.ts';
+import { failureBefore, type Gate, gatesFor } from '../gates/index.ts';
+import type { MachineIdentity } from './own-machine.ts';
+import { type Evidence, isDown, restartVerdict, wouldRestoreQuorum } from './verdict.ts';
+
+/** One look at a guest, from its host, from Kubernetes, from etcd and from inside. */
+export interface Sighting extends Evidence {
+  guest: Guest;
+  vm: MicrovmState;
+  node?: Node;
+  pods: Pod[];
+  daemonSets: DaemonSet[];
+  apiProblem?: string;
+  /** As read over SSH. */
+  bootId?: string;
+}
+
+/** What a restart's plan and steps are derived from. */
+export interface GuestFacts {
+  subject: Subject;
+  vm: MicrovmState;
+  node?: ClusterNode & { wasCordoned: boolean; cordonedBy?: string };
+  memberId?: string;
+  verdict?: Verdict;
+  /** Absent when there will be no drain. */
+  drain?: DrainFacts;
+  gates: Gate[];
+  /** Steps that can't run, and why. */
+  skipped: string[];
+}
+
+const GUEST_SSH_TIMEOUT_MS = 4 * SECOND;
+/** No host can say that bare metal is off, so it is never taken to be. */
+const ON_METAL: MicrovmState = {
+  unit: 'active/running',
+  isRunning: true,
+  isStopped: false,
+  hasJob: false,
+  invocationId: '',
+};
+
+async function lookAtKubernetes(
+  { kube }: Cluster,
+  guest: Guest,
+): Promise<Pick<Sighting, 'node' | 'pods' | 'daemonSets' | 'apiProblem'>> {
+  if (guest.role === 'none') return { pods: [], daemonSets: [] };
+  try {
+    const [node, pods, daemonSets] = await Promise.all([
+      getNode(kube, guest.node),
+      podsOn(kube, guest.node),
+      listDaemonSets(kube),
+    ]);
+    return { node, pods, daemonSets };
+  } catch (error) {
+    // An API that refuses Slipway's login is not down, and is no reason to go without a drain.
+    if (!(error instanceof Unreachable)) throw error;
+    return { pods: [], daemonSets: [], apiProblem: messageOf(error) };
+  }
+}
+
+export async function lookAtGuest(world: World, name: string): Promise<Sighting> {
+  const guest = findMemberMachine(world.config, name);
+  const cluster = world.cluster(guest.cluster);
+  const inside = world.machine(name);
+  const ifItAnswers = <T>(wanted: boolean, read: () => Promise<T>): Promise<T | undefined> | undefined =>
+    wanted ? withDeadline(read(), GUEST_SSH_TIMEOUT_MS, name).catch(() => undefined) : undefined;
+  const isServer = guest.role === 'server';
+  const [vm, kubernetes, etcd, datastore, bootId] = await Promise.all([
+    guest.isGuest ? readMicrovm(world.machine(guest.host), name) : ON_METAL,
+    lookAtKubernetes(cluster, guest),
+    cluster.etcd.observe(),
+    ifItAnswers(isServer, () => readDatastore(inside, cluster.program)),
+    ifItAnswers(isServer || !guest.isGuest || guest.address !== undefined, () => readBootId(inside)),
+  ]);
+  return {
+    ...kubernetes,
+    guest,
+    vm,
+    etcd,
+    datastore,
+    bootId,
+    isEtcdNode: kubernetes.node !== undefined && isEtcdNode(kubernetes.node),
+    isApiUp: kubernetes.apiProblem === undefined,
+    configuredServers: cluster.machines.filter(({ role }) => role === 'server').length,
+  };
+}
+
+function whyNoDrain(cluster: Cluster, { guest, vm, node, apiProblem }: Sighting): string | undefined {
+  if (apiProblem) return 'the API is down';
+  if (!node) return `there is no Node ${guest.node}`;
+  if (isDown(vm)) return 'the guest is down';
+  if (!isTrue(node, 'Ready')) return 'the Node is not Ready, so its pods would never leave';
+  return (guest.drain ?? cluster.config.drain) ? undefined : 'the config turns it off';
+}
+
+async function withBaseline(world: World, subject: Subject, gate: Gate, seen: Sighting): Promise<Gate> {
+  const needsCluster = gate.needsApi || gate.check.kind === 'member';
+  const isClusterDown = gate.needsApi ? !seen.isApiUp : !seen.etcd.quorumProven;
+  if (needsCluster && isClusterDown) {
+    const failingBefore = gate.needsApi ? 'the API is down' : 'etcd has no proven quorum';
+    return { ...gate, failingBefore, isBeyondRepair: !wouldRestoreQuorum(seen) };
+  }
+  // A stopped guest's Ready lingers for most of a minute.
+  if (gate.isOwn && isDown(seen.vm)) return { ...gate, failingBefore: `${subject.guest} is down` };
+  return { ...gate, failingBefore: await failureBefore(world, subject, gate) };
+}
+
+export async function factsFrom(world: World, seen: Sighting): Promise<GuestFacts> {
+  const { guest, vm, node, pods, daemonSets } = seen;
+  if (vm.hasJob)
+    throw new Refusal(`systemd on ${guest.host} is starting or stopping ${guest.name} right now.`);
+  const cluster = world.cluster(guest.cluster);
+  const subject: Subject = {
+    cluster: guest.cluster,
+    guest: guest.name,
+    host: guest.host,
+    node: guest.node,
+    isGuest: guest.isGuest,
+  };
+  const verdict = restartVerdict(seen);
+  const member = memberOnNode(seen.etcd, guest.node);
+  const noDrain = whyNoDrain(cluster, seen);
+
+  const hasMember =
+    member !== undefined ||
+    seen.datastore === 'etcd' ||
+    (guest.role === 'server' && seen.etcd.members.length > 0);
+  const all = gatesFor(cluster, guest, {
+    hasMember,
+    hasSsh: seen.bootId !== undefined,
+    isWitness: node !== undefined && isWitness(node),
+    daemonSets,
+    pods: node && pods,
+  });
+  const canRun = (gate: Gate): boolean => !gate.needsApi || seen.isApiUp || guest.role === 'server';
+  return {
+    subject,
+    vm,
+    node: node && {
+      cluster: guest.cluster,
+      name: guest.node,
+      uid: node.metadata.uid,
+      wasCordoned: node.spec.unschedulable,
+      cordonedBy: cordonerOf(node),
+    },
+    memberId: member?.id,
+    verdict,
+    drain: noDrain
+      ? undefined
+      : await observeDrain(cluster, guest.node, { force: false, mayUseMaintenance: !guest.isGuest }),
+    gates: await Promise.all(all.filter(canRun).map((gate) => withBaseline(world, subject, gate, seen))),
+    skipped: [
+      ...(noDrain && guest.role !== 'none' ? [`Cordon and drain: ${noDrain}`] : []),
+      ...(all.every(canRun) ? [] : ['The gates that ask Kubernetes: the API is down']),
+    ],
+  };
+}
+
+/** The first thing that is wrong with the guest itself, as far as can be seen. */
+export function ailmentOf({ gates }: GuestFacts): string | undefined {
+  return gates.find(({ isOwn, failingBefore }) => isOwn && failingBefore)?.failingBefore;
+}
+
+export function identityOf({ guest, node, bootId }: Sighting): MachineIdentity {
+  return {
+    name: guest.name,
+    bootIds: [bootId, node?.status.nodeInfo.bootID],
+    addresses: [guest.address ?? guest.name, ...ipAddressesOf(node)],
+  };
+}

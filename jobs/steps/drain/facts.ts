@@ -1,0 +1,235 @@
+import { type Block, bullets, listed } from '../../../src/common/blocks.ts';
+import { Refusal } from '../../../src/common/errors.ts';
+import { count } from '../../../src/common/format.ts';
+import type { KubeApi } from '../../../src/kube/api.ts';
+import { budgetsOver, listBudgets } from '../../../src/kube/drain/budgets.ts';
+import {
+  isFinished,
+  losesLocalData,
+  type SortedPods,
+  sortPods,
+  workloadOf,
+} from '../../../src/kube/drain/filters.ts';
+import { podsTiedByVolume } from '../../../src/kube/drain/local-volumes.ts';
+import { podsWithoutRoom, takesPods } from '../../../src/kube/drain/scheduling.ts';
+import {
+  listInstances,
+  listVms,
+  STRATEGY_LABEL,
+  type VmName,
+  vmOf,
+  whyItCannotMigrate,
+} from '../../../src/kube/kubevirt/vms.ts';
+import { isInstanceManager } from '../../../src/kube/longhorn/volumes.ts';
+import { listDaemonSets, listNodes, listPods } from '../../../src/kube/nodes.ts';
+import { fullName, isTrue, type Node, type Pod } from '../../../src/kube/objects.ts';
+import type { Cluster } from '../../world.ts';
+
+export interface VmFate extends VmName {
+  /** Of the VirtualMachine. Absent for a bare instance, which can't be stopped and started again. */
+  uid?: string;
+  fate: 'migrates' | 'shuts-down' | 'stays';
+  reason?: string;
+  restarts?: 'after-drain' | 'at-uncordon';
+}
+
+export interface DrainOptions {
+  /** Evict pods that nothing recreates, and shut down VMs that can't migrate. */
+  force: boolean;
+  mayUseMaintenance: boolean;
+}
+
+export interface DrainFacts {
+  force: boolean;
+  usesMaintenance: boolean;
+  /** Running pods that will be evicted, counted by workload. */
+  moving: { workload: string; pods: number }[];
+  losingData: string[];
+  /** Pods that nothing will recreate: deleted with `force`, and refused without. */
+  unmanaged: string[];
+  tiedByVolume: string[];
+  withoutRoom: string[];
+  tightBudgets: string[];
+  otherNodesAway: string[];
+  vms: VmFate[];
+}
+
+const RESTARTS: Record<string, VmFate['restarts']> = {
+  ShutdownAndRestartAfterEnable: 'after-drain',
+  ShutdownAndRestartAfterDisable: 'at-uncordon',
+};
+
+const distinct = (names: string[]): string[] => [...new Set(names)].sort();
+export const vmLabel = ({ namespace, name }: VmName): string => `${namespace}/${name}`;
+
+/** What a drain would do to each VM that these pods run. */
+export async function fatesOfVms(
+  api: KubeApi,
+  pods: Pod[],
+  nodes: Node[],
+  { force, mayUseMaintenance }: DrainOptions,
+): Promise<VmFate[]> {
+  if (!pods.some(vmOf)) return [];
+  const [instances = [], vms] = await Promise.all([listInstances(api), listVms(api)]);
+  const fates = pods.flatMap((pod): VmFate[] => {
+    const name = isFinished(pod) ? undefined : vmOf(pod);
+    const instance =
+      name &&
+      instances.find(
+        (candidate) =>
+          fullName(candidate) === vmLabel(name) && candidate.status.nodeName === pod.spec.nodeName,
+      );
+    if (!name || !instance) return [];
+    const vm = vms.find((candidate) => fullName(candidate) === vmLabel(name));
+    const strategy = vm?.metadata.labels[STRATEGY_LABEL] ?? '';
+    const basics = { ...name, uid: vm?.metadata.uid };
+    if (mayUseMaintenance && strategy.startsWith('Shutdown')) {
+      return [
+        {
+          ...basics,
+          fate: 'shuts-down',
+          reason: `its strategy is ${strategy}`,
+          restarts: RESTARTS[strategy],
+        },
+      ];
+    }
+    const reason = whyItCannotMigrate(instance, pod, nodes);
+    return [{ ...basics, fate: !reason ? 'migrates' : force && vm ? 'shuts-down' : 'stays', reason }];
+  });
+  return fates.sort((a, b) => vmLabel(a).localeCompare(vmLabel(b)));
+}
+
+const isRunning = (pod: Pod): boolean => !isFinished(pod) && !pod.metadata.deletionTimestamp;
+/** Launchers and instance managers always sit behind a budget, which their own controllers lift. */
+const isOrdinary = (pod: Pod): boolean => isRunning(pod) && !vmOf(pod) && !isInstanceManager(pod);
+
+/** Takes a node's pods as they are sorted without `force`. */
+export function lossesAmong({ evict, refuse }: SortedPods): Pick<DrainFacts, 'losingData' | 'unmanaged'> {
+  return {
+    losingData: distinct(
+      [...evict.filter(isOrdinary), ...refuse.map(({ pod }) => pod)].filter(losesLocalData).map(workloadOf),
+    ),
+    unmanaged: distinct(refuse.map(({ pod, reason }) => `${fullName(pod)} (${reason})`)),
+  };
+}
+
+export async function observeDrain(
+  { kube, config }: Cluster,
+  node: string,
+  options: DrainOptions,
+): Promise<DrainFacts> {
+  const [nodes, allPods, daemonSets, budgets] = await Promise.all([
+    listNodes(kube),
+    listPods(kube),
+    listDaemonSets(kube),
+    listBudgets(kube),
+  ]);
+  const others = nodes.filter(({ metadata }) => metadata.name !== node);
+  const here = allPods.filter(({ spec }) => spec.nodeName === node);
+  const sorted = sortPods(here, { daemonSets, force: false });
+  const [running, ordinary] = [sorted.evict.filter(isRunning), sorted.evict.filter(isOrdinary)];
+  const usesMaintenance = options.mayUseMaintenance && config.distribution === 'harvester';
+  const [tied, vms] = await Promise.all([
+    podsTiedByVolume(kube, ordinary, others),
+    fatesOfVms(kube, running, nodes, { ...options, mayUseMaintenance: usesMaintenance }),
+  ]);
+  const isMigrating = (pod: Pod): boolean =>
+    vms.some(
+      (vm) =>
+        vm.fate === 'migrates' && vm.name === vmOf(pod)?.name && vm.namespace === pod.metadata.namespace,
+    );
+  const needingRoom = [...ordinary.filter((pod) => !tied.includes(pod)), ...running.filter(isMigrating)];
+  const workloads = ordinary.map(workloadOf);
+  return {
+    force: options.force,
+    usesMaintenance,
+    moving: distinct(workloads).map((workload) => ({
+      workload,
+      pods: workloads.filter((name) => name === workload).length,
+    })),
+    ...lossesAmong(sorted),
+    tiedByVolume: distinct(tied.map(fullName)),
+    withoutRoom: distinct(podsWithoutRoom(needingRoom, others, allPods).map(workloadOf)),
+    tightBudgets: distinct(
+      ordinary.flatMap((pod) =>
+        budgetsOver(pod, budgets)
+          .filter(({ status }) => status.disruptionsAllowed === 0)
+          .map(fullName),
+      ),
+    ),
+    otherNodesAway: others
+      .filter((other) => !takesPods(other))
+      .map((other) => `${other.metadata.name} is ${isTrue(other, 'Ready') ? 'cordoned' : 'not Ready'}`),
+    vms,
+  };
+}
+
+export function requireDrainable(facts: DrainFacts): DrainFacts {
+  if (facts.force || facts.unmanaged.length === 0) return facts;
+  throw new Refusal('Nothing would recreate these pods:', {
+    details: [...bullets(facts.unmanaged, 5), 'Move them yourself, or add force:true to delete them.'],
+  });
+}
+
+/** What can't be had back. A confirmation is bound to it. */
+export function drainConsequences({ losingData, unmanaged, tiedByVolume, vms }: DrainFacts): unknown {
+  return [
+    losingData,
+    unmanaged,
+    tiedByVolume,
+    vms.filter(({ fate }) => fate === 'shuts-down').map(({ uid }) => uid),
+  ];
+}
+
+function describeVms(vms: VmFate[]): Block[] {
+  const withFate = (wanted: VmFate['fate'], detail: (vm: VmFate) => string): string[] =>
+    vms.filter(({ fate }) => fate === wanted).map((vm) => vmLabel(vm) + detail(vm));
+  const comeback = {
+    'after-drain': 'starts again after the drain',
+    'at-uncordon': 'starts again at the uncordon',
+    never: 'stays off',
+  };
+  return [
+    ...listed(
+      '⚠️ These VMs will be shut down:',
+      withFate('shuts-down', ({ reason, restarts }) => `: ${reason}; it ${comeback[restarts ?? 'never']}`),
+      vms.length,
+    ),
+    ...listed(
+      "⚠️ These VMs can't migrate, and will hold up the drain:",
+      withFate('stays', ({ reason }) => `: ${reason}`),
+    ),
+    ...listed(
+      'These VMs migrate live:',
+      withFate('migrates', () => ''),
+    ),
+  ];
+}
+
+export function describeDrain(facts: DrainFacts): Block[] {
+  const { moving, withoutRoom } = facts;
+  const total = moving.reduce((sum, { pods }) => sum + pods, 0);
+  return [
+    ...describeVms(facts.vms),
+    ...listed(
+      facts.force ? '⚠️ Deleted for good:' : "⚠️ These would be gone for good, so the drain won't start:",
+      facts.unmanaged,
+      5,
+    ),
+    ...listed('⚠️ emptyDir data is lost:', facts.losingData, 5),
+    total === 0
+      ? 'No pod has to move.'
+      : `${count(total, 'pod')} will move${withoutRoom.length === 0 ? ', and the other nodes have room' : ''}:`,
+    ...bullets(
+      moving.map(({ workload, pods }) => (pods > 1 ? `${workload} ×${pods}` : workload)),
+      5,
+    ),
+    ...listed('⚠️ Tied to this node by a local volume, so down until it is back:', facts.tiedByVolume),
+    ...listed('⚠️ No other node has room for:', withoutRoom),
+    ...listed(
+      '⚠️ These budgets allow no disruption now. An operator may switch over on the cordon; otherwise they block:',
+      facts.tightBudgets,
+    ),
+    ...listed('⚠️ Other nodes are out already:', facts.otherNodesAway),
+  ];
+}

@@ -1,0 +1,121 @@
+import { type Block, bullets } from '../../../src/common/blocks.ts';
+import { Failure, Refusal, raise, UsageError } from '../../../src/common/errors.ts';
+import { formatDuration } from '../../../src/common/format.ts';
+import { normalise, unknownName } from '../../../src/common/names.ts';
+import { SECOND, withDeadline } from '../../../src/common/time.ts';
+import { readDatastore } from '../../../src/distros/distribution.ts';
+import { majorityOf, votersOf } from '../../../src/etcd/quorum.ts';
+import { type EtcdView, labelOf, type Member } from '../../../src/etcd/view.ts';
+import type { Cluster, World } from '../../world.ts';
+
+/** A member as a plan names it. */
+export interface MemberRef {
+  cluster: string;
+  id: string;
+  label: string;
+}
+
+export const refTo = (cluster: string, member: Member): MemberRef => ({
+  cluster,
+  id: member.id,
+  label: labelOf(member),
+});
+
+export async function isOnSqlite(world: World, cluster: Cluster): Promise<boolean> {
+  const servers = cluster.machines.filter(({ role }) => role === 'server');
+  const datastores = await Promise.all(
+    servers.map(({ machine }) =>
+      withDeadline(readDatastore(world.machine(machine), cluster.program), 0.7 * SECOND, machine).catch(
+        () => undefined,
+      ),
+    ),
+  );
+  return datastores.includes('sqlite');
+}
+
+function whoToBringBack(cluster: Cluster, view: EtcdView): string {
+  const voters = votersOf(view.members);
+  if (voters.length === 0) {
+    const servers = cluster.machines.filter(({ role }) => role === 'server').map(({ node }) => node);
+    return `Bring back a majority of the servers${servers.length > 0 ? ` (${servers.join(', ')})` : ''}, with their disks.`;
+  }
+  const away = voters.filter(({ status }) => !status).map(labelOf);
+  const short = majorityOf(voters.length) - (voters.length - away.length);
+  return `Bring back ${short < away.length ? `${short} of ` : ''}${away.join(', ')}, with the data on disk. Quorum then returns by itself.`;
+}
+
+/** What to do about a lost quorum: bring members back, or else restore. */
+export async function waysBackToQuorum(cluster: Cluster, view: EtcdView): Promise<Block[]> {
+  const voters = votersOf(view.members);
+  if (voters.length > 0 && voters.filter(({ status }) => status).length >= majorityOf(voters.length)) {
+    return ['', 'Enough members answer, so this may be an election. Ask again in ten seconds.'];
+  }
+  const { program } = cluster;
+  const [newest] = await cluster.snapshots.list();
+  return [
+    { heading: 'To get quorum back' },
+    whoToBringBack(cluster, view),
+    { heading: 'If they are gone for good' },
+    newest
+      ? `Restore Slipway's newest snapshot, ${formatDuration(Date.now() - newest.takenAt)} old: ${newest.path}`
+      : `Slipway has no snapshot. Look in /var/lib/rancher/${program}/server/db/snapshots on a server.`,
+    `1. Stop ${program} on every server, and copy the snapshot to one.`,
+    '2. There, with the original server token in place, run:',
+    {
+      code: `${program} server --cluster-reset --cluster-reset-restore-path=/path/to/${newest?.name ?? 'snapshot'}`,
+    },
+    '3. Start it. On each other server, move server/db aside, then start it.',
+  ];
+}
+
+export async function noMemberAnswers(cluster: Cluster, view: EtcdView): Promise<Failure> {
+  const details = cluster.etcd.isConfigured
+    ? [
+        ...bullets(view.problems, 7),
+        'If the cluster is in fact up, fix the way to it and ignore the rest.',
+        ...(await waysBackToQuorum(cluster, view)),
+      ]
+    : ['The config gives no way to reach it. List a guest or node with "role: server", or set etcd.direct.'];
+  return new Failure(`No etcd member of ${cluster.name} answers.`, { details });
+}
+
+/** A view with members in it, or the reason why there is none. */
+export async function observeEtcd(world: World, clusterName: string): Promise<EtcdView> {
+  const cluster = world.cluster(clusterName);
+  const view = await cluster.etcd.observe();
+  if (view.members.length > 0) return view;
+  if (await isOnSqlite(world, cluster))
+    throw new Refusal(`${clusterName} is a k3s on SQLite, so it has no etcd.`);
+  throw await noMemberAnswers(cluster, view);
+}
+
+/** By node name, member name or hex ID. */
+export function findMember(view: EtcdView, typed: string): Member {
+  const wanted = normalise(typed);
+  const matches = view.members.filter(
+    ({ id, name, node }) =>
+      id === wanted.replace(/^(0x)?0*/, '') || [name, node].map(normalise).includes(wanted),
+  );
+  if (matches.length > 1) {
+    throw new UsageError(
+      `${matches.length} members go by "${typed}". Give the ID: ${matches.map(({ id, condition }) => `${id} (${condition})`).join(', ')}.`,
+    );
+  }
+  return (
+    matches[0] ??
+    raise(
+      unknownName(
+        'member',
+        typed,
+        view.members.flatMap(({ id, node }) => (node ? [node, id] : [id])),
+      ),
+    )
+  );
+}
+
+export function plannedMember(view: EtcdView, { id, label }: MemberRef): Member {
+  return (
+    view.members.find((member) => member.id === id) ??
+    raise(new Refusal(`etcd no longer lists ${label} (${id}).`))
+  );
+}

@@ -1,0 +1,137 @@
+import { listed } from '../../../src/common/blocks.ts';
+import { Refusal, raise } from '../../../src/common/errors.ts';
+import { formatDuration } from '../../../src/common/format.ts';
+import { findPhysical } from '../../../src/config/inventory.ts';
+import { type ClosureDiff, describeSizeChange, shortPath } from '../../../src/nix/closure.ts';
+import type { PinnedFlake } from '../../../src/nix/flake.ts';
+import { readMicrovm } from '../../../src/nix/microvm.ts';
+import { dryActivate, readCurrentSystem } from '../../../src/nix/nixos.ts';
+import type { Plan, RunContext } from '../../../src/runs/api/runbook.ts';
+import { type Context, clusterLock, type World } from '../../world.ts';
+import { type Outage, observeOutage, planOutage } from '../disruption/out-of-service.ts';
+import { checkComebacks } from '../reboot/host.ts';
+import { buildSystem, describeCommit, type SystemBuild } from './build.ts';
+import { copyRunner } from './copy.ts';
+import { diffAgainst } from './replace-runner.ts';
+
+/** What activating a new system would do to a machine and its guests. */
+export interface Activation extends Outage {
+  build: SystemBuild;
+  oldSystem: string;
+  diff: ClosureDiff;
+  /** Each installed guest's `current` now, and after the activation. */
+  guests: Record<string, { before: string; after: string }>;
+  repointed: string[];
+  comingBack: string[];
+}
+
+/** Nothing if the machine runs that very system. */
+export async function observeActivation(
+  context: Context,
+  name: string,
+  build: SystemBuild,
+): Promise<Activation | null> {
+  const { world } = context;
+  const host = world.machine(name);
+  const oldSystem =
+    (await readCurrentSystem(host)) ??
+    raise(new Refusal(`${name} is not NixOS: it has no ${host.paths.currentSystem}.`));
+  if (oldSystem === build.toplevel) return null;
+
+  const { members } = findPhysical(world.config, name);
+  const { restarts, stops } = await dryActivate(host, build.toplevel);
+  const guests = await Promise.all(
+    members
+      .filter(({ isGuest }) => isGuest)
+      .map(async ({ name: guest }) => ({ guest, vm: await readMicrovm(host, guest) })),
+  );
+  const running = guests.filter(({ vm }) => !vm.isStopped).map(({ guest }) => guest);
+  const among = (units: string[]): string[] =>
+    running.filter((guest) => units.includes(`microvm@${guest}.service`));
+  if (among(stops).length > 0)
+    throw new Refusal(
+      `The activation would stop ${among(stops).join(', ')} for good. Use /node remove or /guest stop first.`,
+    );
+
+  const restarting = among(restarts);
+  const comingBack = guests
+    .filter(({ guest, vm }) => vm.isStopped && build.autostart.includes(guest))
+    .map(({ guest }) => guest);
+  await checkComebacks(context, name, comingBack);
+  const installed = guests.flatMap(({ guest, vm: { current } }) =>
+    current ? [[guest, { before: current, after: build.bakedRunners[guest] ?? current }] as const] : [],
+  );
+  const itself = members.filter(({ isGuest }) => !isGuest).map((member) => member.name);
+  return {
+    ...(await observeOutage(world, name, [...restarting, ...itself], false)),
+    build,
+    oldSystem,
+    diff: await diffAgainst(world, name, oldSystem, { runner: build.toplevel, verb: 'Restart' }),
+    guests: Object.fromEntries(installed),
+    repointed: installed
+      .filter(([guest, { before, after }]) => before !== after && !restarting.includes(guest))
+      .map(([guest]) => guest),
+    comingBack,
+  };
+}
+
+export function planActivation(facts: Activation, cluster: string, revertAfterMs: number): Plan {
+  const { host, build, diff, guests, members, repointed, comingBack } = facts;
+  const move = (guest: string, from = guests[guest]?.before): string => {
+    const to = guests[guest]?.after;
+    return from && to && from !== to
+      ? `${guest}: ${shortPath(from)} → ${shortPath(to)}`
+      : `${guest}, on the runner that it has`;
+  };
+  const plan = planOutage(facts, {
+    blocks: [
+      { heading: `Switch ${host}?` },
+      describeCommit(build.flake),
+      ...listed(
+        `${shortPath(facts.oldSystem)} → ${shortPath(build.toplevel)}, ${describeSizeChange(diff)}`,
+        diff.changes,
+        4,
+      ),
+      ...listed(
+        'Restarts, together:',
+        members
+          .filter(({ subject }) => subject.isGuest)
+          .map(({ subject, vm }) => move(subject.guest, vm.booted)),
+        8,
+      ),
+      ...listed(
+        'Re-points, for their next restart:',
+        repointed.map((guest) => move(guest)),
+        8,
+      ),
+      ...listed('⚠️ Brings back:', comingBack, 8),
+      `${host} reverts by itself after ${formatDuration(revertAfterMs)}, unless Slipway reconnects and the gates pass.`,
+    ],
+    label: 'Confirm switch',
+    boundTo: { systems: [facts.oldSystem, build.toplevel], commit: build.flake.commit, guests, comingBack },
+  });
+  return { ...plan, locks: [...new Set([clusterLock(cluster), ...plan.locks])] };
+}
+
+/**
+ * Only the machine can say what an activation would restart, and only from its own store. Like a build, the copy
+ * changes nothing that runs. But asking does run the new system's code, so a read-only cluster refuses even that.
+ */
+export async function stageSystem(
+  run: RunContext<World>,
+  cluster: string,
+  host: string,
+  pinned: PinnedFlake,
+): Promise<SystemBuild> {
+  if (!run.world.cluster(cluster).config.allowChanges)
+    throw new Refusal(
+      `The cluster ${cluster} is read-only, and even a dry run of a switch runs the new system's code on ${host}.`,
+    );
+  const build = await buildSystem(run, cluster, findPhysical(run.world.config, host), pinned);
+  await run.phase({
+    id: 'copy',
+    observe: async () => null,
+    steps: () => [{ ...copyRunner({ cluster, host }, build.toplevel), effect: 'read' }],
+  });
+  return build;
+}

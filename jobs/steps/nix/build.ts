@@ -1,0 +1,151 @@
+import { join } from 'node:path';
+import { Failure, messageOf, raise, UsageError } from '../../../src/common/errors.ts';
+import { truncate } from '../../../src/common/format.ts';
+import { lineRedactor } from '../../../src/common/redact.ts';
+import { findGuest, type Guest } from '../../../src/config/inventory.ts';
+import type { FlakeConfig } from '../../../src/config/schema.ts';
+import { BuildLog } from '../../../src/nix/build-log.ts';
+import { shortPath } from '../../../src/nix/closure.ts';
+import { type PinnedFlake, pinFlake, tokenEnvironment } from '../../../src/nix/flake.ts';
+import type { EvaluatedGuest, EvaluatedSystem, EvaluationOptions } from '../../../src/nix/nix.ts';
+import { done, type Memo, type RunContext } from '../../../src/runs/api/runbook.ts';
+import type { Context, Step, World } from '../../world.ts';
+
+interface Built {
+  flake: PinnedFlake;
+  /** Built on the machine that it is for, so it is in that store and not in the bot's. */
+  isOnHost: boolean;
+}
+
+export type Build = EvaluatedGuest & Built;
+export type SystemBuild = EvaluatedSystem & Built;
+
+interface Order<T> extends Pick<Guest, 'name' | 'cluster' | 'host' | 'buildOn'> {
+  evaluate(options: EvaluationOptions): Promise<T>;
+  outputOf(evaluated: T): string;
+}
+
+type Evaluated = { derivation: string; system: string };
+
+export function flakeOf(world: Pick<World, 'config'>, cluster: string): FlakeConfig {
+  return (
+    world.config.clusters[cluster]?.flake ??
+    raise(new UsageError(`The cluster ${cluster} has no flake in the config.`))
+  );
+}
+
+export function describeCommit({ commit, subject }: PinnedFlake): string {
+  return `${commit.slice(0, 7)} ${truncate(subject, 72)}`;
+}
+
+export function optionsFor({ world, signal }: Context, cluster: string): EvaluationOptions {
+  return {
+    signal,
+    timeoutMs: world.cluster(cluster).config.timeouts.build,
+    env: tokenEnvironment(flakeOf(world, cluster)),
+  };
+}
+
+export function pin(
+  { world, signal }: Context,
+  cluster: string,
+  ref: string | undefined,
+): Promise<PinnedFlake> {
+  const flake = flakeOf(world, cluster);
+  return pinFlake(flake, ref ?? flake.ref, world.config.stateDir, signal);
+}
+
+export function evaluateGuest(context: Context, guest: Guest, pinned: PinnedFlake): Promise<EvaluatedGuest> {
+  return context.world.nix.evaluateGuest(pinned.url, guest.attribute, optionsFor(context, guest.cluster));
+}
+
+async function evaluateAndBuild<T extends Evaluated>(
+  world: World,
+  order: Order<T>,
+  options: EvaluationOptions,
+): Promise<T & Pick<Built, 'isOnHost'>> {
+  const flake = flakeOf(world, order.cluster);
+  const evaluated = await order.evaluate(options);
+  const builderName =
+    (order.buildOn ?? flake.buildOn) === 'host' ? order.host : flake.builders[evaluated.system];
+  const builder = builderName === undefined ? undefined : world.machine(builderName);
+  const isOnHost = builderName === order.host;
+  await world.nix.build(order.name, evaluated.derivation, builder, options);
+  if (builder && !isOnHost) {
+    await world.nix.copyFrom(builder, order.outputOf(evaluated), options);
+    await world.nix.build(order.name, order.outputOf(evaluated), undefined, options);
+  }
+  return { ...evaluated, isOnHost };
+}
+
+async function build<T extends Evaluated>(
+  run: RunContext<World>,
+  order: Order<T>,
+  pinned: PinnedFlake,
+): Promise<T & Built> {
+  const built: Memo<T & Built> = { key: 'built' };
+  const what = `${order.name} at ${pinned.commit.slice(0, 7)}`;
+  const step: Step = {
+    id: 'build',
+    title: `Build ${what}`,
+    effect: 'read',
+    async act(context) {
+      const attachment = `build-${order.name}.log`;
+      const log = new BuildLog(
+        join(context.folder, attachment),
+        lineRedactor(context.redact),
+        context.progress,
+      );
+      try {
+        const result = await evaluateAndBuild(context.world, order, {
+          ...optionsFor(context, order.cluster),
+          onErrorLine: log.add,
+        });
+        await context.remember(built, { ...result, flake: pinned });
+        return done(`Built ${what} as ${shortPath(order.outputOf(result))}`);
+      } catch (error) {
+        if (!(error instanceof Failure) || !log.tail) throw error;
+        throw new Failure(messageOf(error), { details: [{ code: log.tail }], attachment });
+      } finally {
+        log.close();
+      }
+    },
+  };
+  const { recall } = await run.phase({
+    id: `build-${order.name}`,
+    observe: async () => null,
+    steps: () => [step],
+  });
+  return recall(built) ?? raise(new Error('The build left no result'));
+}
+
+/** Pins the flake to one commit, so that a resumed run never builds a newer one. */
+export async function pinCommit(
+  run: RunContext<World>,
+  cluster: string,
+  ref: string | undefined,
+): Promise<PinnedFlake> {
+  const observe = (context: Context): Promise<PinnedFlake> => {
+    context.progress('Fetching the flake');
+    return pin(context, cluster, ref);
+  };
+  return (await run.phase({ id: 'pin', observe, steps: () => [] })).facts;
+}
+
+export function buildRunner(run: RunContext<World>, name: string, pinned: PinnedFlake): Promise<Build> {
+  const guest = findGuest(run.world.config, name);
+  const evaluate = (options: EvaluationOptions): Promise<EvaluatedGuest> =>
+    run.world.nix.evaluateGuest(pinned.url, guest.attribute, options);
+  return build(run, { ...guest, evaluate, outputOf: ({ runner }) => runner }, pinned);
+}
+
+export function buildSystem(
+  run: RunContext<World>,
+  cluster: string,
+  { name, attribute }: Pick<Guest, 'name' | 'attribute'>,
+  pinned: PinnedFlake,
+): Promise<SystemBuild> {
+  const evaluate = (options: EvaluationOptions): Promise<EvaluatedSystem> =>
+    run.world.nix.evaluateSystem(pinned.url, attribute, options);
+  return build(run, { name, cluster, host: name, evaluate, outputOf: ({ toplevel }) => toplevel }, pinned);
+}

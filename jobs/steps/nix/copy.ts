@@ -1,0 +1,79 @@
+import { rootRunners } from '../../../src/nix/microvm.ts';
+import { hasStorePath, verifyRunner } from '../../../src/nix/nix.ts';
+import { done } from '../../../src/runs/api/runbook.ts';
+import type { Step, StepContext } from '../../world.ts';
+import { changeOn } from '../change-on.ts';
+import type { Subject } from '../gates/checks.ts';
+
+export function copyRunner({ cluster, host }: Pick<Subject, 'cluster' | 'host'>, runner: string): Step {
+  return {
+    id: 'copy',
+    title: `Copy the closure to ${host}`,
+    effect: 'reversible',
+    isDone: ({ world }) => hasStorePath(world.machine(host), runner),
+    async act({ world, signal }) {
+      await world.nix.copyTo(world.machine(host), runner, {
+        timeoutMs: world.cluster(cluster).config.timeouts.copy,
+        signal,
+      });
+      return done(`Copied the closure to ${host}`);
+    },
+  };
+}
+
+/** A guest runs from its host's store, so the garbage collector must keep the way back as well as the way forward. */
+export function keepRunners({ guest, host }: Subject, runner: string, previous: string | undefined): Step {
+  return {
+    id: 'keep-runners',
+    title: 'Verify the runner and give it a GC root',
+    effect: 'reversible',
+    async act(step) {
+      const machine = step.world.machine(host);
+      await changeOn(
+        step,
+        host,
+        'Adding GC roots',
+        rootRunners(machine, guest, previous ? [previous, runner] : [runner]),
+        `.${guest}`,
+      );
+      await verifyRunner(machine, runner);
+      return done(
+        previous
+          ? 'Verified the runner, and gave old and new GC roots'
+          : 'Verified the runner, and gave it a GC root',
+      );
+    },
+  };
+}
+
+export interface Shipment {
+  subject: Subject;
+  runner: string;
+  previous?: string;
+}
+
+/** The hosts at once, and each host's guests in turn. Every runner is rooted as it arrives. */
+export function shipToHosts(shipments: Shipment[]): Step {
+  const hosts = [...new Set(shipments.map(({ subject }) => subject.host))];
+  const shipTo = async (step: StepContext, host: string): Promise<void> => {
+    for (const { subject, runner, previous } of shipments.filter(
+      (shipment) => shipment.subject.host === host,
+    )) {
+      const copy = copyRunner(subject, runner);
+      if (!(await copy.isDone?.(step))) await copy.act(step);
+      await keepRunners(subject, runner, previous).act(step);
+    }
+  };
+  return {
+    id: 'ship',
+    title: `Copy the closures to ${hosts.join(', ')}`,
+    effect: 'reversible',
+    async act(step) {
+      // Settled, so that no copy is still running when the step is tried again.
+      for (const result of await Promise.allSettled(hosts.map((host) => shipTo(step, host)))) {
+        if (result.status === 'rejected') throw result.reason;
+      }
+      return done(`Copied and verified the closures on ${hosts.join(', ')}`);
+    },
+  };
+}

@@ -1,0 +1,162 @@
+import { listed } from '../../../src/common/blocks.ts';
+import { findPhysical } from '../../../src/config/inventory.ts';
+import type { ClusterConfig } from '../../../src/config/schema.ts';
+import { readBootId } from '../../../src/distros/distribution.ts';
+import { shortPath } from '../../../src/nix/closure.ts';
+import { readAutostart, readBakedRunner, readMicrovm } from '../../../src/nix/microvm.ts';
+import { reboot } from '../../../src/nix/nixos.ts';
+import { done, notYet, type Plan, skipped } from '../../../src/runs/api/runbook.ts';
+import { hasChangeBegun } from '../../../src/ssh/change.ts';
+import type { Context, Step } from '../../world.ts';
+import { bringDown } from '../change-on.ts';
+import { type GuestFacts, lookAtGuest } from '../disruption/observe.ts';
+import {
+  forEachMember,
+  lastLookAtOutage,
+  type Outage,
+  observeOutage,
+  planOutage,
+  returnAllToService,
+  takeAllOutOfService,
+} from '../disruption/out-of-service.ts';
+import { bootOn } from '../nix/guest-power.ts';
+import { requireNotRemoved } from '../nix/removed-nodes.ts';
+import { passHealthGates } from '../nix/replace-runner.ts';
+import { beforeRestart } from '../nix/restart-guest.ts';
+import { checkSecondClusterAsInstalled } from '../nix/second-cluster.ts';
+
+export interface Reboot extends Outage {
+  /** The runner that each running guest comes back on. */
+  runners: Record<string, string | undefined>;
+  /** Stopped guests that the host starts when it boots. */
+  comingBack: string[];
+}
+
+/** A stopped guest that the host is about to start must be one that may start. */
+export async function checkComebacks(context: Context, host: string, guests: string[]): Promise<void> {
+  for (const guest of guests) {
+    await requireNotRemoved(
+      context.world,
+      guest,
+      `${host} would start it again. Take it out of ${host}'s configuration in the flake first.`,
+    );
+    await checkSecondClusterAsInstalled(context, await lookAtGuest(context.world, guest));
+  }
+}
+
+export async function observeReboot(context: Context, name: string): Promise<Reboot> {
+  const { world } = context;
+  const { members } = findPhysical(world.config, name);
+  const host = world.machine(name);
+  const guests = await Promise.all(
+    members
+      .filter(({ isGuest }) => isGuest)
+      .map(async ({ name: guest }) => ({
+        guest,
+        vm: await readMicrovm(host, guest),
+        baked: await readBakedRunner(host, guest),
+      })),
+  );
+  const stopped = guests.filter(({ vm }) => vm.isStopped).map(({ guest }) => guest);
+  const comingBack =
+    stopped.length > 0 ? (await readAutostart(host)).filter((guest) => stopped.includes(guest)) : [];
+  await checkComebacks(context, name, comingBack);
+  const outage = await observeOutage(
+    world,
+    name,
+    members.map((member) => member.name).filter((member) => !stopped.includes(member)),
+    true,
+  );
+  return {
+    ...outage,
+    comingBack,
+    runners: Object.fromEntries(guests.map(({ guest, vm, baked }) => [guest, baked ?? vm.current])),
+  };
+}
+
+export function planReboot(facts: Reboot): Plan {
+  const { host, members, runners, comingBack } = facts;
+  const guests = members.filter(({ subject }) => subject.isGuest);
+  const reverted = guests.flatMap(({ subject: { guest }, vm }) => {
+    const runner = runners[guest];
+    return runner && vm.booted && runner !== vm.booted
+      ? `${guest}: ${shortPath(vm.booted)} → ${shortPath(runner)}`
+      : [];
+  });
+  return planOutage(facts, {
+    blocks: [
+      { heading: `Reboot ${host}?` },
+      ...(guests.length > 0
+        ? [`${guests.map(({ subject }) => subject.guest).join(', ')} will go down with it.`]
+        : []),
+      ...listed(
+        `⚠️ These come back on the host's own runner. To keep theirs, first run /host switch ${host}:`,
+        reverted,
+        6,
+      ),
+      ...listed('⚠️ These are stopped, and start with it:', comingBack, 6),
+    ],
+    label: 'Confirm reboot',
+    boundTo: [runners, comingBack],
+  });
+}
+
+/** There is no way back from a reboot, so a gate that fails afterwards needs a person. */
+function rebootStep(facts: Reboot, patienceMs: number): Step {
+  const { host, bootId } = facts;
+  return {
+    id: 'reboot',
+    title: `Reboot ${host}`,
+    effect: 'reversible',
+    commits: true,
+    patienceMs,
+    isDone: async ({ world }) => (await readBootId(world.machine(host))) !== bootId,
+    guard: async (step) =>
+      (await hasChangeBegun(step.world.machine(host), step.changeId))
+        ? undefined
+        : await lastLookAtOutage(step, facts),
+    async act(step) {
+      await bringDown(step, host, 'Rebooting', reboot(step.world.machine(host), bootId));
+      return notYet(`${host} has not come back yet`);
+    },
+  };
+}
+
+function startIfLeftStopped({ subject: { guest, host } }: GuestFacts, runner: string): Step {
+  return {
+    id: 'start',
+    title: `Start ${guest}`,
+    effect: 'reversible',
+    async guard({ world }) {
+      const machine = world.machine(host);
+      const [vm, autostart] = await Promise.all([readMicrovm(machine, guest), readAutostart(machine)]);
+      return vm.isStopped && !vm.hasJob && !autostart.includes(guest) ? undefined : skipped();
+    },
+    async act(step) {
+      await bootOn(step, { guest, host }, runner);
+      return done(`Started ${guest}, which ${host} does not start by itself`);
+    },
+  };
+}
+
+export function rebootSteps(facts: Reboot, timeouts: ClusterConfig['timeouts']): Step[] {
+  const runnerOf = ({ subject }: GuestFacts): string | undefined => facts.runners[subject.guest];
+  return [
+    ...takeAllOutOfService(facts, timeouts.drain),
+    rebootStep(facts, timeouts.reboot),
+    ...forEachMember(facts, (member) => {
+      const runner = runnerOf(member);
+      return runner ? [startIfLeftStopped(member, runner)] : [];
+    }),
+    // A machine answers on SSH long before its Node is Ready: Harvester takes a quarter of an hour.
+    ...forEachMember(facts, (member) => {
+      const gates = member.gates.map((gate) =>
+        gate.id === 'node' && !member.subject.isGuest
+          ? { ...gate, timeoutMs: Math.max(gate.timeoutMs, timeouts.reboot) }
+          : gate,
+      );
+      return passHealthGates({ ...member, gates }, runnerOf(member), beforeRestart);
+    }),
+    ...returnAllToService(facts),
+  ];
+}

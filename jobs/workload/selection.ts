@@ -1,0 +1,79 @@
+import { join } from 'node:path';
+import { z } from 'zod';
+import { pickName } from '../../src/common/names.ts';
+import { listNamespaces, listWorkloads, type Workload, workloadRef } from '../../src/kube/workloads.ts';
+import { skipped } from '../../src/runs/api/runbook.ts';
+import { StateFile } from '../../src/state/state-file.ts';
+import type { Scaled } from '../steps/scale.ts';
+import type { Step, World } from '../world.ts';
+
+export const selection = z.object({
+  cluster: z.string(),
+  namespace: z.string(),
+  name: z.string().optional(),
+});
+export type Selection = z.output<typeof selection>;
+
+export const scaledSchema = workloadRef.extend({ replicas: z.number() });
+const pausesSchema = z.object({ workloads: z.array(scaledSchema) });
+
+export const labelOf = ({ namespace, name }: Selection): string =>
+  name ? `${namespace}/${name}` : namespace;
+
+/** Not the cluster's lock: a pause is how a drain or a shutdown that holds that one gets unstuck. */
+export const namespaceLock = ({ cluster, namespace }: Selection): string =>
+  `namespace:${cluster}/${namespace}`;
+
+function fileOf(
+  { config }: World,
+  { cluster, namespace }: Selection,
+): StateFile<z.output<typeof pausesSchema>> {
+  return new StateFile(join(config.stateDir, 'paused', cluster, `${namespace}.json`), pausesSchema);
+}
+
+export async function readPauses(world: World, selected: Selection): Promise<Scaled[]> {
+  return (await fileOf(world, selected).read())?.workloads ?? [];
+}
+
+/** A Deployment and a StatefulSet can share a name, and then both are meant. */
+export async function selectWorkloads(
+  world: World,
+  { cluster, namespace, name }: Selection,
+): Promise<Workload[]> {
+  const { kube } = world.cluster(cluster);
+  const all = await listWorkloads(kube, pickName('namespace', namespace, await listNamespaces(kube)));
+  if (name === undefined) return all;
+  const picked = pickName(
+    `Deployment or StatefulSet in ${namespace}`,
+    name,
+    all.map(({ metadata }) => metadata.name),
+  );
+  return all.filter(({ metadata }) => metadata.name === picked);
+}
+
+async function rewrite(world: World, selected: Selection, drop: Scaled[], add: Scaled[]): Promise<void> {
+  const others = (await readPauses(world, selected)).filter(
+    (kept) => !drop.some(({ kind, name }) => kind === kept.kind && name === kept.name),
+  );
+  const workloads = [...others, ...add];
+  const file = fileOf(world, selected);
+  await (workloads.length > 0 ? file.write({ workloads }) : file.remove());
+}
+
+export function recordPause(selected: Selection, workloads: Scaled[]): Step {
+  return {
+    id: 'record-pause',
+    title: 'Record their replicas',
+    effect: 'reversible',
+    act: ({ world }) => rewrite(world, selected, workloads, workloads).then(() => skipped()),
+  };
+}
+
+export function forgetPause(selected: Selection, workloads: Scaled[]): Step {
+  return {
+    id: 'forget-pause',
+    title: 'Forget the recorded replicas',
+    effect: 'reversible',
+    act: ({ world }) => rewrite(world, selected, workloads, []).then(() => skipped()),
+  };
+}

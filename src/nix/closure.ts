@@ -1,0 +1,81 @@
+import { basename } from 'node:path/posix';
+import { formatBytes } from '../common/format.ts';
+import { type Script, sh } from '../ssh/shell.ts';
+
+export type Closure = { path: string; bytes: number }[];
+
+export interface ClosureDiff {
+  /** Version changes first, then additions and removals. */
+  changes: string[];
+  /** Packages whose contents changed under the same version. */
+  rebuilt: string[];
+  sizeChange: number;
+}
+
+/** `nix-store` prints the same in every version of Nix, which `nix path-info --json` does not. */
+export function listClosure(path: string): Script {
+  return sh`
+    set -e
+    paths=$(nix-store --query --requisites ${path})
+    echo "$paths"
+    echo "$paths" | xargs nix-store --query --size`;
+}
+
+export function parseClosure(output: string): Closure {
+  const lines = output.trim().split('\n');
+  const half = lines.length / 2;
+  return lines.slice(0, half).map((path, index) => ({ path, bytes: Number(lines[half + index]) }));
+}
+
+interface Package {
+  versions: Set<string>;
+  paths: Set<string>;
+}
+
+/** As in Nix, the version starts at the first dash that no letter follows. */
+function packagesOf(closure: Closure): Map<string, Package> {
+  const packages = new Map<string, Package>();
+  for (const { path } of closure) {
+    const [, name = '', version] = /^\w{32}-(.*?)(?:-([^a-zA-Z].*))?$/.exec(basename(path)) ?? [];
+    const found = packages.get(name) ?? { versions: new Set(), paths: new Set() };
+    if (version) found.versions.add(version.replace(/-(bin|dev|doc|info|lib|man|modules|out)$/, ''));
+    found.paths.add(path);
+    packages.set(name, found);
+  }
+  return packages;
+}
+
+export function diffClosures(before: Closure, after: Closure): ClosureDiff {
+  const [old, fresh] = [packagesOf(before), packagesOf(after)];
+  const list = (items: Set<string>): string => [...items].sort().join(', ');
+  const groups = {
+    upgraded: [] as string[],
+    added: [] as string[],
+    removed: [] as string[],
+    rebuilt: [] as string[],
+  };
+  for (const name of [...new Set([...old.keys(), ...fresh.keys()])].sort()) {
+    const [from, to] = [old.get(name), fresh.get(name)];
+    if (from && to) {
+      if (list(from.versions) !== list(to.versions)) {
+        groups.upgraded.push(`${name} ${list(from.versions) || '∅'} → ${list(to.versions) || '∅'}`);
+      } else if (list(from.paths) !== list(to.paths)) groups.rebuilt.push(name);
+    } else if (to) groups.added.push(`${name} ${list(to.versions)}`.trim().concat(' added'));
+    else if (from) groups.removed.push(`${name} ${list(from.versions)}`.trim().concat(' removed'));
+  }
+  const total = (closure: Closure): number => closure.reduce((sum, { bytes }) => sum + bytes, 0);
+  return {
+    changes: [...groups.upgraded, ...groups.added, ...groups.removed],
+    rebuilt: groups.rebuilt,
+    sizeChange: total(after) - total(before),
+  };
+}
+
+export function describeSizeChange({ sizeChange }: ClosureDiff): string {
+  return sizeChange === 0 ? 'same size' : `${sizeChange > 0 ? '+' : '−'}${formatBytes(Math.abs(sizeChange))}`;
+}
+
+/** Enough of a store path's hash to tell runners apart on a phone. */
+export function shortPath(path: string): string {
+  return basename(path).slice(0, 8);
+}

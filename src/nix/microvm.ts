@@ -1,0 +1,135 @@
+import { basename } from 'node:path/posix';
+import { lastLines } from '../common/format.ts';
+import type { Machine } from '../ssh/client.ts';
+import { parseFields, type Script, sh } from '../ssh/shell.ts';
+
+/** A guest as its physical host sees it. */
+export interface MicrovmState {
+  /** The runner for the next start. */
+  current?: string;
+  /** The runner that is running. Absent once stopped, since the link itself can be left over. */
+  booted?: string;
+  /** `ActiveState/SubState` of `microvm@<guest>`. */
+  unit: string;
+  isRunning: boolean;
+  isStopped: boolean;
+  /** systemd is in the middle of starting or stopping it. */
+  hasJob: boolean;
+  invocationId: string;
+}
+
+const RUNNERS_ROOTED = 5;
+
+const unitOf = (guest: string): string => `microvm@${guest}.service`;
+const folderOf = (host: Machine, guest: string): string => `${host.paths.microvms}/${guest}`;
+
+export async function readMicrovm(host: Machine, guest: string): Promise<MicrovmState> {
+  const folder = folderOf(host, guest);
+  const fields = parseFields(
+    await host.output(
+      `Reading ${guest}'s state`,
+      sh`
+        systemctl show ${unitOf(guest)} --property=ActiveState,SubState,InvocationID,Job || exit
+        echo "Current=$(readlink ${folder}/current)"
+        echo "Booted=$(readlink ${folder}/booted)"`,
+    ),
+  );
+  const isStopped = fields.ActiveState === 'inactive' || fields.ActiveState === 'failed';
+  const unit = `${fields.ActiveState}/${fields.SubState}`;
+  return {
+    current: fields.Current || undefined,
+    booted: (!isStopped && fields.Booted) || undefined,
+    unit,
+    isRunning: unit === 'active/running',
+    isStopped,
+    hasJob: Boolean(fields.Job),
+    invocationId: fields.InvocationID ?? '',
+  };
+}
+
+/** The runner that the host's next boot or activation would point `current` at, if it would. */
+export async function readBakedRunner(host: Machine, guest: string): Promise<string | undefined> {
+  const { stdout } = await host.run(sh`
+    unit=$(systemctl cat ${`install-microvm-${guest}.service`}) || exit
+    # With updateFlake, the unit only runs while the guest's folder is missing.
+    case $unit in *'ConditionPathExists=!'*) exit;; esac
+    cat "$(printf '%s\n' "$unit" | sed -n 's/^ExecStart=\([^ ]*\).*/\1/p' | tail -n 1)"`);
+  return /^\s*ln -sTf (\S+) current$/m.exec(stdout)?.[1];
+}
+
+/** Which of these disk images the guest's folder lacks. Their contents are never opened. */
+export async function missingImages(host: Machine, guest: string, images: string[]): Promise<string[]> {
+  const paths = images.map((image) => (image.startsWith('/') ? image : `${folderOf(host, guest)}/${image}`));
+  const missing = await host.output(
+    'Listing disk images',
+    sh`for image in ${paths}; do [ -e "$image" ] || echo "$image"; done`,
+  );
+  return missing
+    .split('\n')
+    .filter(Boolean)
+    .map((path) => basename(path));
+}
+
+export async function readUnitLog(host: Machine, guest: string, lines: number): Promise<string> {
+  const log = await host.output(
+    'Reading the journal',
+    sh`journalctl --unit=${unitOf(guest)} --lines=${lines} --no-pager --output=cat`,
+  );
+  return lastLines(log, lines);
+}
+
+/** Keeps these runners from the garbage collector, and lets go of all but the latest few. */
+export function rootRunners(host: Machine, guest: string, runners: string[]): Script {
+  const roots = `${host.paths.gcRoots}/slipway/${guest}`;
+  return sh`
+    mkdir -p ${roots}
+    cd ${roots}
+    for runner in ${runners}; do
+      ln -sfT "$runner" "$(basename "$runner")"
+      nix-store --check-validity "$runner"
+    done
+    ls -t | tail -n +${RUNNERS_ROOTED + 1} | while read -r old; do rm -f "./$old"; done`;
+}
+
+/**
+ * Always `restart`: after `stop` and `start`, systemd leaves `booted` stale. `reset-failed` comes first, since
+ * a crash loop uses up the start limit.
+ */
+export function swapAndRestart(host: Machine, guest: string, runner: string, owner: string): Script {
+  const folder = folderOf(host, guest);
+  return sh`
+    nix-store --check-validity ${runner}
+    case $(systemctl show ${`install-microvm-${guest}.service`} --property=ActiveState) in
+      *=inactive | *=failed) ;;
+      *) echo "install-microvm-"${guest}" is running, and would undo the swap"; exit 1;;
+    esac
+    if [ ! -d ${folder} ]; then mkdir -p ${folder}; chown ${owner} ${folder}; fi
+    ${pointCurrentAt(host, guest, runner)}
+    systemctl reset-failed ${`microvm*@${guest}.service`}
+    systemctl restart ${unitOf(guest)}`;
+}
+
+/** One rename, so `current` is never missing. */
+export function pointCurrentAt(host: Machine, guest: string, runner: string): Script {
+  const folder = folderOf(host, guest);
+  return sh`ln -sfT ${runner} ${folder}/current.slipway; mv -T ${folder}/current.slipway ${folder}/current`;
+}
+
+/** Undoes a first install. The folder stays, since the guest may have made its disks there. */
+export function stopAndUninstall(host: Machine, guest: string): Script {
+  return sh`${stopMicrovm(guest)}; rm -f ${folderOf(host, guest)}/current`;
+}
+
+/** On the host, because `Restart=always` revives a guest that is powered off from inside. */
+export function stopMicrovm(guest: string): Script {
+  return sh`systemctl stop ${unitOf(guest)}`;
+}
+
+/** The guests that the host starts when it boots. */
+export async function readAutostart(host: Machine): Promise<string[]> {
+  const wants = await host.output(
+    'Reading microvms.target',
+    sh`systemctl show microvms.target --property=Wants`,
+  );
+  return [...wants.matchAll(/(?<![\w-])microvm@(\S+)\.service/g)].map(([, guest = '']) => guest);
+}

@@ -1,0 +1,59 @@
+import { SECOND } from '../../common/time.ts';
+import { cancelChoice } from './approvals.ts';
+import type { Claim } from './claim.ts';
+import { Cancelled, Park } from './interruptions.ts';
+import { abandon, closePrompt, openPrompt } from './transitions.ts';
+
+const LOOK_AGAIN_MS = 5 * SECOND;
+
+/** Returns with all the locks held, or parks the run in the queue for them. */
+export async function holdLocks(claim: Claim, names: string[]): Promise<void> {
+  if (names.length === 0) return;
+  const holderId = await claim.takeLocks(names);
+  if (holderId === undefined) {
+    await claim.write((run, effects) => {
+      closePrompt(run, effects, 'No longer needed');
+      delete run.queuedBehind;
+      delete run.activity;
+      run.state = 'running';
+    });
+    return;
+  }
+
+  const holder = await claim.store.get(holderId);
+  const key = `take-over/${holderId}/${holder?.attempt}`;
+  const takeOver = claim.run.answers[key];
+  if (takeOver && holder?.state === 'needs-attention') {
+    const why = `${takeOver.by.name} let run ${claim.run.id} take over.`;
+    await claim.store.update(holderId, (run, effects) => abandon(run, effects, why));
+    return await holdLocks(claim, names);
+  }
+
+  const behind = `${holder?.title} (run ${holderId}, by ${holder?.requester.name})`;
+  await claim.write((run, effects) => {
+    if (run.cancelledBy) throw new Cancelled();
+    if (run.queuedBehind !== holderId) effects.emit({ type: 'line', text: `⏳ Queued behind ${behind}` });
+    run.state = 'queued';
+    run.queuedBehind = holderId;
+    run.activity = `Queued behind ${behind}`;
+    if (holder?.state !== 'needs-attention') {
+      closePrompt(run, effects, 'No longer needed');
+    } else if (run.prompt?.key !== key && !run.answers[key]) {
+      openPrompt(run, effects, {
+        kind: 'take-over',
+        key,
+        digest: '',
+        blocks: [
+          `${behind} needs attention, and holds a lock that this run needs. See what it left:`,
+          { code: `/runs show ${holderId}` },
+          'Taking over ends that run without undoing anything.',
+        ],
+        choices: [
+          { id: 'take-over', label: 'Take over, leave things as they are', style: 'danger', role: 'admin' },
+          ...cancelChoice(run),
+        ],
+      });
+    }
+  });
+  throw new Park(LOOK_AGAIN_MS);
+}

@@ -1,0 +1,131 @@
+import { readdir, rm } from 'node:fs/promises';
+import { DelayedError, type Job, Worker } from 'bullmq';
+import type { Redis } from 'ioredis';
+import { MINUTE, pause, SECOND } from '../../common/time.ts';
+import { hasEnded, type Run } from '../api/record.ts';
+import type { Changes } from '../store/changes.ts';
+import { QUEUE_PREFIX, type RunQueues } from '../store/queues.ts';
+import { Disowned, type RunStore } from '../store/store.ts';
+import { advance, type Engine, runFolder } from './advance.ts';
+import { Claim } from './claim.ts';
+import { Park } from './interruptions.ts';
+
+/** A dead worker's job is picked up after its lock has run out and two checks have passed. */
+const LOCK_MS = 6 * SECOND;
+const STALL_CHECK_MS = 2 * SECOND;
+/** A backstop: a lost wake-up costs this much at most. */
+const LONGEST_PARK_MS = MINUTE;
+const SWEEP_EVERY_MS = 3 * SECOND;
+const SWEEPS_PER_CLEAN_UP = 100;
+const CONCURRENCY = { read: 16, change: 8 };
+
+export interface WorkerParts {
+  connection: Redis;
+  store: RunStore;
+  queues: RunQueues;
+  changes: Changes;
+}
+
+/** What others may write to a run that its parked job must wake up for. */
+function wakeUpReasons(run: Run | undefined): string {
+  return JSON.stringify([
+    run?.prompt?.number,
+    run?.cancelledBy,
+    run?.hold,
+    run?.attempt,
+    run && hasEnded(run),
+  ]);
+}
+
+/** Works both queues until stopped. */
+export class Workers<W> {
+  readonly #workers: Worker[];
+  readonly #claims = new Set<Claim>();
+  readonly #stopping = new AbortController();
+
+  constructor(
+    private readonly engine: Engine<W>,
+    private readonly parts: WorkerParts,
+  ) {
+    this.#workers = Object.entries(CONCURRENCY).map(([queue, concurrency]) =>
+      new Worker(queue, (job, token) => this.#process(job, token), {
+        connection: parts.connection,
+        prefix: QUEUE_PREFIX,
+        concurrency,
+        lockDuration: LOCK_MS,
+        stalledInterval: STALL_CHECK_MS,
+        maxStalledCount: Number.MAX_SAFE_INTEGER,
+      })
+        .on('error', (error) => engine.log.debug({ err: error }, 'Worker error'))
+        .on('failed', (job, error) => engine.log.error({ err: error, run: job?.name }, 'Job failed')),
+    );
+    void this.#sweepUntilStopped();
+  }
+
+  /** Each run is left at a point from which the next worker can take it. */
+  async stop(): Promise<void> {
+    this.#stopping.abort();
+    for (const claim of this.#claims) claim.halt(new Park(0));
+    await Promise.all(this.#workers.map((worker) => worker.close()));
+  }
+
+  async #process(job: Job, token: string | undefined): Promise<void> {
+    const { store, queues } = this.parts;
+    const claim = await Claim.take(store, job.name);
+    const parkMs = claim && (await this.#advance(claim));
+    const seen = claim?.run ?? (await store.get(job.name));
+    if (seen?.kind === 'change' && !seen.queuedBehind) {
+      for (const id of await store.runsWaitingForLocks()) await queues.wake(id);
+    }
+    if (!seen || hasEnded(seen)) return;
+
+    await job.moveToDelayed(Date.now() + Math.min(parkMs ?? LONGEST_PARK_MS, LONGEST_PARK_MS), token);
+    // A click that came while the job was still active could not promote it.
+    if (wakeUpReasons(await store.get(job.name)) !== wakeUpReasons(seen)) {
+      await queues.wake(job.name);
+    }
+    throw new DelayedError();
+  }
+
+  /** Returns how long to park, or nothing if the run has stopped. */
+  async #advance(claim: Claim): Promise<number | undefined> {
+    if (this.#stopping.signal.aborted) return 0;
+    this.#claims.add(claim);
+    void claim.watch(this.parts.changes);
+    try {
+      await advance(this.engine, claim);
+      return undefined;
+    } catch (error) {
+      if (error instanceof Park) return error.forMs;
+      if (error instanceof Disowned) return SECOND;
+      throw error;
+    } finally {
+      claim.halt(new Disowned());
+      this.#claims.delete(claim);
+    }
+  }
+
+  async #cleanUp(): Promise<void> {
+    const { store } = this.parts;
+    const { stateDir } = this.engine;
+    await store.unlistExpired();
+    for (const id of await store.expiredAmong(await readdir(runFolder(stateDir, '')).catch(() => []))) {
+      await rm(runFolder(stateDir, id), { recursive: true, force: true });
+    }
+  }
+
+  /** Gives a job to any run that lost its own. */
+  async #sweepUntilStopped(): Promise<void> {
+    const { store, queues } = this.parts;
+    const { signal } = this.#stopping;
+    for (let sweeps = 0; !signal.aborted; sweeps += 1) {
+      try {
+        for (const run of await store.activeRuns()) await queues.enqueue(run);
+        if (sweeps % SWEEPS_PER_CLEAN_UP === 0) await this.#cleanUp();
+      } catch (error) {
+        if (!signal.aborted) this.engine.log.warn({ err: error }, 'Sweep failed');
+      }
+      await pause(SWEEP_EVERY_MS, signal);
+    }
+  }
+}

@@ -1,0 +1,205 @@
+import { randomUUID } from 'node:crypto';
+import type { Redis } from 'ioredis';
+import { raise, Unreachable, UsageError } from '../../common/errors.ts';
+import { type Redact, redactDeep } from '../../common/redact.ts';
+import { MINUTE } from '../../common/time.ts';
+import type { Entry, Journal } from '../../state/journal.ts';
+import {
+  decodeRun,
+  hasEnded,
+  hasStopped,
+  isQuiet,
+  NewerFormat,
+  type Run,
+  type RunEvent,
+  type StoredEvent,
+} from '../api/record.ts';
+import { HASTY_TIMEOUT_MS, PREFIX, runScript, type Temper } from './redis.ts';
+import { COMMIT, NEXT_FENCE, TAKE_LOCKS } from './scripts.ts';
+
+/** Another worker has the run now. Whoever gets this must touch nothing more. */
+export class Disowned extends Error {}
+
+/** What an edit does besides changing the record. All of it lands in one atomic write. */
+export interface Effects {
+  emit(event: RunEvent): void;
+  releaseLocks(): void;
+  /** Goes to the journal once the write has landed. */
+  audit(entry: Entry): void;
+}
+
+/** Changes the record in place. It is run again on a fresh copy if someone else wrote first. */
+export type Edit = (run: Run, effects: Effects) => void;
+
+interface StoreSettings {
+  temper: Temper;
+  keepMs: number;
+  mostOpenRuns: number;
+  redact: Redact;
+  journal: Journal;
+}
+
+interface Write {
+  revision: string;
+  events: RunEvent[];
+  entries: Entry[];
+  releaseLocks: boolean;
+  receipt: string;
+  notAfter?: number;
+}
+
+const KEEP_UNLISTED_MS = 15 * MINUTE;
+
+export class RunStore {
+  constructor(
+    private readonly redis: Redis,
+    private readonly settings: StoreSettings,
+  ) {}
+
+  /** The moment, on Redis's clock, after which a hasty caller has stopped waiting for its write. */
+  async writeDeadline(): Promise<number | undefined> {
+    if (this.settings.temper === 'patient') return undefined;
+    const [seconds, microseconds] = await this.redis.time();
+    return Number(seconds) * 1000 + Math.floor(Number(microseconds) / 1000) + HASTY_TIMEOUT_MS - 100;
+  }
+
+  /** Returns the run's id, which is that of an earlier run if the same request came before. */
+  async create(run: Run, requestId: string, notAfter: number | undefined): Promise<string> {
+    const write = {
+      revision: '0',
+      events: [],
+      entries: [],
+      releaseLocks: false,
+      receipt: requestId,
+      notAfter,
+    };
+    return (await this.#commit(run, write)) ?? raise(new Error(`The run id ${run.id} is taken`));
+  }
+
+  async get(id: string): Promise<Run | undefined> {
+    const json = await this.redis.hget(`${PREFIX}run:${id}`, 'record');
+    return json === null ? undefined : decodeRun(json);
+  }
+
+  async update(id: string, edit: Edit): Promise<Run> {
+    for (;;) {
+      const [[json, revision], notAfter] = await Promise.all([
+        this.redis.hmget(`${PREFIX}run:${id}`, 'record', 'revision'),
+        this.writeDeadline(),
+      ]);
+      if (!json || !revision) throw new UsageError(`Run ${id} is no longer stored.`);
+      const run = decodeRun(json);
+      const write: Write = {
+        revision,
+        events: [],
+        entries: [],
+        releaseLocks: false,
+        receipt: randomUUID(),
+        notAfter,
+      };
+      edit(run, {
+        emit: (event) => write.events.push(event),
+        audit: (entry) => write.entries.push({ run: id, cluster: run.cluster, ...entry }),
+        releaseLocks: () => {
+          write.releaseLocks = true;
+        },
+      });
+      const unchanged =
+        write.events.length + write.entries.length === 0 &&
+        !write.releaseLocks &&
+        JSON.stringify(run) === json;
+      if (unchanged || (await this.#commit(run, write))) return run;
+    }
+  }
+
+  async #commit(run: Run, write: Write): Promise<string | undefined> {
+    const { redact, keepMs, journal, mostOpenRuns } = this.settings;
+    const { report, result, prompt, activity, command, title } = run;
+    Object.assign(run, redactDeep({ report, result, prompt, activity, command, title }, redact));
+    const isListed = run.kind === 'change' && !isQuiet(run);
+    const options = {
+      receipt: write.receipt,
+      notAfter: write.notAfter,
+      owner: run.owner,
+      openLimit: run.kind === 'change' && !run.harmless ? mostOpenRuns : undefined,
+      stopped: hasStopped(run),
+      listed: isListed,
+      drawn: isListed && run.channel !== undefined,
+      releaseLocks: write.releaseLocks || hasEnded(run),
+      keepMs: hasEnded(run) && (isListed ? Math.ceil(keepMs) : KEEP_UNLISTED_MS),
+    };
+    const events = write.events.map((event) => JSON.stringify(redactDeep(event, redact)));
+    const payload = [run, events, options].map((part) => JSON.stringify(part));
+    const [status, id] = await runScript(this.redis, COMMIT, run.id, write.revision, ...payload);
+    if (status === 'late') throw new Unreachable('Redis answered too late');
+    if (status === 'full') {
+      throw new UsageError(
+        `${mostOpenRuns} changing runs are open, which is the limit. Finish or cancel one first: /runs list`,
+      );
+    }
+    if (status === 'ok') await journal.record(...write.entries);
+    return id;
+  }
+
+  async events(id: string, afterSequence = 0): Promise<StoredEvent[]> {
+    const entries = await this.redis.xrange(`${PREFIX}events:${id}`, `0-${afterSequence + 1}`, '+');
+    return entries.map(([entryId, [, event = '', , at]]) => ({
+      ...JSON.parse(event),
+      sequence: Number(entryId.slice(2)),
+      at: Number(at),
+    }));
+  }
+
+  /** Changing runs, newest first. */
+  async recentChanges(most: number): Promise<Run[]> {
+    return await this.#getAll(await this.redis.zrevrange(`${PREFIX}changes`, 0, most - 1));
+  }
+
+  async activeRuns(): Promise<Run[]> {
+    return await this.#getAll(await this.redis.smembers(`${PREFIX}active`));
+  }
+
+  async #getAll(ids: string[]): Promise<Run[]> {
+    // One record from a newer release must not hide all the others.
+    const runs = ids.map((id) =>
+      this.get(id).catch((error) => (error instanceof NewerFormat ? undefined : raise(error))),
+    );
+    return (await Promise.all(runs)).filter((run) => run !== undefined);
+  }
+
+  /** Those of these runs whose records have expired. */
+  async expiredAmong(ids: string[]): Promise<string[]> {
+    const exists = await Promise.all(ids.map((id) => this.redis.exists(`${PREFIX}run:${id}`)));
+    return ids.filter((_, index) => !exists[index]);
+  }
+
+  async unlistExpired(): Promise<void> {
+    const gone = await this.expiredAmong(
+      await this.redis.zrangebyscore(`${PREFIX}changes`, 0, Date.now() - this.settings.keepMs),
+    );
+    if (gone.length > 0) await this.redis.zrem(`${PREFIX}changes`, ...gone);
+  }
+
+  async ownerOf(id: string): Promise<string | null> {
+    return await this.redis.hget(`${PREFIX}run:${id}`, 'owner');
+  }
+
+  /** Returns the id of the run that is in the way, or nothing once all the locks are held. */
+  async takeLocks(id: string, owner: string, names: string[]): Promise<string | undefined> {
+    return await this.#asOwner(TAKE_LOCKS, id, owner, JSON.stringify(names));
+  }
+
+  async runsWaitingForLocks(): Promise<string[]> {
+    return await this.redis.zrange(`${PREFIX}lock-queue`, '0', '-1');
+  }
+
+  async nextFence(id: string, owner: string): Promise<number> {
+    return Number(await this.#asOwner(NEXT_FENCE, id, owner));
+  }
+
+  async #asOwner(script: string, ...args: string[]): Promise<string | undefined> {
+    const [status, value] = await runScript(this.redis, script, ...args);
+    if (status === 'disowned') throw new Disowned();
+    return value;
+  }
+}
