@@ -4,7 +4,7 @@ import { hostSwitch } from '../jobs/host/switch.ts';
 import type { World } from '../jobs/world.ts';
 import { raise, UsageError } from '../src/common/errors.ts';
 import { pickName } from '../src/common/names.ts';
-import { allMembers, findCluster, findPhysical } from '../src/config/inventory.ts';
+import { allMachines, findCluster, findPhysical } from '../src/config/inventory.ts';
 import { INSTALL_PHASES, installOf } from '../src/config/lifecycle.ts';
 import { type Given, starting } from '../src/dispatch/command.ts';
 import { type Actor, type Role, requireRole } from '../src/policy/roles.ts';
@@ -39,7 +39,7 @@ const hostOption: Option = {
   description: 'A physical host, or a Node on bare metal',
   required: true,
   suggest: ({ config }) => [
-    ...new Map(allMembers(config).map(({ host, cluster }) => [host, { value: host, cluster }])).values(),
+    ...new Map(allMachines(config).map(({ host, cluster }) => [host, { value: host, cluster }])).values(),
   ],
 };
 
@@ -108,7 +108,7 @@ export const hostCommands: Command[] = [
           [
             ...new Set([
               ...Object.keys(world.config.hosts),
-              ...allMembers(world.config).map(({ host }) => host),
+              ...allMachines(world.config).map(({ host }) => host),
             ]),
           ]
             .filter((host) => installOf(world.config, host))

@@ -8,8 +8,8 @@ function runOption(fits: (run: Run) => boolean): Option {
     name: 'id',
     description: "The run's id, as on its card",
     required: true,
-    suggest: async ({ desk }) =>
-      (await desk.store.recentChanges(50)).filter(fits).map(({ id, title, state, cluster }) => ({
+    suggest: async ({ client }) =>
+      (await client.store.recentChanges(50)).filter(fits).map(({ id, title, state, cluster }) => ({
         cluster,
         value: id,
         label: `${id} · ${title} · ${state}`,

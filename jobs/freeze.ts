@@ -32,7 +32,7 @@ export const freeze: Runbook<Input> = {
       },
     };
     await run.phase({ id: 'freeze', observe: async () => null, steps: () => [step] });
-    const underWay = (await run.world.desk.store.activeRuns()).filter(
+    const underWay = (await run.world.client.store.activeRuns()).filter(
       (other) => other.cluster === cluster && other.id !== run.runId && hasChangedAnything(other),
     );
     return {

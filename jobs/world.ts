@@ -8,9 +8,9 @@ import type { KubeApi } from '../src/kube/api.ts';
 import type { Workload } from '../src/kube/workloads.ts';
 import type { Nix } from '../src/nix/nix.ts';
 import type * as engine from '../src/runs/api/runbook.ts';
-import type { RunDesk } from '../src/runs/client.ts';
+import type { RunClient } from '../src/runs/client.ts';
 import type { Notices } from '../src/runs/store/notices.ts';
-import type { Machine } from '../src/ssh/client.ts';
+import type { SshClient } from '../src/ssh/client.ts';
 import type { Journal } from '../src/state/journal.ts';
 import type { SnapshotFolder } from '../src/state/snapshots.ts';
 
@@ -30,9 +30,9 @@ export interface Cluster {
 export interface World {
   config: Config;
   cluster(name: string): Cluster;
-  machine(name: string): Machine;
+  machine(name: string): SshClient;
   nix: Nix;
-  desk: RunDesk;
+  client: RunClient;
   notices: Notices;
   journal: Journal;
 }

@@ -3,7 +3,7 @@ import { readFile } from 'node:fs/promises';
 import { delimiter } from 'node:path';
 import { commands } from '../commands/index.ts';
 import { runbooks } from '../jobs/index.ts';
-import { choresOf } from '../jobs/scheduled/index.ts';
+import { scheduledJobsOf } from '../jobs/scheduled/index.ts';
 import type { Cluster, World } from '../jobs/world.ts';
 import { dialDirectly, parseAddress } from './common/dial.ts';
 import { messageOf } from './common/errors.ts';
@@ -15,7 +15,7 @@ import { SECOND } from './common/time.ts';
 import { machineNames, type NodeMachine, nodeMachines } from './config/inventory.ts';
 import { type LoadedConfig, loadConfig } from './config/load.ts';
 import type { ClusterConfig, Config } from './config/schema.ts';
-import { Reception } from './dispatch/dispatcher.ts';
+import { CommandDispatcher } from './dispatch/dispatcher.ts';
 import { programOf, readEtcdCertificates } from './distros/distribution.ts';
 import { type EtcdAccess, EtcdCluster } from './etcd/cluster.ts';
 import { KubeApi } from './kube/api.ts';
@@ -25,7 +25,7 @@ import { listWorkloads } from './kube/workloads.ts';
 import { Nix } from './nix/nix.ts';
 import type { Engine, Policy } from './runs/engine/advance.ts';
 import { RunSystem } from './runs/run-system.ts';
-import { Machine } from './ssh/client.ts';
+import { SshClient } from './ssh/client.ts';
 import { loginProblems } from './ssh/identities.ts';
 import { resolveMachine } from './ssh/ssh-config.ts';
 import { describeFreeze } from './state/freezes.ts';
@@ -41,10 +41,10 @@ export interface App {
   log: Log;
   redact: Redact;
   runs: RunSystem;
-  reception: Reception<World>;
+  dispatcher: CommandDispatcher<World>;
   startWorking(): Promise<void>;
   /** The scheduled snapshots and the watch. */
-  startChores(): Promise<void>;
+  startScheduledJobs(): Promise<void>;
   close(): Promise<void>;
 }
 
@@ -176,9 +176,9 @@ export function connect({ config, errorAt }: LoadedConfig): Connections {
     delimiter,
   );
 
-  const machines = new Map<string, Machine>();
-  const machine = (name: string): Machine => {
-    const found = machines.get(name) ?? new Machine(resolveMachine(config, name));
+  const machines = new Map<string, SshClient>();
+  const machine = (name: string): SshClient => {
+    const found = machines.get(name) ?? new SshClient(resolveMachine(config, name));
     machines.set(name, found);
     return found;
   };
@@ -230,7 +230,7 @@ export async function openApp(configFile: string, logLevel?: string): Promise<Ap
   });
   const world: World = {
     ...connections,
-    desk: runs.desk,
+    client: runs.client,
     notices: runs.notices,
     journal,
   };
@@ -248,8 +248,8 @@ export async function openApp(configFile: string, logLevel?: string): Promise<Ap
     log,
     redact,
     runs,
-    reception: new Reception(commands, world, {
-      desk: runs.desk,
+    dispatcher: new CommandDispatcher(commands, world, {
+      client: runs.client,
       journal,
       commandsPerMinute: config.limits.commandsPerMinute,
     }),
@@ -258,10 +258,10 @@ export async function openApp(configFile: string, logLevel?: string): Promise<Ap
       for (const problem of await loginProblems(logins)) log.warn(problem);
       await runs.startWorking(engine);
     },
-    async startChores() {
+    async startScheduledJobs() {
       // So that the first autocomplete has its answer waiting.
       for (const { recent } of clusters) void Promise.all([recent.nodes.get(), recent.members.get()]);
-      await runs.startChores(choresOf(world));
+      await runs.startScheduledJobs(scheduledJobsOf(world));
     },
     async close() {
       await runs.close();

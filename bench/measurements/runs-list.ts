@@ -29,7 +29,7 @@ export const runsList: Measurement = {
     // The bot takes its Redis with it at each restart.
     redis.on('error', () => undefined);
     const store = new RunStore(redis, {
-      temper: 'patient',
+      retryMode: 'wait',
       keepMs: 24 * HOUR,
       mostOpenRuns: 1,
       redact: (text) => text,

@@ -2,7 +2,7 @@ import { z } from 'zod';
 import { bullets, listed } from '../../src/common/blocks.ts';
 import { Refusal } from '../../src/common/errors.ts';
 import { count } from '../../src/common/format.ts';
-import { allMembers } from '../../src/config/inventory.ts';
+import { allMachines } from '../../src/config/inventory.ts';
 import { listNodes } from '../../src/kube/nodes.ts';
 import { isTrue } from '../../src/kube/objects.ts';
 import type { Plan } from '../../src/runs/api/runbook.ts';
@@ -34,7 +34,7 @@ async function observe(context: Context, { cluster: name, role }: Input): Promis
     cluster.etcd.observe(),
     unwellVolumes(cluster),
   ]);
-  const known = allMembers(context.world.config).filter(
+  const known = allMachines(context.world.config).filter(
     (machine) => machine.cluster === name && machine.role !== 'none',
   );
   const wanted = known.filter(

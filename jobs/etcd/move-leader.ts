@@ -2,7 +2,7 @@ import { z } from 'zod';
 import { Refusal, raise } from '../../src/common/errors.ts';
 import { chooseLeader, describeCondition, isHealthy } from '../../src/etcd/quorum.ts';
 import { type EtcdView, labelOf, type Member } from '../../src/etcd/view.ts';
-import { notNow } from '../../src/runs/api/runbook.ts';
+import { retryThenRefuse } from '../../src/runs/api/runbook.ts';
 import { findMember, type MemberRef, observeEtcd, plannedMember, refTo } from '../steps/etcd/observe.ts';
 import { agreedLeader, quorumRefusal, transferLeadership } from '../steps/etcd/quorum.ts';
 import { clusterLock, type Runbook, type Step } from '../world.ts';
@@ -40,10 +40,12 @@ function moveLeaderTo(to: MemberRef): Step {
       const cluster = step.world.cluster(to.cluster);
       const view = await cluster.etcd.observe();
       const leader = agreedLeader(view);
-      if (!leader) return notNow(noLeader());
+      if (!leader) return retryThenRefuse(noLeader());
       const successor = plannedMember(view, to);
       const objection = objectionTo(view, leader, successor);
-      return objection ? notNow(objection) : await transferLeadership(step, cluster, leader, successor);
+      return objection
+        ? retryThenRefuse(objection)
+        : await transferLeadership(step, cluster, leader, successor);
     },
   };
 }

@@ -1,7 +1,7 @@
 import { z } from 'zod';
 import { raise, Unreachable } from '../../src/common/errors.ts';
 import { chooseLeader, describeTolerance, isHealthy, judgePromotion } from '../../src/etcd/quorum.ts';
-import { done, notNow, notYet, type Outcome } from '../../src/runs/api/runbook.ts';
+import { done, type Outcome, retry, retryThenRefuse } from '../../src/runs/api/runbook.ts';
 import { findMember, type MemberRef, observeEtcd, plannedMember, refTo } from '../steps/etcd/observe.ts';
 import { quorumRefusal, requireAllowed } from '../steps/etcd/quorum.ts';
 import { takeSnapshot } from '../steps/etcd/snapshot.ts';
@@ -19,16 +19,16 @@ async function objection({ world }: StepContext, member: MemberRef): Promise<Out
   const view = await observeEtcd(world, member.cluster);
   const learner = plannedMember(view, member);
   const verdict = judgePromotion(view, learner);
-  if (verdict.decision === 'refused') return notNow(quorumRefusal(verdict));
-  return isHealthy(learner) ? undefined : notYet(`${member.label} is ${learner.lag} entries behind`);
+  if (verdict.decision === 'refused') return retryThenRefuse(quorumRefusal(verdict));
+  return isHealthy(learner) ? undefined : retry(`${member.label} is ${learner.lag} entries behind`);
 }
 
-function promote(member: MemberRef, patienceMs: number): Step[] {
+function promote(member: MemberRef, timeoutMs: number): Step[] {
   const catchUp: Step = {
     id: 'catch-up',
     title: `Wait for ${member.label} to catch up`,
     effect: 'read',
-    patienceMs,
+    timeoutMs,
     act: async (step) => (await objection(step, member)) ?? done(`${member.label} has caught up`),
   };
   const promotion: Step = {
@@ -36,7 +36,7 @@ function promote(member: MemberRef, patienceMs: number): Step[] {
     title: `Promote ${member.label}`,
     effect: 'reversible',
     commits: true,
-    patienceMs,
+    timeoutMs,
     isDone: (step) => isVoter(step, member),
     guard: (step) => objection(step, member),
     async act(step) {
@@ -50,7 +50,7 @@ function promote(member: MemberRef, patienceMs: number): Step[] {
       await etcd.using(via, (client) => client.promote(member.id));
       return (await isVoter(step, member))
         ? done(`Promoted ${member.label}`)
-        : notYet(`${member.label} is still a learner`);
+        : retry(`${member.label} is still a learner`);
     },
   };
   return [catchUp, ...takeSnapshot(member.cluster), promotion];

@@ -3,7 +3,7 @@ import type { Block } from '../../src/common/blocks.ts';
 import { messageOf } from '../../src/common/errors.ts';
 import { truncate } from '../../src/common/format.ts';
 import { MINUTE, withTimeLimit } from '../../src/common/time.ts';
-import { allGuests, type Guest } from '../../src/config/inventory.ts';
+import { allGuests, type Machine } from '../../src/config/inventory.ts';
 import { majorityOf, votersOf } from '../../src/etcd/quorum.ts';
 import { type MicrovmState, readBakedRunner, readMicrovm } from '../../src/nix/microvm.ts';
 import { evaluateGuest, pin } from '../steps/nix/build.ts';
@@ -29,7 +29,7 @@ export function statesOf(vm: MicrovmState, baked: string | undefined, latest: st
 async function latestRunners(
   context: Context,
   cluster: string,
-  guests: Guest[],
+  guests: Machine[],
 ): Promise<{ runners: Map<string, string>; problem?: string }> {
   const runners = new Map<string, string>();
   let problem: string | undefined;
@@ -61,7 +61,7 @@ export const guestList: Runbook<{ cluster: string }> = {
       host: string,
     ): Promise<{ host: string; problem?: string; guests: { name: string; states: string[] }[] }> => {
       const machine = world.machine(host);
-      const read = async ({ name }: Guest): Promise<{ name: string; states: string[] }> => ({
+      const read = async ({ name }: Machine): Promise<{ name: string; states: string[] }> => ({
         name,
         states: statesOf(
           await readMicrovm(machine, name),

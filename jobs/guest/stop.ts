@@ -3,16 +3,16 @@ import { listed } from '../../src/common/blocks.ts';
 import { Refusal } from '../../src/common/errors.ts';
 import { judge, type Verdict } from '../../src/etcd/quorum.ts';
 import { memberOnNode } from '../../src/etcd/view.ts';
-import { notNow, type Plan } from '../../src/runs/api/runbook.ts';
+import { type Plan, retryThenRefuse } from '../../src/runs/api/runbook.ts';
 import { hasChangeBegun } from '../../src/ssh/change.ts';
 import {
   factsFrom,
-  type GuestFacts,
   identityOf,
-  lookAtGuest,
-  type Sighting,
+  type MachineFacts,
+  type Observation,
+  observeMachine,
 } from '../steps/disruption/observe.ts';
-import { residentOf } from '../steps/disruption/own-machine.ts';
+import { slipwayPartOn } from '../steps/disruption/own-machine.ts';
 import { restartVerdict } from '../steps/disruption/verdict.ts';
 import { describeDrain, drainConsequences } from '../steps/drain/facts.ts';
 import { describeInterruption, quorumRefusal, requireAllowed } from '../steps/etcd/quorum.ts';
@@ -23,7 +23,7 @@ import { lastLook } from '../steps/nix/restart-guest.ts';
 import { clusterLock, hostLock, type Runbook, type Step, type World } from '../world.ts';
 
 /** Downtime that a restart may cost for a minute, a stop would cost for good. */
-function stopVerdict(seen: Sighting): Verdict | undefined {
+function stopVerdict(seen: Observation): Verdict | undefined {
   const verdict = restartVerdict(seen);
   if (verdict?.decision !== 'downtime') return verdict;
   const member = memberOnNode(seen.etcd, seen.guest.node);
@@ -36,16 +36,16 @@ function stopVerdict(seen: Sighting): Verdict | undefined {
   };
 }
 
-async function observe(world: World, guest: string): Promise<GuestFacts | null> {
-  const seen = await lookAtGuest(world, guest);
+async function observe(world: World, guest: string): Promise<MachineFacts | null> {
+  const seen = await observeMachine(world, guest);
   if (seen.vm.isStopped) return null;
-  const resident = await residentOf(world.config, identityOf(seen));
+  const resident = await slipwayPartOn(world.config, identityOf(seen));
   if (resident) throw new Refusal(`${resident} runs on ${guest}, and could not start it again.`);
   const verdict = stopVerdict(seen);
   return { ...(await factsFrom(world, seen)), verdict: verdict && requireAllowed(verdict) };
 }
 
-function plan({ subject, verdict, drain, skipped, node, memberId }: GuestFacts): Plan {
+function plan({ subject, verdict, drain, skipped, node, memberId }: MachineFacts): Plan {
   return {
     blocks: [
       { heading: `Stop ${subject.guest} on ${subject.host}?` },
@@ -61,7 +61,7 @@ function plan({ subject, verdict, drain, skipped, node, memberId }: GuestFacts):
   };
 }
 
-function stop(facts: GuestFacts): Step {
+function stop(facts: MachineFacts): Step {
   const { guest, host } = facts.subject;
   const plain = stopGuest(facts.subject);
   return {
@@ -69,8 +69,10 @@ function stop(facts: GuestFacts): Step {
     commits: true,
     async guard(step) {
       if (await hasChangeBegun(step.world.machine(host), step.changeId)) return undefined;
-      const verdict = stopVerdict(await lookAtGuest(step.world, guest));
-      return verdict?.decision === 'refused' ? notNow(quorumRefusal(verdict)) : await lastLook(step, facts);
+      const verdict = stopVerdict(await observeMachine(step.world, guest));
+      return verdict?.decision === 'refused'
+        ? retryThenRefuse(quorumRefusal(verdict))
+        : await lastLook(step, facts);
     },
     async act(step) {
       const file = deploymentsOf(step.world, guest);
@@ -88,7 +90,7 @@ export const guestStop: Runbook<{ guest: string }> = {
   title: ({ guest }) => `Stop ${guest}`,
 
   async run(run, { guest }) {
-    const { facts } = await run.phase<GuestFacts | null>({
+    const { facts } = await run.phase<MachineFacts | null>({
       id: 'stop',
       observe: ({ world }) => observe(world, guest),
       plan: (seen) => (seen ? plan(seen) : undefined),

@@ -1,7 +1,7 @@
 import { z } from 'zod';
 import { listed } from '../../src/common/blocks.ts';
 import { Failure } from '../../src/common/errors.ts';
-import { findMemberMachine } from '../../src/config/inventory.ts';
+import { findMachine } from '../../src/config/inventory.ts';
 import type { StepRecord } from '../../src/runs/api/record.ts';
 import type { Conclusion } from '../../src/runs/api/runbook.ts';
 import { refillAll } from '../steps/disruption/out-of-service.ts';
@@ -31,7 +31,7 @@ export const nodeReboot: Runbook<{ machine: string }> = {
   title: ({ machine }) => `Reboot ${machine}`,
 
   async run(run, { machine }) {
-    const { timeouts } = run.world.cluster(findMemberMachine(run.world.config, machine).cluster).config;
+    const { timeouts } = run.world.cluster(findMachine(run.world.config, machine).cluster).config;
     return conclude(machine, (await run.phase(nodeRebootPhase(machine, timeouts))).steps);
   },
 };

@@ -2,7 +2,7 @@ import { z } from 'zod';
 import { findPhysical } from '../../src/config/inventory.ts';
 import type { ClusterConfig } from '../../src/config/schema.ts';
 import { shortPath } from '../../src/nix/closure.ts';
-import type { GuestFacts } from '../steps/disruption/observe.ts';
+import type { MachineFacts } from '../steps/disruption/observe.ts';
 import {
   forEachMember,
   noRestart,
@@ -49,7 +49,7 @@ function switchSteps(facts: Activation, { drain, revert }: ClusterConfig['timeou
 }
 
 /** The old system's activation boots its own runners, so each guest is put back on the one that it had. */
-function putGuestBack(member: GuestFacts): Step[] {
+function putGuestBack(member: MachineFacts): Step[] {
   const { booted } = member.vm;
   return member.subject.isGuest && booted
     ? [restoreRunner(member, booted), ...passHealthGates(member, booted, beforeRollback)]

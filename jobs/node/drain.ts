@@ -9,7 +9,7 @@ import {
   requireDrainable,
   vmLabel,
 } from '../steps/drain/facts.ts';
-import { emptyNode, refillNode } from '../steps/drain/index.ts';
+import { emptyNode, undoDrain } from '../steps/drain/index.ts';
 import { type ClusterNode, findNode, targetOf } from '../steps/drain/node.ts';
 import { clusterLock, type Runbook } from '../world.ts';
 
@@ -47,7 +47,7 @@ export const nodeDrain: Runbook<z.output<typeof input>> = {
         boundTo: [target.uid, isReady, drainConsequences(drain)],
       }),
       steps: ({ target, drain }) => emptyNode(target, drain, cluster.config.timeouts.drain),
-      recovery: ({ target, drain }, hasBegun) => refillNode(target, drain, hasBegun),
+      recovery: ({ target, drain }, hasBegun) => undoDrain(target, drain, hasBegun),
     });
     const { target, drain } = facts;
     const off = drain.vms

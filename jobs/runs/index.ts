@@ -46,7 +46,7 @@ export const runsList: Runbook<Record<string, never>> = {
   input: z.object({}),
   title: () => 'List runs',
   async run({ world, requester }) {
-    const runs = await world.desk.recentFor(requester, MOST_LISTED);
+    const runs = await world.client.recentFor(requester, MOST_LISTED);
     // An old run that is still unfinished matters more than any that has ended.
     const shown = runs.filter((run, index) => index < MOST_SHOWN || !hasEnded(run));
     return {
@@ -64,7 +64,7 @@ export const runsShow: Runbook<OneRun> = {
   title: ({ id }) => `Show run ${id}`,
   async run(context, { id }) {
     const { world, requester } = context;
-    const run = await world.desk.find(id, requester).catch(async (error) => {
+    const run = await world.client.find(id, requester).catch(async (error) => {
       // The journal outlives the run's record.
       const entries = /^\w{7}$/.test(id) ? await timelineOf(world, { id: normalise(id) }) : [];
       const cluster = z.string().safeParse(entries[0]?.cluster).data;
@@ -114,8 +114,8 @@ export const runsCancel: Runbook<OneRun> = {
   input: oneRun,
   title: ({ id }) => `Cancel run ${id}`,
   async run({ world, requester }, { id }) {
-    const run = await world.desk
-      .cancel((await world.desk.find(id, requester)).id, requester)
+    const run = await world.client
+      .cancel((await world.client.find(id, requester)).id, requester)
       .catch(asRefusal);
     const outlook = hasEnded(run)
       ? 'Cancelled, with everything left as it is'
@@ -131,8 +131,8 @@ export const runsResume: Runbook<OneRun> = {
   input: oneRun,
   title: ({ id }) => `Resume run ${id}`,
   async run({ world, requester }, { id }) {
-    const run = await world.desk
-      .resume((await world.desk.find(id, requester)).id, requester)
+    const run = await world.client
+      .resume((await world.client.find(id, requester)).id, requester)
       .catch(asRefusal);
     return {
       blocks: [`Resumed: ${run.title} (run ${run.id}).`],
@@ -148,8 +148,8 @@ export const runsHold: Runbook<OneRun & { wish: 'pause' | 'stop' }> = {
   input: oneRun.extend({ wish: z.enum(['pause', 'stop']) }),
   title: ({ id, wish }) => `Make run ${id} ${wish}`,
   async run({ world, requester }, { id, wish }) {
-    const run = await world.desk
-      .hold((await world.desk.find(id, requester)).id, wish, requester)
+    const run = await world.client
+      .hold((await world.client.find(id, requester)).id, wish, requester)
       .catch(asRefusal);
     return {
       blocks: [`${run.title} (run ${run.id}) will ${wish} before its next machine.`],

@@ -1,4 +1,4 @@
-import type { Chore } from '../../src/runs/engine/scheduled-jobs.ts';
+import type { ScheduledJob } from '../../src/runs/engine/scheduled-jobs.ts';
 import { etcdSnapshot } from '../etcd/snapshot.ts';
 import type { World } from '../world.ts';
 import { whyAtRest } from './at-rest.ts';
@@ -6,11 +6,11 @@ import { watchCluster } from './watch.ts';
 
 async function startScheduledSnapshot(world: World, cluster: string, occasion: string): Promise<void> {
   const channel = world.config.discord?.channel;
-  const active = await world.desk.store.activeRuns();
+  const active = await world.client.store.activeRuns();
   if (active.some((run) => run.runbook === etcdSnapshot.name && run.cluster === cluster)) return;
   if ((await whyAtRest(world, cluster)) && !(await world.cluster(cluster).etcd.observe()).quorumProven)
     return;
-  await world.desk.submit(
+  await world.client.submit(
     {
       runbook: etcdSnapshot.name,
       runbookVersion: etcdSnapshot.version,
@@ -30,23 +30,23 @@ async function startScheduledSnapshot(world: World, cluster: string, occasion: s
 }
 
 /** What the bot does unasked. The watch needs a channel to speak in. */
-export function choresOf(world: World): Chore[] {
+export function scheduledJobsOf(world: World): ScheduledJob[] {
   const channel = world.config.discord?.channel;
   return Object.entries(world.config.clusters).flatMap(([cluster, { etcd, watch }]) => {
-    const chores: Chore[] = [];
+    const jobs: ScheduledJob[] = [];
     const pattern = etcd.snapshots.schedule;
     if (pattern)
-      chores.push({
+      jobs.push({
         id: `snapshot-${cluster}`,
         when: { pattern },
         run: (occasion) => startScheduledSnapshot(world, cluster, occasion),
       });
     if (watch.enabled && channel)
-      chores.push({
+      jobs.push({
         id: `watch-${cluster}`,
         when: { every: watch.every },
         run: () => watchCluster(world, cluster, channel),
       });
-    return chores;
+    return jobs;
   });
 }

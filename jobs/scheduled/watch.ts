@@ -44,7 +44,7 @@ function disturbedBy(run: Run, cluster: string): string[] {
 }
 
 async function disturbedOnPurpose(world: World, cluster: string): Promise<string[]> {
-  return (await world.desk.store.activeRuns()).flatMap((run) => disturbedBy(run, cluster));
+  return (await world.client.store.activeRuns()).flatMap((run) => disturbedBy(run, cluster));
 }
 
 function quorumConcerns(view: EtcdView, disturbed: string[]): Concern[] {

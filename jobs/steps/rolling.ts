@@ -1,30 +1,30 @@
 import { type Block, listed } from '../../src/common/blocks.ts';
-import type { Guest } from '../../src/config/inventory.ts';
+import type { Machine } from '../../src/config/inventory.ts';
 import { isHealthy } from '../../src/etcd/quorum.ts';
 import type { EtcdView } from '../../src/etcd/view.ts';
 import { volumeFindings } from '../../src/kube/health.ts';
 import { readLonghorn } from '../../src/kube/longhorn/volumes.ts';
 import { listNodes } from '../../src/kube/nodes.ts';
 import { isTrue } from '../../src/kube/objects.ts';
-import { done, notYet, type Plan, type RunContext, skipped } from '../../src/runs/api/runbook.ts';
+import { done, type Plan, type RunContext, retry, skipped } from '../../src/runs/api/runbook.ts';
 import type { Cluster, Phase, Step, World } from '../world.ts';
-import type { GuestFacts } from './disruption/observe.ts';
+import type { MachineFacts } from './disruption/observe.ts';
 import { vmLabel } from './drain/facts.ts';
 import type { Gate } from './gates/index.ts';
 
 // What a rollout and a cluster reboot share: one plan, and then one machine at a time.
 
 /** Followers, the etcd leader, the workers, and last the guests that are no Nodes. */
-export function inRolloutOrder(machines: Guest[], view: EtcdView): Guest[] {
+export function inRolloutOrder(machines: Machine[], view: EtcdView): Machine[] {
   const leader = view.members.find((member) => member.leader)?.node;
-  const rank = ({ role, node }: Guest): number =>
+  const rank = ({ role, node }: Machine): number =>
     role === 'server' ? Number(node === leader) : role === 'agent' ? 2 : 3;
   return machines.toSorted(
     (a, b) => rank(a) - rank(b) || a.name.localeCompare(b.name, 'en', { numeric: true }),
   );
 }
 
-function lossesOf({ drain }: GuestFacts): string[] {
+function lossesOf({ drain }: MachineFacts): string[] {
   return [
     ...(drain?.losingData ?? []).map((workload) => `the emptyDir data of ${workload}`),
     ...(drain?.vms ?? [])
@@ -34,7 +34,7 @@ function lossesOf({ drain }: GuestFacts): string[] {
 }
 
 /** Everything about these machines that the one confirmation covers. Losses are not tied to a node, since pods move. */
-export function termsOf(machines: (GuestFacts & { warnings?: string[] })[]): string[] {
+export function termsOf(machines: (MachineFacts & { warnings?: string[] })[]): string[] {
   const terms = machines.flatMap((facts) => {
     const { subject, vm, node, memberId, verdict, gates, skipped, warnings = [] } = facts;
     const own = [
@@ -47,7 +47,7 @@ export function termsOf(machines: (GuestFacts & { warnings?: string[] })[]): str
   return [...new Set(terms)].sort();
 }
 
-export function describeRisks(machines: (GuestFacts & { warnings?: string[] })[]): Block[] {
+export function describeRisks(machines: (MachineFacts & { warnings?: string[] })[]): Block[] {
   const all = (pick: (facts: (typeof machines)[number]) => string[]): string[] => [
     ...new Set(machines.flatMap(pick)),
   ];
@@ -76,7 +76,7 @@ export function describeRisks(machines: (GuestFacts & { warnings?: string[] })[]
 }
 
 /** The name to type, if any of the restarts takes the cluster down. */
-export function typedIfDowntime(cluster: string, machines: GuestFacts[]): string | undefined {
+export function typedIfDowntime(cluster: string, machines: MachineFacts[]): string | undefined {
   return machines.some(({ verdict }) => verdict?.decision === 'downtime') ? cluster : undefined;
 }
 
@@ -87,7 +87,7 @@ export function askOnlyIfNew(plan: Plan | undefined, terms: string[], approved: 
 }
 
 /** Adds the cluster's gate: whatever was well before this machine's turn must still be. */
-export async function withPeersGate<Facts extends GuestFacts>(
+export async function withPeersGate<Facts extends MachineFacts>(
   cluster: Cluster,
   facts: Facts,
 ): Promise<Facts> {
@@ -129,11 +129,11 @@ export async function awaitLonghorn(
     id: 'longhorn',
     title: `Wait for Longhorn to rebuild after ${after}`,
     effect: 'read',
-    patienceMs: cluster.config.timeouts.replicas,
+    timeoutMs: cluster.config.timeouts.replicas,
     async act() {
       const [first] = (await unwellVolumes(cluster)).filter(({ key }) => !unwellBefore.includes(key));
       hasWaited ||= first !== undefined;
-      return first ? notYet(first.text) : hasWaited ? done('Longhorn has rebuilt its replicas') : skipped();
+      return first ? retry(first.text) : hasWaited ? done('Longhorn has rebuilt its replicas') : skipped();
     },
   };
   const phase: Phase<null> = { id: `settle-${after}`, observe: async () => null, steps: () => [step] };

@@ -2,7 +2,7 @@ import { Failure } from '../../src/common/errors.ts';
 import { count } from '../../src/common/format.ts';
 import { workloadProblem } from '../../src/kube/readiness.ts';
 import { livePodsOf, readScale, scale, type WorkloadRef } from '../../src/kube/workloads.ts';
-import { done, notYet } from '../../src/runs/api/runbook.ts';
+import { done, retry } from '../../src/runs/api/runbook.ts';
 import type { Step } from '../world.ts';
 
 /** A workload, and the replicas that it had or is to have again. */
@@ -28,12 +28,12 @@ export function scaleToZero(cluster: string, workloads: WorkloadRef[]): Step {
   };
 }
 
-export function awaitPodsGone(cluster: string, workloads: WorkloadRef[], patienceMs: number): Step {
+export function awaitPodsGone(cluster: string, workloads: WorkloadRef[], timeoutMs: number): Step {
   return {
     id: 'pods-gone',
     title: `Wait for the pods of ${namesOf(workloads)} to end`,
     effect: 'read',
-    patienceMs,
+    timeoutMs,
     async act({ world }) {
       const { kube } = world.cluster(cluster);
       const left: string[] = [];
@@ -43,7 +43,7 @@ export function awaitPodsGone(cluster: string, workloads: WorkloadRef[], patienc
         left.push(...(await livePodsOf(kube, workload)).map(({ metadata }) => metadata.name));
       }
       return left.length > 0
-        ? notYet(`${count(left.length, 'pod')} still there: ${left.slice(0, 3).join(', ')}`)
+        ? retry(`${count(left.length, 'pod')} still there: ${left.slice(0, 3).join(', ')}`)
         : done(`The pods of ${namesOf(workloads)} are gone`);
     },
   };
@@ -65,16 +65,16 @@ export function scaleBack(cluster: string, workloads: Scaled[]): Step {
   };
 }
 
-export function awaitAvailable(cluster: string, workloads: WorkloadRef[], patienceMs: number): Step {
+export function awaitAvailable(cluster: string, workloads: WorkloadRef[], timeoutMs: number): Step {
   return {
     id: 'available',
     title: `Wait for the pods of ${namesOf(workloads)}`,
     effect: 'read',
-    patienceMs,
+    timeoutMs,
     async act({ world }) {
       for (const workload of workloads) {
         const problem = await workloadProblem(world.cluster(cluster).kube, workload);
-        if (problem) return notYet(problem);
+        if (problem) return retry(problem);
       }
       return done(`The pods of ${namesOf(workloads)} are available`);
     },

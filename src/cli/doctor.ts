@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import pLimit from 'p-limit';
 import { count, printable } from '../common/format.ts';
 import { redactDeep, redactor } from '../common/redact.ts';
-import { allMembers, machineNames } from '../config/inventory.ts';
+import { allMachines, machineNames } from '../config/inventory.ts';
 import { loadConfig } from '../config/load.ts';
 import { type Connections, connect, whyAtRest } from '../main.ts';
 import { checkCluster } from './doctor/cluster.ts';
@@ -46,7 +46,7 @@ async function startChecks(
   for (const name of Object.keys(config.clusters))
     atRest.set(name, await whyAtRest({ config }, name).catch(() => undefined));
   const isAtRest = (machine: string): boolean => {
-    const members = allMembers(config).filter(({ name, host }) => [name, host].includes(machine));
+    const members = allMachines(config).filter(({ name, host }) => [name, host].includes(machine));
     return members.length > 0 && members.every(({ cluster }) => atRest.get(cluster));
   };
   const limit = pLimit(MOST_MACHINES_AT_ONCE);

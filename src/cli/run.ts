@@ -33,7 +33,7 @@ function reportEnd(ended: Run, app: App, screen: Screen, { json }: RunOptions): 
 }
 
 async function reportLeaving(id: string, app: App, screen: Screen, { json }: RunOptions): Promise<number> {
-  const run = await app.runs.desk.store.get(id).catch(() => undefined);
+  const run = await app.runs.client.store.get(id).catch(() => undefined);
   if (json) printJson(run ?? { id, state: 'running' });
   const outlook = app.runs.isWorking
     ? 'No bot is up, so it stays where it is until a bot or another `slipway run` starts'
@@ -48,10 +48,10 @@ export async function run(text: string, options: RunOptions): Promise<number> {
   try {
     const screen = new Screen();
     const session = new Session(app, screen, options.yes ?? false);
-    const { command, values } = parseCommand(text, app.reception.commands);
+    const { command, values } = parseCommand(text, app.dispatcher.commands);
     const announceIn = app.config.discord?.channel;
     const channel = announceIn === undefined ? undefined : { id: announceIn, isThread: false };
-    const submitted = await app.reception.submit(command.name, values, session.actor, {
+    const submitted = await app.dispatcher.submit(command.name, values, session.actor, {
       requestId: randomUUID(),
       channel,
     });

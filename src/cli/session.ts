@@ -67,7 +67,7 @@ export class Session {
   async #watch(id: string, over: AbortSignal): Promise<Run | undefined> {
     const { runs } = this.app;
     let cursor = 0;
-    for await (const _ of runs.desk.changes.of(id, over)) {
+    for await (const _ of runs.client.changes.of(id, over)) {
       if (!runs.isWorking && !(await runs.hasWorker().catch(() => true))) await this.app.startWorking();
       const run = await runs.store.get(id);
       if (!run) throw new UsageError(`Run ${id} is no longer stored.`);
@@ -104,7 +104,7 @@ export class Session {
       let cancelledAt = Number.POSITIVE_INFINITY;
       const cancel = (): void => {
         cancelledAt = Date.now();
-        void this.app.runs.desk
+        void this.app.runs.client
           .cancel(id, this.actor)
           .then(() => 'Cancelling…', messageOf)
           .then((text) => over.aborted || this.#tell(`${text} Ctrl-C again stops waiting for it.`));
@@ -133,7 +133,7 @@ export class Session {
       }
       try {
         this.#answeredHere.add(prompt.number);
-        await this.app.runs.desk.answer(id, { ...decision, prompt: prompt.number, actor: this.actor });
+        await this.app.runs.client.answer(id, { ...decision, prompt: prompt.number, actor: this.actor });
         return;
       } catch (error) {
         this.#answeredHere.delete(prompt.number);

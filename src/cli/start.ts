@@ -19,7 +19,7 @@ export async function start(configFile: string, { listen }: Partial<ServiceOptio
       app.log.warn('With no discord.channel, the watch is off and terminal runs are not announced');
     // Before Discord, so that a rollback resumes even while Discord is down.
     await app.startWorking();
-    await app.startChores();
+    await app.startScheduledJobs();
     await serveDiscord(discord, app, interrupted, link);
   });
 }

@@ -18,6 +18,6 @@ export function overseeing<T>(overseer: Overseer, work: () => Promise<T>): Promi
 }
 
 /** Every client calls this just before it sends. Inside a run it is journalled, and a change may be turned down. */
-export async function announce(call: RemoteCall): Promise<void> {
+export async function auditCall(call: RemoteCall): Promise<void> {
   await overseers.getStore()?.(call);
 }

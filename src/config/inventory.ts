@@ -40,7 +40,7 @@ export interface MachineSettings extends SshLogin {
   orRoot?: { sudo: string[]; getsClosures: boolean };
 }
 
-export interface Guest extends GuestConfig {
+export interface Machine extends GuestConfig {
   name: string;
   cluster: string;
   node: string;
@@ -86,7 +86,7 @@ export function findHost(config: Config, typed: string): [string, HostConfig] {
 const attributeOf = (name: string, { attribute }: Pick<HostConfig, 'attribute'>): string =>
   attribute ?? `nixosConfigurations."${name}"`;
 
-export function allGuests(config: Config): Guest[] {
+export function allGuests(config: Config): Machine[] {
   return Object.entries(config.clusters).flatMap(([cluster, { guests }]) =>
     Object.entries(guests).map(([name, guest]) => ({
       ...guest,
@@ -99,12 +99,12 @@ export function allGuests(config: Config): Guest[] {
   );
 }
 
-export function findGuest(config: Config, typed: string): Guest {
+export function findGuest(config: Config, typed: string): Machine {
   return entry('guest', typed, Object.fromEntries(allGuests(config).map((guest) => [guest.name, guest])))[1];
 }
 
 /** The guests, and in the same shape the Nodes on bare metal: both are drained, restarted and gated alike. */
-export function allMembers(config: Config): Guest[] {
+export function allMachines(config: Config): Machine[] {
   const onMetal = Object.entries(config.clusters).flatMap(([cluster, { nodes }]) =>
     Object.entries(nodes).map(([name, node]) => ({
       ...node,
@@ -119,11 +119,11 @@ export function allMembers(config: Config): Guest[] {
   return [...allGuests(config), ...onMetal];
 }
 
-export function findMemberMachine(config: Config, typed: string): Guest {
+export function findMachine(config: Config, typed: string): Machine {
   return entry(
     'machine',
     typed,
-    Object.fromEntries(allMembers(config).map((member) => [member.name, member])),
+    Object.fromEntries(allMachines(config).map((member) => [member.name, member])),
   )[1];
 }
 
@@ -131,8 +131,8 @@ export function findMemberMachine(config: Config, typed: string): Guest {
 export function findPhysical(
   config: Config,
   typed: string,
-): { name: string; attribute: string; members: Guest[] } {
-  const onMetal = allMembers(config).filter(({ isGuest }) => !isGuest);
+): { name: string; attribute: string; members: Machine[] } {
+  const onMetal = allMachines(config).filter(({ isGuest }) => !isGuest);
   const [name, settings] = entry<Pick<HostConfig, 'attribute'>>('host', typed, {
     ...Object.fromEntries(onMetal.map((node) => [node.name, node])),
     ...config.hosts,
@@ -140,7 +140,7 @@ export function findPhysical(
   return {
     name,
     attribute: attributeOf(name, settings),
-    members: allMembers(config).filter(({ host }) => host === name),
+    members: allMachines(config).filter(({ host }) => host === name),
   };
 }
 

@@ -17,7 +17,7 @@ import type { Log } from '../common/log.ts';
 import type { Redact } from '../common/redact.ts';
 import { MINUTE, pause, SECOND, sleep } from '../common/time.ts';
 import type { Config } from '../config/schema.ts';
-import type { Reception } from '../dispatch/dispatcher.ts';
+import type { CommandDispatcher } from '../dispatch/dispatcher.ts';
 import type { RunSystem } from '../runs/run-system.ts';
 import { Interactions } from './interactions.ts';
 import { gatewayInfo, loginDelayMs } from './login-pace.ts';
@@ -26,7 +26,7 @@ import { registerCommands } from './registration.ts';
 
 interface BotParts<W> {
   config: Config;
-  reception: Reception<W>;
+  dispatcher: CommandDispatcher<W>;
   runs: RunSystem;
   log: Log;
   redact: Redact;
@@ -79,16 +79,16 @@ function followConnection(client: Client, link: Link, log: Log): void {
 }
 
 async function logIn<W>(settings: Settings, rest: REST, parts: BotParts<W>, link: Link): Promise<Client> {
-  const { config, reception, runs, log, redact } = parts;
+  const { config, dispatcher, runs, log, redact } = parts;
   const { id } = z.object({ id: z.string() }).parse(await rest.get(Routes.currentApplication()));
-  await registerCommands(rest, id, settings.guild, reception.commands);
+  await registerCommands(rest, id, settings.guild, dispatcher.commands);
 
   const interactions = new Interactions({
     guild: settings.guild,
     grants: config.access,
     stateDir: config.stateDir,
-    reception,
-    desk: runs.desk,
+    dispatcher,
+    client: runs.client,
     log,
     redact,
   });

@@ -15,10 +15,10 @@ import type { Log } from '../common/log.ts';
 import type { Redact } from '../common/redact.ts';
 import { MINUTE, SECOND, withTimeLimit } from '../common/time.ts';
 import type { Values } from '../dispatch/command.ts';
-import type { Reception } from '../dispatch/dispatcher.ts';
+import type { CommandDispatcher } from '../dispatch/dispatcher.ts';
 import { type Actor, type Grants, requireRole, rightsOf } from '../policy/roles.ts';
 import type { Run } from '../runs/api/record.ts';
-import type { RunDesk } from '../runs/client.ts';
+import type { RunClient } from '../runs/client.ts';
 import { attachmentsFor } from './attachments.ts';
 import { ON_CARD, parseCustomId } from './buttons.ts';
 import { escapeText, render } from './markdown.ts';
@@ -28,8 +28,8 @@ export interface InteractionParts<W> {
   guild: string;
   grants: Grants;
   stateDir: string;
-  reception: Reception<W>;
-  desk: RunDesk;
+  dispatcher: CommandDispatcher<W>;
+  client: RunClient;
   log: Log;
   redact: Redact;
 }
@@ -80,7 +80,7 @@ export class Interactions<W> {
       const isExpected =
         error instanceof UsageError || error instanceof Unreachable || error instanceof Refusal;
       if (interaction.isButton() || interaction.isModalSubmit()) {
-        await this.parts.reception.recordRefusal(
+        await this.parts.dispatcher.recordRefusal(
           actor,
           `Pressing ${interaction.customId}`,
           error,
@@ -108,7 +108,7 @@ export class Interactions<W> {
 
   async #autocomplete(interaction: AutocompleteInteraction, actor: Actor): Promise<void> {
     const { name, values } = commandIn(interaction);
-    const suggestions = await this.parts.reception.suggest(
+    const suggestions = await this.parts.dispatcher.suggest(
       name,
       interaction.options.getFocused(true).name,
       values,
@@ -120,10 +120,10 @@ export class Interactions<W> {
   }
 
   async #command(interaction: ChatInputCommandInteraction, actor: Actor, reply: Reply): Promise<void> {
-    const { reception, desk } = this.parts;
+    const { dispatcher, client } = this.parts;
     const { name, values } = commandIn(interaction);
-    const isPrivate = reception.commands.find((command) => command.name === name)?.isPrivate ?? false;
-    const { id, isRepeat, kind, title } = await reception.submit(name, values, actor, {
+    const isPrivate = dispatcher.commands.find((command) => command.name === name)?.isPrivate ?? false;
+    const { id, isRepeat, kind, title } = await dispatcher.submit(name, values, actor, {
       requestId: interaction.id,
       channel: { id: interaction.channelId, isThread: this.#places.get(interaction.id)?.isThread ?? false },
       onAccepted: (accepted) => reply.promise(isPrivate || accepted === 'change'),
@@ -135,7 +135,7 @@ export class Interactions<W> {
         true,
       );
 
-    const run = await withTimeLimit(LONGEST_READ_MS, undefined, (signal) => desk.untilStopped(id, signal));
+    const run = await withTimeLimit(LONGEST_READ_MS, undefined, (signal) => client.untilStopped(id, signal));
     await reply.send(
       run ? await this.#answerOf(run) : { content: 'No worker answered in time. Try again.' },
       isPrivate || run?.state === 'refused',
@@ -149,26 +149,30 @@ export class Interactions<W> {
   }
 
   async #click(interaction: ButtonInteraction | ModalSubmitInteraction, actor: Actor): Promise<void> {
-    const { desk } = this.parts;
+    const { client } = this.parts;
     requireRole(actor, 'viewer', 'This button');
     const { run, ...target } =
       parseCustomId(interaction.customId) ??
       raise(new UsageError("That button isn't one of this release's."));
     if (target.prompt === ON_CARD) {
       await (target.choice === 'resume'
-        ? desk.resume(run, actor)
-        : desk.hold(run, target.choice === 'stop' ? 'stop' : 'pause', actor));
+        ? client.resume(run, actor)
+        : client.hold(run, target.choice === 'stop' ? 'stop' : 'pause', actor));
       await interaction.deferUpdate();
       return;
     }
     if (interaction.isModalSubmit()) {
-      await desk.answer(run, { ...target, actor, typed: interaction.fields.getTextInputValue(TYPED_FIELD) });
+      await client.answer(run, {
+        ...target,
+        actor,
+        typed: interaction.fields.getTextInputValue(TYPED_FIELD),
+      });
       if (interaction.isFromMessage()) await interaction.update({ components: [] });
       return;
     }
-    const { label, typed } = await desk.choiceFor(run, { ...target, actor });
+    const { label, typed } = await client.choiceFor(run, { ...target, actor });
     if (typed === undefined) {
-      await desk.answer(run, { ...target, actor });
+      await client.answer(run, { ...target, actor });
       await interaction.update({ components: [] });
       return;
     }

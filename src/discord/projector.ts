@@ -26,7 +26,7 @@ export class Projector {
   ) {}
 
   async runUntil(signal: AbortSignal): Promise<void> {
-    for await (const _ of this.runs.desk.changes.of(undefined, signal, 'undrawn')) {
+    for await (const _ of this.runs.client.changes.of(undefined, signal, 'undrawn')) {
       const undrawn = await this.runs.views.undrawn().catch(() => new Map());
       for (const id of undrawn.keys()) void this.#keepUp(id, signal, () => this.#drawIfChanged(id, signal));
       void this.#keepUp('notices', signal, () => this.#postNotice(signal));
@@ -83,7 +83,7 @@ export class Projector {
 
   /** A person is waiting for a question or an end, so those don't wait for the rest to be over. */
   async #untilUrgent(id: string, { cursor }: View, signal: AbortSignal): Promise<void> {
-    for await (const _ of this.runs.desk.changes.of(id, signal)) {
+    for await (const _ of this.runs.client.changes.of(id, signal)) {
       const events = await this.runs.store.events(id, cursor);
       if (events.some(({ type }) => type === 'prompt' || type === 'stop')) return;
     }

@@ -14,7 +14,7 @@ export interface Option<W> {
   /** Text, unless it is a flag. */
   isFlag?: boolean;
   required?: boolean;
-  /** Everything that could go here, given the other options so far. The reception filters it by what was typed. */
+  /** Everything that could go here, given the other options so far. The dispatcher filters it by what was typed. */
   suggest?(world: W, given: Values): Suggestion[] | Promise<Suggestion[]>;
 }
 

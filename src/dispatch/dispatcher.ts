@@ -2,9 +2,9 @@ import { messageOf, raise, UsageError } from '../common/errors.ts';
 import { formatDuration, truncate } from '../common/format.ts';
 import { normalise, unknownName } from '../common/names.ts';
 import { SECOND, withDeadline } from '../common/time.ts';
-import { Allowance } from '../policy/rate-limit.ts';
+import { RateLimit } from '../policy/rate-limit.ts';
 import { type Actor, holds, requireRole } from '../policy/roles.ts';
-import type { NewRun, RunDesk } from '../runs/client.ts';
+import type { NewRun, RunClient } from '../runs/client.ts';
 import type { Journal } from '../state/journal.ts';
 import type { Command, Given, Suggestion, Values } from './command.ts';
 import { formatCommand } from './command-text.ts';
@@ -44,17 +44,17 @@ interface Origin {
 type Submitted = Pick<NewRun, 'kind' | 'title'> & { id: string; isRepeat: boolean };
 
 /** The one way from a command to a run, so that every front end gets the same checks. */
-export class Reception<W> {
-  readonly #commands: Allowance;
-  readonly #refusals: Allowance;
+export class CommandDispatcher<W> {
+  readonly #commands: RateLimit;
+  readonly #refusals: RateLimit;
 
   constructor(
     readonly commands: readonly Command<W>[],
     private readonly world: W,
-    private readonly parts: { desk: RunDesk; journal: Journal; commandsPerMinute: number },
+    private readonly parts: { client: RunClient; journal: Journal; commandsPerMinute: number },
   ) {
-    this.#commands = new Allowance(parts.commandsPerMinute);
-    this.#refusals = new Allowance(parts.commandsPerMinute);
+    this.#commands = new RateLimit(parts.commandsPerMinute);
+    this.#refusals = new RateLimit(parts.commandsPerMinute);
   }
 
   /** Starts the run, or journals why not and throws that. A change is drawn in `channel`. */
@@ -73,7 +73,7 @@ export class Reception<W> {
           `That is over the limit of ${this.#commands.perMinute} commands a minute. Try again in ${formatDuration(Math.max(SECOND, waitMs))}.`,
         );
       onAccepted?.(request.kind);
-      const submitted = await this.parts.desk.submit(
+      const submitted = await this.parts.client.submit(
         request.kind === 'change' ? { ...request, channel } : request,
         requestId,
       );

@@ -1,6 +1,6 @@
 import { Failure } from '../common/errors.ts';
 import type { ClusterConfig } from '../config/schema.ts';
-import type { Machine } from '../ssh/client.ts';
+import type { SshClient } from '../ssh/client.ts';
 import { sh } from '../ssh/shell.ts';
 
 /** The program behind a distribution, which names its folders, units and annotations. */
@@ -10,13 +10,13 @@ export function programOf(distribution: ClusterConfig['distribution']): Program 
   return distribution === 'k3s' ? 'k3s' : 'rke2';
 }
 
-export function dataDir(machine: Machine, program: Program): string {
+export function dataDir(machine: SshClient, program: Program): string {
   return `${machine.paths.rancher}/${program}`;
 }
 
 /** They stay in memory: whoever holds these can read every Secret in the cluster. */
 export async function readEtcdCertificates(
-  machine: Machine,
+  machine: SshClient,
   program: Program,
 ): Promise<{ ca: Buffer; cert: Buffer; key: Buffer }> {
   const output = await machine.output(
@@ -34,7 +34,7 @@ export async function readEtcdCertificates(
 
 export type Datastore = 'etcd' | 'sqlite' | 'none';
 
-export async function readDatastore(machine: Machine, program: Program): Promise<Datastore> {
+export async function readDatastore(machine: SshClient, program: Program): Promise<Datastore> {
   const db = `${dataDir(machine, program)}/server/db`;
   const found = await machine.output(
     'Looking for the datastore',
@@ -43,7 +43,7 @@ export async function readDatastore(machine: Machine, program: Program): Promise
   return found === 'etcd' || found === 'sqlite' ? found : 'none';
 }
 
-export async function readBootId(machine: Machine): Promise<string> {
+export async function readBootId(machine: SshClient): Promise<string> {
   return (
     await machine.output('Reading the boot ID', sh`cat ${machine.paths.bootId}`, { asLoginUser: true })
   ).trim();

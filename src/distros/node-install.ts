@@ -1,4 +1,4 @@
-import type { Machine } from '../ssh/client.ts';
+import type { SshClient } from '../ssh/client.ts';
 import { parseFields, type Script, sh } from '../ssh/shell.ts';
 import type { Program } from './distribution.ts';
 
@@ -23,7 +23,7 @@ const UNINSTALLERS: Record<Program, string[]> = {
 const CNI_INTERFACE =
   /^(cni0|flannel[.-].*|cali[0-9a-f]+|vxlan(-v6)?\.calico|cilium_(host|net|vxlan)|lxc[0-9a-f]+|lxc_health)$/;
 
-export async function readInstall(machine: Machine, program: Program): Promise<Install> {
+export async function readInstall(machine: SshClient, program: Program): Promise<Install> {
   const { etc, bootId, scripts } = machine.paths;
   const candidates = scripts.flatMap((folder) => UNINSTALLERS[program].map((name) => `${folder}/${name}`));
   const output = await machine.output(
@@ -56,7 +56,7 @@ export async function readInstall(machine: Machine, program: Program): Promise<I
 }
 
 /** What an uninstall should have removed and hasn't. Its exit code is no guide: a normal one can fail. */
-export async function readLeftovers(machine: Machine): Promise<string[]> {
+export async function readLeftovers(machine: SshClient): Promise<string[]> {
   const output = await machine.output(
     'Looking for the kubelet and CNI interfaces',
     sh`
@@ -71,7 +71,7 @@ export async function readLeftovers(machine: Machine): Promise<string[]> {
 }
 
 /** An address can come to mean another machine, so the script itself checks where it is. */
-export function onlyOn(machine: Machine, machineId: string, script: Script): Script {
+export function onlyOn(machine: SshClient, machineId: string, script: Script): Script {
   return sh`
     [ "$(cat ${machine.paths.etc}/machine-id)" = ${machineId} ] || { echo 'this is another machine than the plan named'; exit 1; }
     ${script}`;

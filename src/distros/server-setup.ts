@@ -1,7 +1,7 @@
 import { dirname } from 'node:path/posix';
 import { stringify } from 'yaml';
 import { lastLines } from '../common/format.ts';
-import type { Machine } from '../ssh/client.ts';
+import type { SshClient } from '../ssh/client.ts';
 import { parseFields, type Script, sh } from '../ssh/shell.ts';
 import { dataDir, type Program } from './distribution.ts';
 import type { Install } from './node-install.ts';
@@ -13,11 +13,11 @@ const STATE_FOLDERS = ['agent', 'server/db', 'server/tls'];
 
 export const serverUnitOf = (program: Program): string => (program === 'k3s' ? 'k3s' : 'rke2-server');
 
-export const asideFolder = (machine: Machine, program: Program, runId: string): string =>
+export const asideFolder = (machine: SshClient, program: Program, runId: string): string =>
   `${dataDir(machine, program)}/slipway-aside-${runId}`;
 
-const configDir = (machine: Machine, program: Program): string => `${machine.paths.etc}/rancher/${program}`;
-const unitDir = (machine: Machine): string => `${machine.paths.etc}/systemd/system`;
+const configDir = (machine: SshClient, program: Program): string => `${machine.paths.etc}/rancher/${program}`;
+const unitDir = (machine: SshClient): string => `${machine.paths.etc}/systemd/system`;
 
 export interface Traces {
   /** Under the data folder. Every agent has `agent`, so that counts only beside a server's folders. */
@@ -28,7 +28,7 @@ export interface Traces {
   foundingKey?: string;
 }
 
-export async function readTraces(machine: Machine, program: Program): Promise<Traces> {
+export async function readTraces(machine: SshClient, program: Program): Promise<Traces> {
   const [data, config] = [dataDir(machine, program), configDir(machine, program)];
   const found = parseFields(
     await machine.output(
@@ -49,7 +49,7 @@ export async function readTraces(machine: Machine, program: Program): Promise<Tr
 }
 
 /** RKE2's static pods, an old etcd among them, outlive its unit. */
-export function stopEverything(machine: Machine, program: Program, { units }: Install): Script {
+export function stopEverything(machine: SshClient, program: Program, { units }: Install): Script {
   const killers =
     program === 'rke2' ? machine.paths.scripts.map((folder) => `${folder}/rke2-killall.sh`) : [];
   return sh`
@@ -58,7 +58,7 @@ export function stopEverything(machine: Machine, program: Program, { units }: In
 }
 
 /** A rename within the data folder, so it needs no space, and the same in reverse undoes it. */
-export function setAside(machine: Machine, program: Program, runId: string): Script {
+export function setAside(machine: SshClient, program: Program, runId: string): Script {
   const aside = asideFolder(machine, program, runId);
   return sh`
     mkdir -p ${aside}/server
@@ -67,14 +67,14 @@ export function setAside(machine: Machine, program: Program, runId: string): Scr
     for folder in ${STATE_FOLDERS}; do [ ! -e "$folder" ] || mv -T "$folder" ${aside}/"$folder"; done`;
 }
 
-export async function readJoinToken(server: Machine, program: Program): Promise<string> {
+export async function readJoinToken(server: SshClient, program: Program): Promise<string> {
   return (
     await server.output('Reading the join token', sh`cat ${dataDir(server, program)}/server/token`)
   ).trim();
 }
 
 /** The text travels on standard input to a shell's builtin, so no process list and no journal has it. */
-async function writePrivately(machine: Machine, path: string, text: string): Promise<void> {
+async function writePrivately(machine: SshClient, path: string, text: string): Promise<void> {
   await machine.output(
     `Writing ${path}`,
     sh`set -e; mkdir -p ${dirname(path)}; umask 077; printf %s ${text} > ${path}.new; mv ${path}.new ${path}`,
@@ -84,7 +84,7 @@ async function writePrivately(machine: Machine, path: string, text: string): Pro
 
 /** A drop-in that sorts last, so the machine's own config stays as it is. */
 export async function writeServerConfig(
-  machine: Machine,
+  machine: SshClient,
   program: Program,
   { url, token, settings }: { url: string; token: string; settings: Settings },
 ): Promise<void> {
@@ -103,7 +103,7 @@ export async function writeServerConfig(
 }
 
 /** As it was before this run, so that a second try starts from the same text. */
-export function readK3sUnit(machine: Machine, unit: string, runId: string): Promise<string> {
+export function readK3sUnit(machine: SshClient, unit: string, runId: string): Promise<string> {
   const kept = `${asideFolder(machine, 'k3s', runId)}/service/${unit}.service`;
   return machine.output(
     `Reading ${unit}.service`,
@@ -111,12 +111,12 @@ export function readK3sUnit(machine: Machine, unit: string, runId: string): Prom
   );
 }
 
-export function stageK3sUnit(machine: Machine, text: string): Promise<void> {
+export function stageK3sUnit(machine: SshClient, text: string): Promise<void> {
   return writePrivately(machine, `${unitDir(machine)}/k3s.slipway`, text);
 }
 
 /** The agent's unit must go altogether: beside any other k3s unit, the uninstaller does nothing. */
-export function switchK3sService(machine: Machine, from: string, runId: string): Script {
+export function switchK3sService(machine: SshClient, from: string, runId: string): Script {
   const aside = asideFolder(machine, 'k3s', runId);
   return sh`
     mkdir -p ${aside}/service
@@ -145,24 +145,24 @@ export function switchRke2Service({ units }: Install): Script {
   return sh`for unit in ${agents}; do systemctl disable "$unit"; done; systemctl enable rke2-server.service`;
 }
 
-const holdOf = (machine: Machine, program: Program): string =>
+const holdOf = (machine: SshClient, program: Program): string =>
   `${machine.paths.run}/systemd/system/${serverUnitOf(program)}.service.d/slipway-hold.conf`;
 
 /** Keeps the server's unit from starting until the next boot. NixOS's own units outrank a mask, but take a drop-in. */
-export function holdServer(machine: Machine, program: Program): Script {
+export function holdServer(machine: SshClient, program: Program): Script {
   const file = holdOf(machine, program);
   return sh`mkdir -p ${dirname(file)}; printf '[Unit]\nConditionPathExists=!%s\n' ${file} > ${file}; systemctl daemon-reload`;
 }
 
 /** Without waiting, since a server's start only ends once it has joined. */
-export function releaseAndStart(machine: Machine, program: Program, units: string[]): Script {
+export function releaseAndStart(machine: SshClient, program: Program, units: string[]): Script {
   return sh`
     rm -f ${holdOf(machine, program)}
     systemctl daemon-reload
     for unit in ${units}; do systemctl start --no-block "$unit.service"; done`;
 }
 
-export async function readServerLog(machine: Machine, program: Program, lines: number): Promise<string> {
+export async function readServerLog(machine: SshClient, program: Program, lines: number): Promise<string> {
   const script = sh`journalctl --unit=${serverUnitOf(program)}.service --lines=${lines} --no-pager --output=cat`;
   return lastLines(await machine.output('Reading the journal', script), lines);
 }

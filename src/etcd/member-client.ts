@@ -3,7 +3,7 @@ import { noop } from 'cockatiel';
 import { Etcd3 } from 'etcd3';
 import type { Address, Dial } from '../common/dial.ts';
 import { Failure, messageOf, Unreachable } from '../common/errors.ts';
-import { announce } from '../common/remote-calls.ts';
+import { auditCall } from '../common/remote-calls.ts';
 import { MINUTE, SECOND } from '../common/time.ts';
 import { Tunnel } from './tunnel.ts';
 
@@ -121,43 +121,43 @@ export class MemberClient {
 
   /** Only the leader accepts this. */
   async moveLeader(toId: string): Promise<void> {
-    await this.#announce(`move-leader ${toId}`);
+    await this.#auditCall(`move-leader ${toId}`);
     await this.#call(
       this.etcd.maintenance.moveLeader({ targetID: decimalId(toId) }, within(CHANGE_TIMEOUT_MS)),
     );
   }
 
   async remove(id: string): Promise<void> {
-    await this.#announce(`member remove ${id}`);
+    await this.#auditCall(`member remove ${id}`);
     await this.#call(this.etcd.cluster.memberRemove({ ID: decimalId(id) }, within(CHANGE_TIMEOUT_MS)));
   }
 
   async promote(id: string): Promise<void> {
-    await this.#announce(`member promote ${id}`);
+    await this.#auditCall(`member promote ${id}`);
     await this.#call(this.etcd.cluster.memberPromote({ ID: decimalId(id) }, within(CHANGE_TIMEOUT_MS)));
   }
 
   /** Drops all history before this revision. */
   async compact(revision: string): Promise<void> {
-    await this.#announce(`compact ${revision}`);
+    await this.#auditCall(`compact ${revision}`);
     await this.#call(this.etcd.kv.compact({ revision, physical: true }, within(LONG_TIMEOUT_MS)));
   }
 
   /** The member serves nothing until this returns. */
   async defragment(): Promise<void> {
-    await this.#announce('defrag');
+    await this.#auditCall('defrag');
     await this.#call(this.etcd.maintenance.defragment(within(LONG_TIMEOUT_MS)));
   }
 
   async disarmNoSpace(memberId: string): Promise<void> {
-    await this.#announce(`alarm disarm ${memberId}`);
+    await this.#auditCall(`alarm disarm ${memberId}`);
     const request = { action: 'Deactivate', alarm: 'Nospace', memberID: decimalId(memberId) } as const;
     await this.#call(this.etcd.maintenance.alarm(request, within(CHANGE_TIMEOUT_MS)));
   }
 
   /** The database and then its hash, at the pace of the reader. */
   async *snapshot(signal: AbortSignal): AsyncGenerator<Buffer> {
-    await this.#announce('snapshot save', false);
+    await this.#auditCall('snapshot save', false);
     // etcd3's own type hides that this is a Node stream.
     const stream = (await this.etcd.maintenance.snapshot(within(LONG_TIMEOUT_MS))) as unknown as Readable & {
       cancel(): void;
@@ -184,8 +184,8 @@ export class MemberClient {
     this.tunnel.close();
   }
 
-  #announce(command: string, changes = true): Promise<void> {
-    return announce({ system: 'etcd', target: this.target, command, changes });
+  #auditCall(command: string, changes = true): Promise<void> {
+    return auditCall({ system: 'etcd', target: this.target, command, changes });
   }
 
   async #call<T>(call: Promise<T>): Promise<T> {

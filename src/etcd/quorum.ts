@@ -3,8 +3,11 @@ import { type Condition, type EtcdView, labelOf, type Member } from './view.ts';
 
 // The quorum rules. Pure: they see only what was just observed, and count a member only if it proved itself.
 
-export type Observed = Pick<EtcdView, 'alarms' | 'disagreements'> & { members: Seat[] };
-export type Seat = Pick<Member, 'id' | 'node' | 'host' | 'witness' | 'learner' | 'leader' | 'condition'>;
+export type Observed = Pick<EtcdView, 'alarms' | 'disagreements'> & { members: ObservedMember[] };
+export type ObservedMember = Pick<
+  Member,
+  'id' | 'node' | 'host' | 'witness' | 'learner' | 'leader' | 'condition'
+>;
 
 export interface Intent {
   action: 'stop' | 'restart' | 'defragment' | 'remove';
@@ -51,20 +54,20 @@ const CONDITIONS: Record<Condition, string> = {
   unknown: 'does not answer',
 };
 
-export function describeCondition(member: Seat): string {
+export function describeCondition(member: ObservedMember): string {
   return `${labelOf(member)} ${CONDITIONS[member.condition]}`;
 }
 
 export const majorityOf = (voters: number): number => Math.floor(voters / 2) + 1;
-export const votersOf = <T extends Seat>(members: readonly T[]): T[] =>
+export const votersOf = <T extends ObservedMember>(members: readonly T[]): T[] =>
   members.filter(({ learner }) => !learner);
-export const isHealthy = (member: Seat): boolean => member.condition === 'healthy';
+export const isHealthy = (member: ObservedMember): boolean => member.condition === 'healthy';
 
 function slack(healthy: number, voters: number): number {
   return Math.max(-1, healthy - majorityOf(voters));
 }
 
-export function failuresTolerated(members: readonly Seat[]): number {
+export function failuresTolerated(members: readonly ObservedMember[]): number {
   const voters = votersOf(members);
   return slack(voters.filter(isHealthy).length, voters.length);
 }
@@ -76,7 +79,7 @@ export function describeTolerance(tolerated: number): string {
 }
 
 /** Physical hosts whose loss alone would cost the quorum, although the count of members says otherwise. */
-export function criticalHosts(members: readonly Seat[]): string[] {
+export function criticalHosts(members: readonly ObservedMember[]): string[] {
   const tolerated = failuresTolerated(members);
   const hosts = votersOf(members).flatMap((member) => (isHealthy(member) && member.host) || []);
   return [...new Set(hosts)].filter(
@@ -85,22 +88,22 @@ export function criticalHosts(members: readonly Seat[]): string[] {
 }
 
 /** The best healthy voter to lead: a witness only if there is no other, and off the departing host if possible. */
-export function chooseLeader<T extends Seat>(
+export function chooseLeader<T extends ObservedMember>(
   members: readonly T[],
   leaving: readonly string[],
 ): T | undefined {
   const hosts = members.flatMap(({ id, host }) => (leaving.includes(id) && host) || []);
-  const sharesHost = ({ host }: Seat): number => Number(host !== undefined && hosts.includes(host));
+  const sharesHost = ({ host }: ObservedMember): number => Number(host !== undefined && hosts.includes(host));
   return votersOf(members)
     .filter((member) => isHealthy(member) && !leaving.includes(member.id))
     .sort((a, b) => Number(a.witness) - Number(b.witness) || sharesHost(a) - sharesHost(b))[0];
 }
 
 interface Count {
-  targets: Seat[];
-  voters: Seat[];
+  targets: ObservedMember[];
+  voters: ObservedMember[];
   /** The voters that are not targets. */
-  others: Seat[];
+  others: ObservedMember[];
   healthyOthers: number;
   names: string;
 }
@@ -114,13 +117,13 @@ const refuse = (rule: Rule, reason: string, remedy: string): Finding => ({
   remedy,
 });
 
-function bringBack(voters: Seat[], short: number): string {
+function bringBack(voters: ObservedMember[], short: number): string {
   const away = voters.filter((member) => !isHealthy(member)).map(labelOf);
   if (away.length < short) return 'Add servers first, or take these members one at a time.';
   return `Bring back ${away.length > short ? `${short} of ` : ''}${away.join(', ')} first.`;
 }
 
-function whyNot(voters: Seat[]): string {
+function whyNot(voters: ObservedMember[]): string {
   const away = voters.filter((member) => !isHealthy(member)).map(describeCondition);
   return away.length > 0 ? ` ${away.join('; ')}.` : '';
 }
@@ -144,7 +147,7 @@ function distrust({ alarms, disagreements }: Observed): Finding | undefined {
   return undefined;
 }
 
-function withoutQuorum(voters: Seat[], what: string): Finding | undefined {
+function withoutQuorum(voters: ObservedMember[], what: string): Finding | undefined {
   const short = majorityOf(voters.length) - voters.filter(isHealthy).length;
   if (short <= 0) return undefined;
   return refuse(
@@ -239,7 +242,10 @@ export function judge(observed: Observed, intent: Intent): Verdict {
 }
 
 /** A new voter that is not there raises the majority without helping to reach it. */
-export function judgePromotion(observed: Observed, learner: Seat): Finding & Pick<Verdict, 'toleratedAfter'> {
+export function judgePromotion(
+  observed: Observed,
+  learner: ObservedMember,
+): Finding & Pick<Verdict, 'toleratedAfter'> {
   const voters = votersOf(observed.members);
   const healthy = voters.filter(isHealthy).length;
   const toleratedAfter = slack(healthy + 1, voters.length + 1);

@@ -7,7 +7,7 @@ import { z } from 'zod';
 import { type Address, type Dial, parseAddress } from '../common/dial.ts';
 import { codeOf, Failure, messageOf, raise, Unreachable } from '../common/errors.ts';
 import { truncate } from '../common/format.ts';
-import { announce } from '../common/remote-calls.ts';
+import { auditCall } from '../common/remote-calls.ts';
 import { SECOND, withDeadline, withTimeLimit } from '../common/time.ts';
 import type { KubeLogin } from './kubeconfig.ts';
 import { isLocalhost, ServerAgent, type ServerRoute } from './server-agent.ts';
@@ -114,7 +114,7 @@ export class KubeApi {
   /** Sent once. If it throws `Unreachable`, a change may or may not have been applied. */
   async send(method: Method, path: string, call: Call = {}): Promise<string> {
     if (method !== 'GET') {
-      await announce({
+      await auditCall({
         system: 'kubernetes',
         target: this.#server.host,
         command: `${method} ${path} ${JSON.stringify(call.body)}`,

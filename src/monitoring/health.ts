@@ -23,7 +23,7 @@ export const REDIS_PATIENCE_MS = 2 * SECOND;
 
 /** Nothing if Redis doesn't answer. */
 export function openRuns({ runs }: Watched): Promise<Run[] | undefined> {
-  return withDeadline(runs.desk.store.activeRuns(), REDIS_PATIENCE_MS, 'Redis').catch(() => undefined);
+  return withDeadline(runs.client.store.activeRuns(), REDIS_PATIENCE_MS, 'Redis').catch(() => undefined);
 }
 
 /** Without Discord it is only degraded: runs carry on, and a restart would cure nothing. */

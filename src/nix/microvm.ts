@@ -1,6 +1,6 @@
 import { basename } from 'node:path/posix';
 import { lastLines } from '../common/format.ts';
-import type { Machine } from '../ssh/client.ts';
+import type { SshClient } from '../ssh/client.ts';
 import { parseFields, type Script, sh } from '../ssh/shell.ts';
 
 /** A guest as its physical host sees it. */
@@ -21,9 +21,9 @@ export interface MicrovmState {
 const RUNNERS_ROOTED = 5;
 
 const unitOf = (guest: string): string => `microvm@${guest}.service`;
-const folderOf = (host: Machine, guest: string): string => `${host.paths.microvms}/${guest}`;
+const folderOf = (host: SshClient, guest: string): string => `${host.paths.microvms}/${guest}`;
 
-export async function readMicrovm(host: Machine, guest: string): Promise<MicrovmState> {
+export async function readMicrovm(host: SshClient, guest: string): Promise<MicrovmState> {
   const folder = folderOf(host, guest);
   const fields = parseFields(
     await host.output(
@@ -48,7 +48,7 @@ export async function readMicrovm(host: Machine, guest: string): Promise<Microvm
 }
 
 /** The runner that the host's next boot or activation would point `current` at, if it would. */
-export async function readBakedRunner(host: Machine, guest: string): Promise<string | undefined> {
+export async function readBakedRunner(host: SshClient, guest: string): Promise<string | undefined> {
   const { stdout } = await host.run(sh`
     unit=$(systemctl cat ${`install-microvm-${guest}.service`}) || exit
     # With updateFlake, the unit only runs while the guest's folder is missing.
@@ -58,7 +58,7 @@ export async function readBakedRunner(host: Machine, guest: string): Promise<str
 }
 
 /** Which of these disk images the guest's folder lacks. Their contents are never opened. */
-export async function missingImages(host: Machine, guest: string, images: string[]): Promise<string[]> {
+export async function missingImages(host: SshClient, guest: string, images: string[]): Promise<string[]> {
   const paths = images.map((image) => (image.startsWith('/') ? image : `${folderOf(host, guest)}/${image}`));
   const missing = await host.output(
     'Listing disk images',
@@ -70,7 +70,7 @@ export async function missingImages(host: Machine, guest: string, images: string
     .map((path) => basename(path));
 }
 
-export async function readUnitLog(host: Machine, guest: string, lines: number): Promise<string> {
+export async function readUnitLog(host: SshClient, guest: string, lines: number): Promise<string> {
   const log = await host.output(
     'Reading the journal',
     sh`journalctl --unit=${unitOf(guest)} --lines=${lines} --no-pager --output=cat`,
@@ -79,7 +79,7 @@ export async function readUnitLog(host: Machine, guest: string, lines: number): 
 }
 
 /** Keeps these runners from the garbage collector, and lets go of all but the latest few. */
-export function rootRunners(host: Machine, guest: string, runners: string[]): Script {
+export function rootRunners(host: SshClient, guest: string, runners: string[]): Script {
   const roots = `${host.paths.gcRoots}/slipway/${guest}`;
   return sh`
     mkdir -p ${roots}
@@ -95,7 +95,7 @@ export function rootRunners(host: Machine, guest: string, runners: string[]): Sc
  * Always `restart`: after `stop` and `start`, systemd leaves `booted` stale. `reset-failed` comes first, since
  * a crash loop uses up the start limit.
  */
-export function swapAndRestart(host: Machine, guest: string, runner: string, owner: string): Script {
+export function swapAndRestart(host: SshClient, guest: string, runner: string, owner: string): Script {
   const folder = folderOf(host, guest);
   return sh`
     nix-store --check-validity ${runner}
@@ -110,13 +110,13 @@ export function swapAndRestart(host: Machine, guest: string, runner: string, own
 }
 
 /** One rename, so `current` is never missing. */
-export function pointCurrentAt(host: Machine, guest: string, runner: string): Script {
+export function pointCurrentAt(host: SshClient, guest: string, runner: string): Script {
   const folder = folderOf(host, guest);
   return sh`ln -sfT ${runner} ${folder}/current.slipway; mv -T ${folder}/current.slipway ${folder}/current`;
 }
 
 /** Undoes a first install. The folder stays, since the guest may have made its disks there. */
-export function stopAndUninstall(host: Machine, guest: string): Script {
+export function stopAndUninstall(host: SshClient, guest: string): Script {
   return sh`${stopMicrovm(guest)}; rm -f ${folderOf(host, guest)}/current`;
 }
 
@@ -126,7 +126,7 @@ export function stopMicrovm(guest: string): Script {
 }
 
 /** The guests that the host starts when it boots. */
-export async function readAutostart(host: Machine): Promise<string[]> {
+export async function readAutostart(host: SshClient): Promise<string[]> {
   const wants = await host.output(
     'Reading microvms.target',
     sh`systemctl show microvms.target --property=Wants`,

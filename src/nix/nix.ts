@@ -3,9 +3,9 @@ import { basename, dirname, join } from 'node:path';
 import { z } from 'zod';
 import { Failure, Unreachable } from '../common/errors.ts';
 import { outputOf, type ProgramOptions, type ProgramResult, runProgram } from '../common/program.ts';
-import { announce } from '../common/remote-calls.ts';
+import { auditCall } from '../common/remote-calls.ts';
 import { MINUTE } from '../common/time.ts';
-import type { Machine } from '../ssh/client.ts';
+import type { SshClient } from '../ssh/client.ts';
 import { sh } from '../ssh/shell.ts';
 import { type Closure, listClosure, parseClosure } from './closure.ts';
 import { ASK_NIX_FOR_TRUST, showsDistrust } from './trust.ts';
@@ -117,7 +117,7 @@ export class Nix {
   async build(
     guest: string,
     derivation: string,
-    builder: Machine | undefined,
+    builder: SshClient | undefined,
     options: ProgramOptions,
   ): Promise<void> {
     const realise = ['nix-store', '--realise', derivation, ...JSON_LOG];
@@ -139,16 +139,16 @@ export class Nix {
       throw new Failure(`The build of ${guest} failed${builder ? ` on ${builder.name}` : ''}.`);
   }
 
-  copyTo(machine: Machine, path: string, options: ProgramOptions): Promise<void> {
+  copyTo(machine: SshClient, path: string, options: ProgramOptions): Promise<void> {
     return this.#copy([path, '--to'], machine, options);
   }
 
-  copyFrom(machine: Machine, path: string, options: ProgramOptions): Promise<void> {
+  copyFrom(machine: SshClient, path: string, options: ProgramOptions): Promise<void> {
     return this.#copy([path, '--from'], machine, options);
   }
 
   /** The closure in a machine's store, or in the local one. */
-  async closure(path: string, machine?: Machine): Promise<Closure> {
+  async closure(path: string, machine?: SshClient): Promise<Closure> {
     const [script, options] = [listClosure(path), { timeoutMs: MINUTE }];
     const result = await (machine
       ? machine.run(script, options)
@@ -156,13 +156,13 @@ export class Nix {
     return parseClosure(outputOf(result, `Listing a closure${machine ? ` on ${machine.name}` : ''}`));
   }
 
-  async #copy(args: string[], machine: Machine, options: ProgramOptions): Promise<void> {
+  async #copy(args: string[], machine: SshClient, options: ProgramOptions): Promise<void> {
     const access = await machine.openSsh(this.stateDir);
     // Relative, because Nix splits NIX_SSHOPTS at spaces.
     const cwd = dirname(access.configFile);
     const env = { ...access.env, NIX_SSHOPTS: `-F ./${basename(access.configFile)}` };
     const argv = [...NIX, 'copy', '--no-check-sigs', ...args, `ssh-ng://${machine.name}`];
-    await announce({
+    await auditCall({
       system: 'nix',
       target: machine.name,
       command: argv.slice(NIX.length).join(' '),
@@ -191,18 +191,18 @@ export class Nix {
   }
 }
 
-export async function isTrustedByNix(machine: Machine): Promise<boolean> {
+export async function isTrustedByNix(machine: SshClient): Promise<boolean> {
   const result = await machine.run(ASK_NIX_FOR_TRUST, { asLoginUser: true });
   outputOf(result, `Asking Nix on ${machine.name}`);
   return !showsDistrust(result);
 }
 
-export async function hasStorePath(machine: Machine, path: string): Promise<boolean> {
+export async function hasStorePath(machine: SshClient, path: string): Promise<boolean> {
   return (await machine.run(sh`nix-store --check-validity ${path}`)).code === 0;
 }
 
 /** A valid path has a whole closure. On top of that, the runner's own files are hashed and its program looked up. */
-export async function verifyRunner(machine: Machine, runner: string): Promise<void> {
+export async function verifyRunner(machine: SshClient, runner: string): Promise<void> {
   await machine.output(
     'Verifying the runner',
     sh`nix-store --verify-path ${runner} && ${NIX} store ls ${runner}/bin/microvm-run`,

@@ -5,7 +5,7 @@ import { codeOf, Refusal, raise } from '../common/errors.ts';
 import { outputOf, runProgram } from '../common/program.ts';
 import { MINUTE, SECOND } from '../common/time.ts';
 import type { HostConfig } from '../config/schema.ts';
-import type { Machine } from '../ssh/client.ts';
+import type { SshClient } from '../ssh/client.ts';
 import { type Script, sh } from '../ssh/shell.ts';
 
 export type InstallConfig = HostConfig['install'];
@@ -64,7 +64,7 @@ export async function checkInstallPrograms({ program }: InstallConfig, signal: A
 
 export function installArguments(
   { flakeUrl, attribute, phases, config }: Order,
-  { name, settings }: Machine,
+  { name, settings }: SshClient,
 ): string[] {
   return [
     ...['--flake', `${flakeUrl}#${configurationName(attribute)}`, '--phases', phases.join(',')],
@@ -81,7 +81,7 @@ export function installArguments(
  */
 export async function installCommand(
   order: Order,
-  installer: Machine,
+  installer: SshClient,
   folder: string,
 ): Promise<{ script: Script; env: NodeJS.ProcessEnv }> {
   const { options, env } = await installer.openSsh();

@@ -1,12 +1,12 @@
 import { MINUTE, SECOND } from '../common/time.ts';
-import type { Machine } from '../ssh/client.ts';
+import type { SshClient } from '../ssh/client.ts';
 import { parseFields, type Script, sh } from '../ssh/shell.ts';
 import { pointCurrentAt } from './microvm.ts';
 
 const activate = (system: string, how: string): Script => sh`${system}/bin/switch-to-configuration ${how}`;
 
 /** Nothing if the machine is not NixOS. */
-export async function readCurrentSystem(machine: Machine): Promise<string | undefined> {
+export async function readCurrentSystem(machine: SshClient): Promise<string | undefined> {
   return (
     (
       await machine.output('Reading the current system', sh`readlink ${machine.paths.currentSystem} || true`)
@@ -31,7 +31,7 @@ export function parseDryActivation(output: string): DryRun {
 }
 
 /** NixOS's own account. A guest's unit can change for many reasons besides its runner, so nothing less will do. */
-export async function dryActivate(machine: Machine, system: string): Promise<DryRun> {
+export async function dryActivate(machine: SshClient, system: string): Promise<DryRun> {
   return parseDryActivation(
     await machine.output('A dry activation', sh`${activate(system, 'dry-activate')} 2>&1`, {
       timeoutMs: 5 * MINUTE,
@@ -43,12 +43,12 @@ export async function dryActivate(machine: Machine, system: string): Promise<Dry
  * An activation on trial. The new system is only tested, not made the one to boot, and a timer on the machine
  * goes back to the old one unless the trial is ended first. Whoever makes the folder `decided` decides.
  */
-export class Trial {
+export class TestActivation {
   readonly #folder: string;
   readonly #timer: string;
 
   constructor(
-    private readonly machine: Machine,
+    private readonly machine: SshClient,
     runId: string,
   ) {
     this.#folder = `${machine.paths.slipway}/trials/${runId}`;
@@ -102,13 +102,13 @@ export class Trial {
   }
 }
 
-export function makeBootDefault(machine: Machine, system: string): Script {
+export function makeBootDefault(machine: SshClient, system: string): Script {
   return sh`nix-env --profile ${machine.paths.systemProfile} --set ${system}; ${activate(system, 'boot')}`;
 }
 
-function endBoot(machine: Machine, bootId: string, verb: string): Script {
+function endBoot(machine: SshClient, bootId: string, verb: string): Script {
   return sh`[ "$(cat ${machine.paths.bootId})" != ${bootId} ] || systemctl ${verb}`;
 }
 
-export const reboot = (machine: Machine, bootId: string): Script => endBoot(machine, bootId, 'reboot');
-export const powerOff = (machine: Machine, bootId: string): Script => endBoot(machine, bootId, 'poweroff');
+export const reboot = (machine: SshClient, bootId: string): Script => endBoot(machine, bootId, 'reboot');
+export const powerOff = (machine: SshClient, bootId: string): Script => endBoot(machine, bootId, 'poweroff');

@@ -1,6 +1,6 @@
 import { z } from 'zod';
 import { Refusal } from '../common/errors.ts';
-import type { Machine } from '../ssh/client.ts';
+import type { SshClient } from '../ssh/client.ts';
 import { parseFields, type Script, sh } from '../ssh/shell.ts';
 import { readMicrovm } from './microvm.ts';
 
@@ -32,24 +32,24 @@ export interface Survey {
   runningGuests: string[];
 }
 
-const isInstaller = (machine: Machine): Script =>
+const isInstaller = (machine: SshClient): Script =>
   sh`grep -Eq '^VARIANT_ID="?installer"?$' ${machine.paths.etc}/os-release 2> /dev/null`;
 
-export const rebootIfInstaller = (machine: Machine): Script =>
+export const rebootIfInstaller = (machine: SshClient): Script =>
   sh`if ${isInstaller(machine)}; then systemctl reboot; fi`;
 
 const listDisks = (devices: string[]): Script =>
   sh`lsblk --json --bytes --nodeps --output NAME,TYPE,SIZE,MODEL,SERIAL ${devices}`;
 const parseDisks = (json: string): Disk[] => disksSchema.parse(JSON.parse(json)).blockdevices;
 
-async function diskAt(machine: Machine, device: string): Promise<Disk[]> {
+async function diskAt(machine: SshClient, device: string): Promise<Disk[]> {
   const { code, stdout } = await machine.run(listDisks([device]));
   if (code !== 0)
     throw new Refusal(`The flake's disko layout names ${device}, and ${machine.name} has no such disk.`);
   return parseDisks(stdout);
 }
 
-export async function surveyMachine(machine: Machine, devices: string[]): Promise<Survey> {
+export async function surveyMachine(machine: SshClient, devices: string[]): Promise<Survey> {
   const { etc, bootId, microvms } = machine.paths;
   const output = await machine.output(
     'Looking at the machine',

@@ -1,7 +1,7 @@
 import { MINUTE } from '../common/time.ts';
 
 /** Counts what each person does in a sliding minute. */
-export class Allowance {
+export class RateLimit {
   readonly #recent = new Map<string, number[]>();
 
   constructor(readonly perMinute: number) {}

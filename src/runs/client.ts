@@ -34,7 +34,7 @@ function newRunId(): string {
 }
 
 /** What people do to runs, from any front end. Nothing here waits long for Redis. */
-export class RunDesk {
+export class RunClient {
   constructor(
     readonly store: RunStore,
     private readonly queues: RunQueues,

@@ -5,15 +5,15 @@ import type { Log } from '../common/log.ts';
 import type { Redact } from '../common/redact.ts';
 import { SECOND, withDeadline } from '../common/time.ts';
 import type { Journal } from '../state/journal.ts';
-import { RunDesk } from './client.ts';
+import { RunClient } from './client.ts';
 import type { Engine } from './engine/advance.ts';
-import { type Chore, Chores } from './engine/scheduled-jobs.ts';
+import { type ScheduledJob, ScheduledJobs } from './engine/scheduled-jobs.ts';
 import { type WorkerParts, Workers } from './engine/workers.ts';
 import { Changes } from './store/changes.ts';
 import { EmbeddedRedis } from './store/embedded-redis.ts';
 import { Notices } from './store/notices.ts';
 import { RunQueues } from './store/queues.ts';
-import { connectRedis, PREFIX, type Temper } from './store/redis.ts';
+import { connectRedis, PREFIX, type RetryMode } from './store/redis.ts';
 import { RunStore } from './store/store.ts';
 import { ViewStore } from './store/views.ts';
 
@@ -35,33 +35,34 @@ const PRESENCE = { process: `${PREFIX}present:process`, worker: `${PREFIX}presen
 
 /** Everything that one process holds open in Redis. */
 export class RunSystem {
-  readonly desk: RunDesk;
+  readonly client: RunClient;
   readonly views: ViewStore;
   readonly notices: Notices;
-  #chores?: Chores;
+  #jobs?: ScheduledJobs;
   readonly #parts: WorkerParts;
   #stopWorkers?: () => Promise<void>;
 
   private constructor(
-    private readonly clients: Record<Temper | 'subscriber', Redis>,
+    private readonly clients: Record<RetryMode | 'subscriber', Redis>,
     changes: Changes,
     private readonly settings: Settings,
     private readonly embedded?: EmbeddedRedis,
   ) {
-    const storeFor = (temper: Temper): RunStore => new RunStore(clients[temper], { ...settings, temper });
-    const queues = new RunQueues(clients.patient, settings.log);
-    this.#parts = { connection: clients.patient, store: storeFor('patient'), queues, changes };
-    this.desk = new RunDesk(storeFor('hasty'), queues, changes, settings.journal);
-    this.notices = new Notices(clients.patient, settings.redact);
-    this.views = new ViewStore(clients.patient);
+    const storeFor = (retryMode: RetryMode): RunStore =>
+      new RunStore(clients[retryMode], { ...settings, retryMode });
+    const queues = new RunQueues(clients.wait, settings.log);
+    this.#parts = { connection: clients.wait, store: storeFor('wait'), queues, changes };
+    this.client = new RunClient(storeFor('failFast'), queues, changes, settings.journal);
+    this.notices = new Notices(clients.wait, settings.redact);
+    this.views = new ViewStore(clients.wait);
   }
 
   static async open(settings: Settings): Promise<RunSystem> {
     const embedded = settings.redisUrl ? undefined : new EmbeddedRedis(settings.stateDir, settings.log);
     await embedded?.start();
-    const connect = (temper: Temper): Redis =>
-      connectRedis(settings.redisUrl ?? embedded?.socket ?? '', temper, settings.log);
-    const clients = { patient: connect('patient'), hasty: connect('hasty'), subscriber: connect('patient') };
+    const connect = (retryMode: RetryMode): Redis =>
+      connectRedis(settings.redisUrl ?? embedded?.socket ?? '', retryMode, settings.log);
+    const clients = { wait: connect('wait'), failFast: connect('failFast'), subscriber: connect('wait') };
     try {
       const ready = Promise.all(Object.values(clients).map((client) => once(client, 'ready')));
       await withDeadline(ready, CONNECT_TIMEOUT_MS, 'it');
@@ -89,9 +90,9 @@ export class RunSystem {
     await this.clients.subscriber.subscribe(PRESENCE.worker);
   }
 
-  async startChores(chores: Chore[]): Promise<void> {
-    this.#chores = new Chores(this.clients.patient, chores, this.settings.log);
-    await this.#chores.schedule();
+  async startScheduledJobs(jobs: ScheduledJob[]): Promise<void> {
+    this.#jobs = new ScheduledJobs(this.clients.wait, jobs, this.settings.log);
+    await this.#jobs.schedule();
   }
 
   async hasWorker(): Promise<boolean> {
@@ -104,7 +105,7 @@ export class RunSystem {
 
   /** The last process to leave stops the embedded Redis. */
   async close(): Promise<void> {
-    const drained = Promise.all([this.#stopWorkers?.(), this.#chores?.stop()]).then(() =>
+    const drained = Promise.all([this.#stopWorkers?.(), this.#jobs?.stop()]).then(() =>
       this.#parts.queues.close(),
     );
     await withDeadline(drained, CLOSE_TIMEOUT_MS, 'A step').catch((error) =>
@@ -116,6 +117,6 @@ export class RunSystem {
   }
 
   async #present(channel: string): Promise<number> {
-    return Number((await this.clients.hasty.pubsub('NUMSUB', channel))[1]);
+    return Number((await this.clients.failFast.pubsub('NUMSUB', channel))[1]);
   }
 }

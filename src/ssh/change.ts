@@ -1,6 +1,6 @@
 import { OutcomeUnknown } from '../common/errors.ts';
 import type { ProgramResult } from '../common/program.ts';
-import type { Machine } from './client.ts';
+import type { SshClient } from './client.ts';
 import { type Script, sh } from './shell.ts';
 
 export interface Change {
@@ -13,7 +13,9 @@ export interface Change {
   signal?: AbortSignal;
 }
 
-export type ChangeTarget = Pick<Machine, 'name' | 'output'> & { paths: Pick<Machine['paths'], 'slipway'> };
+export type ChangeTarget = Pick<SshClient, 'name' | 'output'> & {
+  paths: Pick<SshClient['paths'], 'slipway'>;
+};
 
 const MARKERS_KEPT_DAYS = 90;
 const MOST_OUTPUT_BYTES = 65536;

@@ -4,7 +4,7 @@ import type { Client, ClientChannel } from 'ssh2';
 import { type Address, ConnectionRefused } from '../common/dial.ts';
 import { messageOf, raise, Unreachable } from '../common/errors.ts';
 import { capture, outputOf, type ProgramOptions, type ProgramResult } from '../common/program.ts';
-import { announce } from '../common/remote-calls.ts';
+import { auditCall } from '../common/remote-calls.ts';
 import { SECOND, withDeadline, withTimeLimit } from '../common/time.ts';
 import { defaultSudo, type MachineSettings } from '../config/inventory.ts';
 import { ASK_NIX_FOR_TRUST, showsDistrust } from '../nix/trust.ts';
@@ -25,7 +25,7 @@ export type RemoteOptions = Partial<ProgramOptions> & {
 };
 
 /** One machine, over one SSH connection that is opened on demand and again after it drops. */
-export class Machine {
+export class SshClient {
   #connection?: Promise<Client>;
   readonly #sessions = pLimit(MOST_SESSIONS);
 
@@ -52,7 +52,7 @@ export class Machine {
     // The script goes in on standard input, so the login shell, be it fish or nushell, never parses it.
     const command = [...(options.asLoginUser ? [] : this.settings.sudo), 'sh', '-s'].join(' ');
     const { change } = options;
-    await announce({
+    await auditCall({
       system: 'ssh',
       target: this.name,
       command: (change ?? script).text.trim(),
@@ -101,9 +101,9 @@ export class Machine {
   }
 
   /** The same address, trusting this one key alone. It has a connection of its own, for the caller to close. */
-  pinnedTo({ key }: HostKey, user = this.settings.user): Machine {
+  pinnedTo({ key }: HostKey, user = this.settings.user): SshClient {
     const other = user === this.settings.user ? {} : { user, sudo: defaultSudo(user), orRoot: undefined };
-    return new Machine({ ...this.settings, pinnedKey: key, ...other });
+    return new SshClient({ ...this.settings, pinnedKey: key, ...other });
   }
 
   /** From now on, every worker trusts this key in place of the machine's old ones. */
@@ -133,8 +133,8 @@ export class Machine {
       error instanceof LoginRefused ? false : raise(error as Error);
     const choose = async (): Promise<void> => {
       const own = { ...this.settings, orRoot: undefined };
-      const root = new Machine({ ...own, user: 'root', sudo: orRoot.sudo });
-      const works = (machine: Machine): Promise<boolean> =>
+      const root = new SshClient({ ...own, user: 'root', sudo: orRoot.sudo });
+      const works = (machine: SshClient): Promise<boolean> =>
         machine.#run(sh`true`).then(({ code }) => code === 0, refusedIsFalse);
       const isFit =
         (await works(this)) &&

@@ -1,6 +1,6 @@
 import { join } from 'node:path';
 import { outputOf, runProgram } from '../common/program.ts';
-import { announce } from '../common/remote-calls.ts';
+import { auditCall } from '../common/remote-calls.ts';
 import { MINUTE, withTimeLimit } from '../common/time.ts';
 import type { ChangeTarget } from './change.ts';
 
@@ -14,7 +14,7 @@ export function fromHere(stateDir: string, subject: string, env: NodeJS.ProcessE
     paths: { slipway: join(stateDir, 'changes', subject) },
     async output(what, script, { change, timeoutMs = MINUTE, signal } = {}) {
       const command = (change ?? script).text.trim();
-      await announce({ system: 'local', target: subject, command, changes: change !== undefined });
+      await auditCall({ system: 'local', target: subject, command, changes: change !== undefined });
       // As over SSH, running out of time ends the wait and not the change.
       const result = await withTimeLimit(timeoutMs, signal, (limited) =>
         runProgram(['sh', '-c', script.text], { timeoutMs: timeoutMs + MINUTE, signal: limited, env }),

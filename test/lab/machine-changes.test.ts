@@ -5,7 +5,7 @@ import { OutcomeUnknown, Unreachable } from '../../src/common/errors.ts';
 import { machineSettings } from '../../src/config/inventory.ts';
 import { loadConfig } from '../../src/config/load.ts';
 import { applyChange } from '../../src/ssh/change.ts';
-import { Machine } from '../../src/ssh/client.ts';
+import { SshClient } from '../../src/ssh/client.ts';
 import { sh } from '../../src/ssh/shell.ts';
 import { useLab } from '../support/lab.ts';
 import { etcdOnly } from '../support/topologies.ts';
@@ -16,7 +16,7 @@ let settings;
 
 beforeAll(() => {
   settings = machineSettings(loadConfig(lab.lab.bot.configFile).config, 'host-a');
-  host = new Machine(settings);
+  host = new SshClient(settings);
 });
 afterAll(() => host.close());
 
@@ -65,7 +65,7 @@ test.each([
   ['revoked', (known) => known + known.replace(/^(?=.)/gm, '@revoked '), 'is revoked'],
 ])('a host key that is %s stops the login', async (_, edit, message) => {
   writeFileSync(file('known_hosts'), edit(readFileSync(settings.knownHosts, 'utf8')));
-  await expect(new Machine({ ...settings, knownHosts: file('known_hosts') }).run(sh`true`)).rejects.toThrow(
+  await expect(new SshClient({ ...settings, knownHosts: file('known_hosts') }).run(sh`true`)).rejects.toThrow(
     message,
   );
 });

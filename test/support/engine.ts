@@ -39,8 +39,8 @@ class TestEngine {
     return system;
   }
 
-  get desk() {
-    return this.systems.at(-1).desk;
+  get client() {
+    return this.systems.at(-1).client;
   }
 
   step(id, rest = {}) {
@@ -72,7 +72,7 @@ class TestEngine {
       harmless: false,
     };
     return (
-      await this.desk.submit(
+      await this.client.submit(
         { ...basics, role: 'operator', requester: actor('operator'), ...request },
         requestId,
       )
@@ -91,16 +91,16 @@ class TestEngine {
 
   async reaches(id, expected) {
     await expect
-      .poll(() => this.desk.store.get(id), { interval: 20 })
+      .poll(() => this.client.store.get(id), { interval: 20 })
       .toMatchObject(typeof expected === 'string' ? { state: expected } : expected);
-    return await this.desk.store.get(id);
+    return await this.client.store.get(id);
   }
 
   async press(id, choice, { by = actor('admin'), typed } = {}) {
     const { prompt } = await this.reaches(id, {
       prompt: { choices: expect.arrayContaining([expect.objectContaining({ id: choice })]) },
     });
-    return await this.desk.answer(id, { prompt: prompt.number, choice, actor: by, typed });
+    return await this.client.answer(id, { prompt: prompt.number, choice, actor: by, typed });
   }
 }
 

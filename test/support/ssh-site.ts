@@ -10,7 +10,7 @@ import { PORTS, Site } from '../../lab/site.ts';
 import { ensureTools } from '../../lab/tools/index.ts';
 import { until } from '../../lab/wait.ts';
 import { parseConfig } from '../../src/config/load.ts';
-import { Machine } from '../../src/ssh/client.ts';
+import { SshClient } from '../../src/ssh/client.ts';
 import { sh } from '../../src/ssh/shell.ts';
 import { resolveMachine } from '../../src/ssh/ssh-config.ts';
 import { scratchFolder } from './lab.ts';
@@ -144,7 +144,7 @@ class SshSite {
   }
 
   machine(name, config) {
-    return this.keep(new Machine(this.settings(name, config)));
+    return this.keep(new SshClient(this.settings(name, config)));
   }
 
   keep(machine) {

@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { Allowance } from '../../src/policy/rate-limit.ts';
+import { RateLimit } from '../../src/policy/rate-limit.ts';
 import { holds, rightsOf } from '../../src/policy/roles.ts';
 
 const grant = (rest) => ({ users: [], roles: [], ...rest });
@@ -26,7 +26,7 @@ test.each([
 });
 
 test("an allowance is each person's own, and slides", () => {
-  const allowance = new Allowance(2);
+  const allowance = new RateLimit(2);
   const tries = [
     ['a', 0],
     ['a', 10_000],

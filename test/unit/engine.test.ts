@@ -1,12 +1,12 @@
 import { describe, expect, test } from 'vitest';
 import { plainText } from '../../src/common/blocks.ts';
 import { Refusal, Unreachable } from '../../src/common/errors.ts';
-import { announce } from '../../src/common/remote-calls.ts';
+import { auditCall } from '../../src/common/remote-calls.ts';
 import { sleep } from '../../src/common/time.ts';
 import { decodeRun } from '../../src/runs/api/record.ts';
-import { done, later, notNow, notYet } from '../../src/runs/api/runbook.ts';
+import { done, requeueAfter, retry, retryThenRefuse } from '../../src/runs/api/runbook.ts';
 import { Claim } from '../../src/runs/engine/claim.ts';
-import { GUARD_PATIENCE_MS } from '../../src/runs/engine/step-runner.ts';
+import { GUARD_TIMEOUT_MS } from '../../src/runs/engine/step-runner.ts';
 import { Disowned } from '../../src/runs/store/store.ts';
 import { actor, useEngine } from '../support/engine.ts';
 
@@ -28,7 +28,7 @@ describe('a confirmation', () => {
     const { prompt } = await engine.reaches(id, 'waiting');
     expect(engine.effects).toEqual([]);
     const click = () =>
-      engine.desk.answer(id, { prompt: prompt.number, choice: 'confirm', actor: actor('operator') });
+      engine.client.answer(id, { prompt: prompt.number, choice: 'confirm', actor: actor('operator') });
     const clicks = await Promise.allSettled(Array.from({ length: 20 }, click));
     expect(clicks.filter(({ status }) => status === 'fulfilled')).toHaveLength(1);
     await engine.reaches(id, 'succeeded');
@@ -57,8 +57,8 @@ describe('a confirmation', () => {
         engine.step('a', shared),
         engine.step('b', {
           ...shared,
-          patienceMs: 60_000,
-          act: async () => (isOver ? done() : notYet('busy')),
+          timeoutMs: 60_000,
+          act: async () => (isOver ? done() : retry('busy')),
         }),
       ],
     });
@@ -68,7 +68,7 @@ describe('a confirmation', () => {
     await expect(engine.press(id, 'confirm', { typed: 'dusk' })).rejects.toThrow('Nothing was confirmed');
     await engine.press(id, 'confirm', { typed: 'Disk ' });
     await engine.reaches(id, stepIs('started', 1));
-    await expect(engine.desk.cancel(id, actor('admin'))).rejects.toThrow('point of no return');
+    await expect(engine.client.cancel(id, actor('admin'))).rejects.toThrow('point of no return');
     isOver = true;
     expect(await engine.reaches(id, 'succeeded')).toMatchObject({ promptCount: 2 });
   });
@@ -81,7 +81,7 @@ describe('a confirmation', () => {
     const { prompt } = await engine.reaches(id, { state: 'waiting', prompt: { kind: 'lapsed' } });
     expect(plainText(prompt.blocks)).toMatch(/Done\n• a\n\nNot done\n• b/);
     await expect(
-      engine.desk.answer(id, { prompt: 2, choice: 'confirm', actor: actor('admin'), typed: 'disk' }),
+      engine.client.answer(id, { prompt: 2, choice: 'confirm', actor: actor('admin'), typed: 'disk' }),
     ).rejects.toThrow('expired');
     await engine.press(id, 'again');
     await engine.press(id, 'confirm', { typed: 'disk' });
@@ -113,17 +113,17 @@ describe('a step', () => {
 
   test('that says "not yet" for too long fails with its last reason', async () => {
     const id = await engine.confirmed({
-      steps: () => [engine.step('a', { act: async () => notYet('s3cret-value is cold') })],
+      steps: () => [engine.step('a', { act: async () => retry('s3cret-value is cold') })],
     });
     expect((await engine.reaches(id, 'failed')).result.reason).toBe('[redacted] is cold (waited 1s)');
   });
 
   test('that waits long parks the job, so that more runs than workers can wait', async () => {
-    const steps = () => [engine.step('a', { act: async () => later('watching', 60_000) })];
+    const steps = () => [engine.step('a', { act: async () => requeueAfter('watching', 60_000) })];
     const ids = [];
     for (let n = 0; n < 12; n += 1) ids.push(await engine.confirmed({ steps }));
     for (const id of ids) await engine.reaches(id, { activity: 'watching' });
-    await engine.desk.cancel(ids[0], actor('operator'));
+    await engine.client.cancel(ids[0], actor('operator'));
     await engine.reaches(ids[0], 'cancelled');
   });
 
@@ -163,7 +163,7 @@ describe('recovery', () => {
   test('runs on a cancel, which interrupts the step', async () => {
     const id = await engine.confirmed({ steps: () => [hanging('a')], recovery: undo });
     await engine.reaches(id, stepIs('started'));
-    await engine.desk.cancel(id, actor('operator'));
+    await engine.client.cancel(id, actor('operator'));
     await engine.reaches(id, 'cancelled');
     expect(engine.effects).toEqual(['undo-a']);
   });
@@ -185,8 +185,8 @@ describe('recovery', () => {
     });
     await engine.reaches(id, 'needs-attention');
     isFixed = true;
-    await expect(engine.desk.resume(id, actor('viewer'))).rejects.toThrow('needs the operator role');
-    await engine.desk.resume(id, actor('operator'));
+    await expect(engine.client.resume(id, actor('viewer'))).rejects.toThrow('needs the operator role');
+    await engine.client.resume(id, actor('operator'));
     await engine.reaches(id, 'rolled-back');
     expect(engine.effects).toEqual(['undo']);
   });
@@ -215,7 +215,7 @@ describe('locks', () => {
       await engine.reaches(id, { state: 'queued', queuedBehind: first });
     }
     expect(engine.effects).toEqual([]);
-    await engine.desk.cancel(first, actor('operator'));
+    await engine.client.cancel(first, actor('operator'));
     await engine.reaches(second, 'succeeded');
     expect(engine.effects).toEqual(['c', 'b']);
   });
@@ -260,12 +260,12 @@ describe('the store', () => {
       await engine.submit({ steps: () => [] }, { requestId: 'same' }),
     ];
     expect(ids[1]).toBe(ids[0]);
-    expect(await engine.desk.store.recentChanges(10)).toHaveLength(1);
+    expect(await engine.client.store.recentChanges(10)).toHaveLength(1);
   });
 
   test('drops a write that lands after its sender gave up', async () => {
     const id = await engine.submit({ steps: () => [] });
-    const { store } = engine.desk;
+    const { store } = engine.client;
     await expect(
       store.create({ ...(await store.get(id)), id: 'late' }, 'late', Date.now() - 1),
     ).rejects.toThrow('too late');
@@ -292,7 +292,9 @@ describe('the rules that no runbook can opt out of', () => {
 
   test("a step that claims only to read can't send a change", async () => {
     const act = () =>
-      announce({ system: 'etcd', target: 'x', command: 'member remove 1', changes: true }).then(() => done());
+      auditCall({ system: 'etcd', target: 'x', command: 'member remove 1', changes: true }).then(() =>
+        done(),
+      );
     const id = await engine.confirmed({ steps: () => [engine.step('a', { effect: 'read', act })] });
     expect((await engine.reaches(id, 'failed')).result.reason).toContain('outside a changing step');
   });
@@ -359,7 +361,7 @@ describe('the rules that no runbook can opt out of', () => {
     engine.settings = { keepMs: 500 };
     const id = await engine.confirmed({ steps: () => [engine.step('a')] });
     await engine.reaches(id, 'succeeded');
-    await expect.poll(() => engine.desk.store.get(id)).toBeUndefined();
+    await expect.poll(() => engine.client.store.get(id)).toBeUndefined();
     const types = [];
     for await (const { type } of engine.journal.read({ run: id })) types.push(type);
     expect(types.sort()).toEqual(['approval', 'intent', 'outcome', 'question', 'request', 'step']);
@@ -379,12 +381,12 @@ describe('the rules that no runbook can opt out of', () => {
 
 test('a guard that says "not now" gets its seconds, however long the step has waited already', async () => {
   const tries = [
-    () => sleep(GUARD_PATIENCE_MS + 100).then(() => notYet('slow')),
-    () => notNow(new Refusal('an election')),
+    () => sleep(GUARD_TIMEOUT_MS + 100).then(() => retry('slow')),
+    () => retryThenRefuse(new Refusal('an election')),
   ];
   const guard = async () => tries.shift()?.();
-  const id = await engine.confirmed({ steps: () => [engine.step('a', { guard, patienceMs: 60_000 })] });
-  await sleep(GUARD_PATIENCE_MS);
+  const id = await engine.confirmed({ steps: () => [engine.step('a', { guard, timeoutMs: 60_000 })] });
+  await sleep(GUARD_TIMEOUT_MS);
   await engine.reaches(id, 'succeeded');
   expect(engine.effects).toEqual(['a']);
 });

@@ -1,6 +1,6 @@
 import { raise, Unreachable } from '../../../src/common/errors.ts';
 import { SECOND } from '../../../src/common/time.ts';
-import type { Guest } from '../../../src/config/inventory.ts';
+import type { Machine } from '../../../src/config/inventory.ts';
 import { readBootId } from '../../../src/distros/distribution.ts';
 import { listNodes } from '../../../src/kube/nodes.ts';
 import type { Node } from '../../../src/kube/objects.ts';
@@ -26,6 +26,6 @@ export function nodesIfApiUp({ kube }: Cluster): Promise<Node[] | undefined> {
   return unlessSilent(listNodes(kube, { timeoutMs: 5 * SECOND }));
 }
 
-export function poweredMachine({ name, role, node, host, isGuest }: Guest): PoweredMachine {
+export function poweredMachine({ name, role, node, host, isGuest }: Machine): PoweredMachine {
   return { name, role, node, host, isGuest };
 }

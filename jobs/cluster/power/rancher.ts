@@ -3,12 +3,12 @@ import { getWorkload, refOf, type Workload, workloadPath } from '../../../src/ku
 import { done } from '../../../src/runs/api/runbook.ts';
 import { awaitPodsGone, type Scaled, scaleBack, scaleToZero } from '../../steps/scale.ts';
 import type { Step } from '../../world.ts';
-import type { Tenants } from './record.ts';
+import type { StoppedWorkloads } from './record.ts';
 
 // A Rancher that manages Harvester replaces VMs that stop. Its agent is the link, the embedded Rancher keeps that
 // agent scaled up, and an annotation keeps the embedded Rancher scaled up. So they go in the opposite order.
 
-type Rancher = NonNullable<Tenants['rancher']>;
+type Rancher = NonNullable<StoppedWorkloads['rancher']>;
 
 export const SCALE_AVAILABLE = 'management.cattle.io/scale-available';
 
@@ -50,10 +50,10 @@ function setAutoscaling(cluster: string, { server, scaleAvailable }: Rancher, is
   ];
 }
 
-export function suspendRancher(cluster: string, rancher: Rancher, patienceMs: number): Step[] {
+export function suspendRancher(cluster: string, rancher: Rancher, timeoutMs: number): Step[] {
   const stop = (workload: Scaled): Step[] => [
     renamed(`stop-${workload.name}`, scaleToZero(cluster, [workload])),
-    renamed(`await-${workload.name}`, awaitPodsGone(cluster, [workload], patienceMs)),
+    renamed(`await-${workload.name}`, awaitPodsGone(cluster, [workload], timeoutMs)),
   ];
   return [
     ...setAutoscaling(cluster, rancher, false),

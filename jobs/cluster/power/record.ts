@@ -19,7 +19,7 @@ export type PoweredMachine = z.output<typeof machineSchema>;
 
 const named = z.object({ namespace: z.string(), name: z.string(), uid: z.string() });
 
-const tenantsSchema = z.object({
+const workloadsSchema = z.object({
   vms: z.array(named),
   addons: z.array(named),
   rancher: z
@@ -27,16 +27,16 @@ const tenantsSchema = z.object({
     .optional(),
 });
 /** What runs on the cluster, and is stopped before its machines. */
-export type Tenants = z.output<typeof tenantsSchema>;
+export type StoppedWorkloads = z.output<typeof workloadsSchema>;
 
-export const NO_TENANTS: Tenants = { vms: [], addons: [] };
+export const NO_WORKLOADS: StoppedWorkloads = { vms: [], addons: [] };
 
 const shutdownSchema = z.object({
   at: z.string(),
   by: z.string(),
   /** In the order in which they go off. */
   machines: z.array(machineSchema),
-  tenants: tenantsSchema,
+  tenants: workloadsSchema,
 });
 export type ShutdownRecord = z.output<typeof shutdownSchema>;
 export type Stopping = Pick<ShutdownRecord, 'machines' | 'tenants'>;

@@ -1,7 +1,7 @@
 import { type Block, bullets, listed } from '../../../src/common/blocks.ts';
 import { count } from '../../../src/common/format.ts';
 import { type Attachment, readAttachments } from '../../../src/kube/longhorn/volumes.ts';
-import { done, notYet, warned } from '../../../src/runs/api/runbook.ts';
+import { done, retry, warned } from '../../../src/runs/api/runbook.ts';
 import type { Step, StepContext } from '../../world.ts';
 import { askWhetherToWait, choseToGoOn } from './ask-to-wait.ts';
 
@@ -46,14 +46,14 @@ function askAbout(step: StepContext, attached: Attachment[]): Promise<never> {
 }
 
 /** It asks at once when only the volumes in `held` are left, since no wait would help those. */
-export function awaitDetached(cluster: string, held: Attachment[], patienceMs: number): Step {
+export function awaitDetached(cluster: string, held: Attachment[], timeoutMs: number): Step {
   const read = ({ world }: StepContext): Promise<Attachment[]> =>
     readAttachments(world.cluster(cluster).kube);
   return {
     id: 'detach',
     title: "Wait for Longhorn's volumes to detach",
     effect: 'read',
-    patienceMs,
+    timeoutMs,
     async act(step) {
       const attached = await read(step);
       const [first] = attached;
@@ -63,7 +63,7 @@ export function awaitDetached(cluster: string, held: Attachment[], patienceMs: n
       const isHopeless = attached.every(({ volume }) => held.some((known) => known.volume === volume));
       return isHopeless && !step.answerTo(QUESTION)
         ? await askAbout(step, attached)
-        : notYet(describeHolder(first));
+        : retry(describeHolder(first));
     },
     onTimeout: async (step) => await askAbout(step, await read(step)),
   };

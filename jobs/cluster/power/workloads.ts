@@ -10,19 +10,19 @@ import {
 import { isHalted, listInstances, listVms } from '../../../src/kube/kubevirt/vms.ts';
 import { type Attachment, readAttachments } from '../../../src/kube/longhorn/volumes.ts';
 import { fullName, type Metadata } from '../../../src/kube/objects.ts';
-import { done, notYet, warned } from '../../../src/runs/api/runbook.ts';
+import { done, retry, warned } from '../../../src/runs/api/runbook.ts';
 import { vmLabel } from '../../steps/drain/facts.ts';
 import { startVms, stopVms } from '../../steps/drain/vms.ts';
 import type { Cluster, Step } from '../../world.ts';
 import { askWhetherToWait, choseToGoOn } from './ask-to-wait.ts';
 import { readRancher, resumeRancher, suspendRancher } from './rancher.ts';
-import type { Tenants } from './record.ts';
+import type { StoppedWorkloads } from './record.ts';
 import { awaitDetached, isOfVm } from './volumes.ts';
 
 type Timeouts = ClusterConfig['timeouts'];
 
 export interface Occupancy {
-  tenants: Tenants;
+  tenants: StoppedWorkloads;
   hasVolumes: boolean;
   /** Volumes that will stay attached, since nothing that holds them is stopped. */
   held: Attachment[];
@@ -34,7 +34,7 @@ const identity = ({
   metadata: { namespace, name, uid },
 }: {
   metadata: Metadata;
-}): Tenants['vms'][number] => ({
+}): StoppedWorkloads['vms'][number] => ({
   namespace,
   name,
   uid,
@@ -77,7 +77,7 @@ export async function observeOccupancy({ kube, config }: Cluster): Promise<Occup
   };
 }
 
-export function describeTenants({ vms, addons, rancher }: Tenants): string[] {
+export function describeWorkloads({ vms, addons, rancher }: StoppedWorkloads): string[] {
   return [
     ...(rancher ? ["the link to Rancher, with Harvester's web UI"] : []),
     ...(vms.length > 0 ? [`${count(vms.length, 'VM')}: ${firstFew(vms.map(vmLabel))}`] : []),
@@ -87,9 +87,9 @@ export function describeTenants({ vms, addons, rancher }: Tenants): string[] {
 
 function switchAddons(
   cluster: string,
-  addons: Tenants['addons'],
+  addons: StoppedWorkloads['addons'],
   enabled: boolean,
-  patienceMs: number,
+  timeoutMs: number,
 ): Step {
   const names = addons.map(({ name }) => name).join(', ');
   const verb = enabled ? 'Enable' : 'Disable';
@@ -97,7 +97,7 @@ function switchAddons(
     id: `${verb.toLowerCase()}-addons`,
     title: `${verb} ${names}`,
     effect: 'reversible',
-    patienceMs,
+    timeoutMs,
     async act({ world }) {
       const { kube } = world.cluster(cluster);
       const pending: string[] = [];
@@ -109,12 +109,12 @@ function switchAddons(
         if (!isSwitched || !hasSettled(addon))
           pending.push(`${named.name} is ${addon.status.status || 'off'}`);
       }
-      return pending.length > 0 ? notYet(pending.join(', ')) : done(`${verb}d ${names}`);
+      return pending.length > 0 ? retry(pending.join(', ')) : done(`${verb}d ${names}`);
     },
   };
 }
 
-export function stopTenants(cluster: string, occupancy: Occupancy, timeouts: Timeouts): Step[] {
+export function stopWorkloads(cluster: string, occupancy: Occupancy, timeouts: Timeouts): Step[] {
   const { vms, addons, rancher } = occupancy.tenants;
   return [
     ...(rancher ? suspendRancher(cluster, rancher, timeouts.drain) : []),
@@ -124,8 +124,11 @@ export function stopTenants(cluster: string, occupancy: Occupancy, timeouts: Tim
   ];
 }
 
-/** Those that `stopTenants` has got to. */
-export function touched({ vms, addons, rancher }: Tenants, hasBegun: (stepId: string) => boolean): Tenants {
+/** Those that `stopWorkloads` has got to. */
+export function touched(
+  { vms, addons, rancher }: StoppedWorkloads,
+  hasBegun: (stepId: string) => boolean,
+): StoppedWorkloads {
   return { vms: hasBegun('stop-vms') ? vms : [], addons: hasBegun('disable-addons') ? addons : [], rancher };
 }
 
@@ -144,16 +147,16 @@ function askingIfSlow(step: Step): Step {
 }
 
 /** Rancher comes last, or it would replace the VMs that have yet to start. A recovery can't ask, so it fails. */
-export function restoreTenants(
+export function restoreWorkloads(
   cluster: string,
-  { vms, addons, rancher }: Tenants,
+  { vms, addons, rancher }: StoppedWorkloads,
   timeouts: Timeouts,
   ifSlow: 'ask' | 'fail',
 ): Step[] {
   const orAsk = (step: Step): Step => (ifSlow === 'ask' ? askingIfSlow(step) : step);
   return [
     ...(addons.length > 0 ? [orAsk(switchAddons(cluster, addons, true, timeouts.reboot))] : []),
-    ...(vms.length > 0 ? [orAsk({ ...startVms({ cluster }, vms), patienceMs: timeouts.reboot })] : []),
+    ...(vms.length > 0 ? [orAsk({ ...startVms({ cluster }, vms), timeoutMs: timeouts.reboot })] : []),
     ...(rancher ? resumeRancher(cluster, rancher) : []),
   ];
 }

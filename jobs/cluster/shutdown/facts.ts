@@ -1,11 +1,11 @@
 import { Refusal } from '../../../src/common/errors.ts';
-import { allMembers, type Guest } from '../../../src/config/inventory.ts';
+import { allMachines, type Machine } from '../../../src/config/inventory.ts';
 import { chooseLeader } from '../../../src/etcd/quorum.ts';
 import { type EtcdView, type Member, memberOnNode } from '../../../src/etcd/view.ts';
 import { ipAddressesOf, requireSameBoot } from '../../../src/kube/nodes.ts';
 import { isTrue, type Node } from '../../../src/kube/objects.ts';
 import { shortPath } from '../../../src/nix/closure.ts';
-import { residentOf } from '../../steps/disruption/own-machine.ts';
+import { slipwayPartOn } from '../../steps/disruption/own-machine.ts';
 import { type MemberRef, refTo } from '../../steps/etcd/observe.ts';
 import type { World } from '../../world.ts';
 import { powerOffOrder } from '../power/order.ts';
@@ -35,7 +35,7 @@ interface Seen {
   warning?: string;
 }
 
-async function lookAt(world: World, member: Guest, node: Node | undefined, view: EtcdView): Promise<Seen> {
+async function lookAt(world: World, member: Machine, node: Node | undefined, view: EtcdView): Promise<Seen> {
   // Harvester makes servers of workers without a word to the config.
   const machine = poweredMachine(memberOnNode(view, member.node) ? { ...member, role: 'server' } : member);
   const { name, host, isGuest } = machine;
@@ -54,7 +54,7 @@ async function lookAt(world: World, member: Guest, node: Node | undefined, view:
   if (vm?.isStopped) return { machine, isOn: false };
   requireSameBoot(name, bootId, node);
   const addresses = [world.machine(name).settings.address, ...ipAddressesOf(node)];
-  const resident = await residentOf(world.config, { name, bootIds: [bootId], addresses });
+  const resident = await slipwayPartOn(world.config, { name, bootIds: [bootId], addresses });
   if (resident)
     throw new Refusal(
       `${resident} runs on ${name}, and could neither finish the shutdown nor start the cluster.`,
@@ -67,8 +67,8 @@ async function lookAt(world: World, member: Guest, node: Node | undefined, view:
 }
 
 /** A guest that is no Node stays on, unless it is on a machine that goes off. */
-async function membersToStop(world: World, cluster: string): Promise<Guest[]> {
-  const all = allMembers(world.config);
+async function membersToStop(world: World, cluster: string): Promise<Machine[]> {
+  const all = allMachines(world.config);
   const metal = all.filter((member) => member.cluster === cluster && !member.isGuest).map(({ name }) => name);
   for (const guest of all.filter((member) => member.cluster !== cluster && metal.includes(member.host))) {
     if ((await vmIfHostUp(world, poweredMachine(guest)))?.isStopped === false)
@@ -97,7 +97,8 @@ export async function observeShutdown(world: World, name: string): Promise<Shutd
   ]);
   if (members.length === 0)
     throw new Refusal(`The config lists no machine of ${name}, so Slipway can't power any off.`);
-  const nodeOf = ({ node }: Guest): Node | undefined => nodes?.find(({ metadata }) => metadata.name === node);
+  const nodeOf = ({ node }: Machine): Node | undefined =>
+    nodes?.find(({ metadata }) => metadata.name === node);
   const seen = await Promise.all(members.map((member) => lookAt(world, member, nodeOf(member), view)));
   const on = seen.filter(({ isOn }) => isOn).map(({ machine }) => machine);
   const last = lastToGo(view, on);

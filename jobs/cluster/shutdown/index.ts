@@ -5,9 +5,9 @@ import type { ClusterConfig } from '../../../src/config/schema.ts';
 import type { Plan } from '../../../src/runs/api/runbook.ts';
 import { takeSnapshot } from '../../steps/etcd/snapshot.ts';
 import type { Runbook, Step } from '../../world.ts';
-import { addedTo, dropRecord, locksOver, NO_TENANTS, recordShutdown } from '../power/record.ts';
+import { addedTo, dropRecord, locksOver, NO_WORKLOADS, recordShutdown } from '../power/record.ts';
 import { describeHeld } from '../power/volumes.ts';
-import { describeTenants, restoreTenants, stopTenants, touched } from '../power/workloads.ts';
+import { describeWorkloads, restoreWorkloads, stopWorkloads, touched } from '../power/workloads.ts';
 import { observeShutdown, type Shutdown } from './facts.ts';
 import { powerOffAll } from './power-off.ts';
 
@@ -33,10 +33,10 @@ function describeOrder({ machines, last, witnessLeads }: Shutdown): Block[] {
 function plan(facts: Shutdown, { distribution }: ClusterConfig): Plan | undefined {
   const { cluster, machines, occupancy, hasEtcd, warnings, earlier } = facts;
   if (machines.length === 0) return undefined;
-  const tenants = occupancy?.tenants ?? NO_TENANTS;
+  const tenants = occupancy?.tenants ?? NO_WORKLOADS;
   const first = [
     ...(hasEtcd ? ['takes an etcd snapshot'] : []),
-    ...describeTenants(tenants).map((what) => `stops ${what}`),
+    ...describeWorkloads(tenants).map((what) => `stops ${what}`),
   ];
   return {
     blocks: [
@@ -73,8 +73,8 @@ function shutDown(facts: Shutdown, { timeouts }: ClusterConfig): Step[] {
   if (machines.length === 0) return [];
   return [
     ...(hasEtcd ? takeSnapshot(cluster) : []),
-    recordShutdown(cluster, addedTo(earlier, { machines, tenants: occupancy?.tenants ?? NO_TENANTS })),
-    ...(occupancy ? stopTenants(cluster, occupancy, timeouts) : []),
+    recordShutdown(cluster, addedTo(earlier, { machines, tenants: occupancy?.tenants ?? NO_WORKLOADS })),
+    ...(occupancy ? stopWorkloads(cluster, occupancy, timeouts) : []),
     ...powerOffAll(facts, timeouts.reboot),
   ];
 }
@@ -96,9 +96,9 @@ export const clusterShutdown: Runbook<{ cluster: string }> = {
       recovery: ({ occupancy, earlier }, hasBegun) =>
         hasBegun('record')
           ? [
-              ...restoreTenants(
+              ...restoreWorkloads(
                 cluster,
-                touched(occupancy?.tenants ?? NO_TENANTS, hasBegun),
+                touched(occupancy?.tenants ?? NO_WORKLOADS, hasBegun),
                 config.timeouts,
                 'fail',
               ),
@@ -116,7 +116,7 @@ export const clusterShutdown: Runbook<{ cluster: string }> = {
               `${cluster} is shut down.`,
               ...bullets(
                 [
-                  ...describeTenants(occupancy?.tenants ?? NO_TENANTS),
+                  ...describeWorkloads(occupancy?.tenants ?? NO_WORKLOADS),
                   firstFew(
                     machines.map(({ name }) => name),
                     20,

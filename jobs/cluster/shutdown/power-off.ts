@@ -2,7 +2,7 @@ import { Failure } from '../../../src/common/errors.ts';
 import { isHealthy } from '../../../src/etcd/quorum.ts';
 import { memberOnNode } from '../../../src/etcd/view.ts';
 import { powerOff } from '../../../src/nix/nixos.ts';
-import { done, type Memo, notYet, type Outcome, skipped, warned } from '../../../src/runs/api/runbook.ts';
+import { done, type Memo, type Outcome, retry, skipped, warned } from '../../../src/runs/api/runbook.ts';
 import { bringDown } from '../../steps/change-on.ts';
 import type { MemberRef } from '../../steps/etcd/observe.ts';
 import { agreedLeader, transferLeadership } from '../../steps/etcd/quorum.ts';
@@ -38,7 +38,7 @@ function handOverTo(last: MemberRef, beforeMachine: string): Step {
 function powerOffMetal(
   cluster: string,
   { name, node, bootId = '' }: PoweredMachine,
-  patienceMs: number,
+  timeoutMs: number,
 ): Step {
   const wasTold: Memo<boolean> = { key: `told-${name}` };
   // sshd goes early in a shutdown, so etcd is asked as well.
@@ -50,16 +50,16 @@ function powerOffMetal(
     title: `Power off ${name}`,
     effect: 'reversible',
     commits: true,
-    patienceMs,
+    timeoutMs,
     async act(step) {
       if (step.recall(wasTold) && (await isSilent(step))) return done(`Powered off ${name}`);
       const now = await bootIdIfUp(step.world, name);
-      if (!now) return notYet(`${name} does not answer on SSH`);
+      if (!now) return retry(`${name} does not answer on SSH`);
       if (now !== bootId)
         throw new Failure(`${name} has booted again since the plan. Power it off yourself.`);
       await step.remember(wasTold, true);
       await bringDown(step, name, 'Powering off', powerOff(step.world.machine(name), bootId));
-      return notYet(`${name} is shutting down`);
+      return retry(`${name} is shutting down`);
     },
     async onTimeout(step, reason) {
       if (await isSilent(step)) return warned('it fell silent before it was told to. Check that it is off');
@@ -69,7 +69,7 @@ function powerOffMetal(
 }
 
 /** The typed confirmation of the plan stands for the quorum rules here: the downtime is the point. */
-export function powerOffAll({ cluster, machines, last }: Shutdown, patienceMs: number): Step[] {
+export function powerOffAll({ cluster, machines, last }: Shutdown, timeoutMs: number): Step[] {
   const [first] = machines;
   return machines.flatMap((machine) => [
     ...(last && (machine === first || machine.role === 'server') && machine.node !== last.label
@@ -81,6 +81,6 @@ export function powerOffAll({ cluster, machines, last }: Shutdown, patienceMs: n
           id: `off-${machine.name}`,
           commits: true,
         }
-      : powerOffMetal(cluster, machine, patienceMs),
+      : powerOffMetal(cluster, machine, timeoutMs),
   ]);
 }

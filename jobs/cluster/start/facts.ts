@@ -1,5 +1,5 @@
 import { Refusal } from '../../../src/common/errors.ts';
-import { allMembers } from '../../../src/config/inventory.ts';
+import { allMachines } from '../../../src/config/inventory.ts';
 import { powerOnOf } from '../../../src/config/lifecycle.ts';
 import { deploymentsOf } from '../../steps/nix/deployments.ts';
 import { removalOf } from '../../steps/nix/removed-nodes.ts';
@@ -8,7 +8,7 @@ import { powerOffOrder } from '../power/order.ts';
 import { bootIdIfUp, poweredMachine, vmIfHostUp } from '../power/presence.ts';
 import { type PoweredMachine, type ShutdownRecord, shutdownOf } from '../power/record.ts';
 
-export interface Starter extends PoweredMachine {
+export interface MachineToStart extends PoweredMachine {
   isOff: boolean;
   /** When that was seen. */
   seenAt: number;
@@ -17,7 +17,7 @@ export interface Starter extends PoweredMachine {
 export interface Startup {
   cluster: string;
   /** In the order in which they went off. */
-  machines: Starter[];
+  machines: MachineToStart[];
   /** Physical machines that don't answer, and whether a command powers each on. */
   dark: Record<string, 'command' | 'switch'>;
   /** In the config, and left off, with the reason. */
@@ -38,7 +38,7 @@ async function whyLeftOff(
 
 export async function observeStartup(world: World, cluster: string): Promise<Startup> {
   const record = await shutdownOf(world, cluster).read();
-  const configured = allMembers(world.config)
+  const configured = allMachines(world.config)
     .filter((member) => member.cluster === cluster)
     .map(poweredMachine);
   if (configured.length === 0)
@@ -46,7 +46,7 @@ export async function observeStartup(world: World, cluster: string): Promise<Sta
   const wanted = record?.machines ?? powerOffOrder(configured.toReversed(), undefined);
   const dark: Startup['dark'] = {};
 
-  const look = async (recorded: PoweredMachine): Promise<Starter | string> => {
+  const look = async (recorded: PoweredMachine): Promise<MachineToStart | string> => {
     const { name, role, bootId } = recorded;
     const machine = configured.find((member) => member.name === name);
     if (!machine) return `${name}: it is no longer in the config`;

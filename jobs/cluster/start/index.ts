@@ -6,9 +6,9 @@ import type { Plan } from '../../../src/runs/api/runbook.ts';
 import { stepLine } from '../../../src/runs/engine/reports.ts';
 import type { Runbook, Step } from '../../world.ts';
 import { startStages } from '../power/order.ts';
-import { dropRecord, locksOver, NO_TENANTS } from '../power/record.ts';
-import { describeTenants, restoreTenants } from '../power/workloads.ts';
-import { observeStartup, type Starter, type Startup } from './facts.ts';
+import { dropRecord, locksOver, NO_WORKLOADS } from '../power/record.ts';
+import { describeWorkloads, restoreWorkloads } from '../power/workloads.ts';
+import { type MachineToStart, observeStartup, type Startup } from './facts.ts';
 import { switchOn } from './power-on.ts';
 import { awaitQuorum, awaitReady, awaitVip } from './readiness.ts';
 
@@ -18,7 +18,7 @@ const hasWork = ({ machines, record }: Startup): boolean =>
 function plan(facts: Startup): Plan | undefined {
   const { cluster, machines, dark, leftOff, record } = facts;
   if (!hasWork(facts)) return undefined;
-  const stages = Object.values(startStages(machines)).flatMap((stage: Starter[]) => {
+  const stages = Object.values(startStages(machines)).flatMap((stage: MachineToStart[]) => {
     const off = stage.filter(({ isOff }) => isOff).map(({ name }) => name);
     return off.length > 0 ? firstFew(off, 12) : [];
   });
@@ -37,7 +37,7 @@ function plan(facts: Startup): Plan | undefined {
       ...(switches.length > 0 ? [`It will ask you to press the switch of ${firstFew(switches)}.`] : []),
       ...listed(
         { heading: 'Once the Nodes are Ready, restores' },
-        describeTenants(record?.tenants ?? NO_TENANTS),
+        describeWorkloads(record?.tenants ?? NO_WORKLOADS),
         8,
       ),
       ...listed({ heading: 'Left off' }, leftOff, 5),
@@ -62,7 +62,7 @@ function start(facts: Startup, { timeouts }: ClusterConfig): Step[] {
     ...(allServers.length > 0 ? [awaitReady('servers-ready', cluster, allServers, timeouts.reboot)] : []),
     ...switchOn(rest, allServers, facts, timeouts.gate),
     ...(workers.length > 0 ? [awaitReady('workers-ready', cluster, workers, timeouts.reboot)] : []),
-    ...(record ? [...restoreTenants(cluster, record.tenants, timeouts, 'ask'), dropRecord(cluster)] : []),
+    ...(record ? [...restoreWorkloads(cluster, record.tenants, timeouts, 'ask'), dropRecord(cluster)] : []),
   ];
 }
 
@@ -87,7 +87,7 @@ export const clusterStart: Runbook<{ cluster: string }> = {
         ? [
             `${cluster} is up${warnings.length > 0 ? ', with warnings:' : '.'}`,
             ...warnings,
-            ...listed('Restored:', describeTenants(facts.record?.tenants ?? NO_TENANTS), 8),
+            ...listed('Restored:', describeWorkloads(facts.record?.tenants ?? NO_WORKLOADS), 8),
             ...listed('Left off:', facts.leftOff, 5),
           ]
         : [

@@ -3,17 +3,17 @@ import { firstFew } from '../../../src/common/format.ts';
 import { outputOf } from '../../../src/common/program.ts';
 import { powerOnOf } from '../../../src/config/lifecycle.ts';
 import { readMicrovm } from '../../../src/nix/microvm.ts';
-import { done, type Memo, notYet, skipped, warned } from '../../../src/runs/api/runbook.ts';
+import { done, type Memo, retry, skipped, warned } from '../../../src/runs/api/runbook.ts';
 import { fromHere } from '../../../src/ssh/local.ts';
 import { sh } from '../../../src/ssh/shell.ts';
 import { attemptOn } from '../../steps/change-on.ts';
-import { lookAtGuest } from '../../steps/disruption/observe.ts';
+import { observeMachine } from '../../steps/disruption/observe.ts';
 import { bootOn } from '../../steps/nix/guest-power.ts';
 import { checkSecondClusterAsInstalled } from '../../steps/nix/second-cluster.ts';
 import type { Step, StepContext } from '../../world.ts';
 import { askWhetherToWait, choseToGoOn } from '../power/ask-to-wait.ts';
 import { bootIdIfUp } from '../power/presence.ts';
-import type { Starter, Startup } from './facts.ts';
+import type { MachineToStart, Startup } from './facts.ts';
 
 /** Machines that the run goes on without. */
 export const givenUp: Memo<string[]> = { key: 'given-up' };
@@ -24,7 +24,7 @@ const COMMAND_TIMEOUT_S = 120;
 const note = (step: StepContext, memo: Memo<string[]>, names: string[]): Promise<void> =>
   step.remember(memo, [...new Set([...(step.recall(memo) ?? []), ...names])]);
 
-export const isGivenUp = (step: StepContext, { name, host }: Starter): boolean =>
+export const isGivenUp = (step: StepContext, { name, host }: MachineToStart): boolean =>
   (step.recall(givenUp) ?? []).some((lost) => lost === name || lost === host);
 
 /** A command that fails leaves the switch, which the next step asks for. */
@@ -53,7 +53,7 @@ function runPowerOnCommand(host: string): Step {
   };
 }
 
-function awaitPower(hosts: string[], { dark }: Startup, patienceMs: number): Step {
+function awaitPower(hosts: string[], { dark }: Startup, timeoutMs: number): Step {
   const id = `await-power-${hosts[0]}`;
   const stillDark = async ({ world }: StepContext): Promise<string[]> =>
     (await Promise.all(hosts.map(async (host) => ((await bootIdIfUp(world, host)) ? [] : [host])))).flat();
@@ -61,7 +61,7 @@ function awaitPower(hosts: string[], { dark }: Startup, patienceMs: number): Ste
     id,
     title: `Wait for ${firstFew(hosts)} to answer`,
     effect: 'read',
-    patienceMs,
+    timeoutMs,
     async act(step) {
       const waiting = await stillDark(step);
       if (waiting.length === 0) return done(`${firstFew(hosts)} ${hosts.length > 1 ? 'are' : 'is'} on`);
@@ -73,7 +73,7 @@ function awaitPower(hosts: string[], { dark }: Startup, patienceMs: number): Ste
         (host) => dark[host] === 'switch' || step.recall(needsSwitch)?.includes(host),
       );
       if (byHand.length === 0 || step.answerTo(id))
-        return notYet(`${firstFew(waiting)}: no answer on SSH yet`);
+        return retry(`${firstFew(waiting)}: no answer on SSH yet`);
       return await step.ask({
         key: id,
         blocks: [
@@ -97,7 +97,7 @@ function awaitPower(hosts: string[], { dark }: Startup, patienceMs: number): Ste
   };
 }
 
-function startGuest(guest: Starter): Step {
+function startGuest(guest: MachineToStart): Step {
   const { name, host } = guest;
   return {
     id: `start-${name}`,
@@ -108,11 +108,11 @@ function startGuest(guest: Starter): Step {
     async guard(step) {
       if (isGivenUp(step, guest)) return skipped(`${host} is off`);
       const vm = await readMicrovm(step.world.machine(host), name);
-      if (vm.hasJob) return notYet(`${host} is starting ${name}`);
+      if (vm.hasJob) return retry(`${host} is starting ${name}`);
       const objection = !vm.current
         ? 'it is not installed'
         : guest.role === 'server' &&
-          (await checkSecondClusterAsInstalled(step, await lookAtGuest(step.world, name)).catch((error) =>
+          (await checkSecondClusterAsInstalled(step, await observeMachine(step.world, name)).catch((error) =>
             error instanceof Refusal ? error.message : raise(error),
           ));
       if (!objection) return undefined;
@@ -125,19 +125,24 @@ function startGuest(guest: Starter): Step {
       await bootOn(step, { guest: name, host }, current);
       return (await readMicrovm(machine, name)).isRunning
         ? done(`Started ${name} on ${host}`)
-        : notYet(`microvm@${name} is not running`);
+        : retry(`microvm@${name} is not running`);
     },
   };
 }
 
 /** The steps of one stage: its physical machines together, then its guests. `earlier` stages have seen to theirs. */
-export function switchOn(stage: Starter[], earlier: Starter[], startup: Startup, patienceMs: number): Step[] {
+export function switchOn(
+  stage: MachineToStart[],
+  earlier: MachineToStart[],
+  startup: Startup,
+  timeoutMs: number,
+): Step[] {
   const hosts = [...new Set(stage.map(({ host }) => host))].filter(
     (host) => host in startup.dark && !earlier.some((other) => other.host === host),
   );
   return [
     ...hosts.filter((host) => startup.dark[host] === 'command').map(runPowerOnCommand),
-    ...(hosts.length > 0 ? [awaitPower(hosts, startup, patienceMs)] : []),
+    ...(hosts.length > 0 ? [awaitPower(hosts, startup, timeoutMs)] : []),
     ...stage.filter(({ isGuest, isOff }) => isGuest && isOff).map(startGuest),
   ];
 }

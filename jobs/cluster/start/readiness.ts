@@ -6,42 +6,42 @@ import { describeCondition, isHealthy, votersOf } from '../../../src/etcd/quorum
 import { isStaleSince, listNodes } from '../../../src/kube/nodes.ts';
 import { isTrue, type Node } from '../../../src/kube/objects.ts';
 import { readyzProblem } from '../../../src/kube/readiness.ts';
-import { done, notYet, skipped, warned } from '../../../src/runs/api/runbook.ts';
+import { done, retry, skipped, warned } from '../../../src/runs/api/runbook.ts';
 import { isOnSqlite } from '../../steps/etcd/observe.ts';
 import type { Step, StepContext, World } from '../../world.ts';
 import { askWhetherToWait, choseToGoOn } from '../power/ask-to-wait.ts';
-import type { Starter } from './facts.ts';
+import type { MachineToStart } from './facts.ts';
 import { isGivenUp } from './power-on.ts';
 
-export function awaitQuorum(name: string, patienceMs: number): Step {
+export function awaitQuorum(name: string, timeoutMs: number): Step {
   return {
     id: 'quorum',
     title: "Wait for etcd's quorum",
     effect: 'read',
-    patienceMs,
+    timeoutMs,
     async act({ world }) {
       const cluster = world.cluster(name);
       const view = await cluster.etcd.observe();
-      if (view.disagreements[0]) return notYet(view.disagreements[0]);
+      if (view.disagreements[0]) return retry(view.disagreements[0]);
       if (view.quorumProven) return done('etcd has quorum');
       if (!cluster.etcd.isConfigured || (view.members.length === 0 && (await isOnSqlite(world, cluster))))
         return skipped();
       const away = votersOf(view.members).filter((member) => !isHealthy(member));
-      return notYet(`etcd has no quorum: ${away.map(describeCondition).join('; ') || 'no member answers'}`);
+      return retry(`etcd has no quorum: ${away.map(describeCondition).join('; ') || 'no member answers'}`);
     },
   };
 }
 
-export function awaitVip(name: string, patienceMs: number): Step {
+export function awaitVip(name: string, timeoutMs: number): Step {
   return {
     id: 'vip',
     title: "Wait for the API at the kubeconfig's address",
     effect: 'read',
-    patienceMs,
+    timeoutMs,
     async act({ world }) {
       const { kube } = world.cluster(name);
       const problem = await readyzProblem(kube);
-      return problem ? notYet(problem) : done(`The API is ready at ${kube.address.host}`);
+      return problem ? retry(problem) : done(`The API is ready at ${kube.address.host}`);
     },
   };
 }
@@ -50,14 +50,18 @@ export function awaitVip(name: string, patienceMs: number): Step {
  * With every controller off, a Node's Ready outlasts the whole shutdown. Its boot ID tells, against the machine's own
  * or the recorded one. After a power cut, and with no SSH, there is only the time of its last report.
  */
-export function isFromEarlierBoot(node: Node, machine: Starter, liveBootId: string | undefined): boolean {
+export function isFromEarlierBoot(
+  node: Node,
+  machine: MachineToStart,
+  liveBootId: string | undefined,
+): boolean {
   if (liveBootId) return node.status.nodeInfo.bootID !== liveBootId;
   return machine.isOff && isStaleSince(node, { bootId: machine.bootId, at: machine.seenAt });
 }
 
 async function problemOf(
   world: World,
-  machine: Starter,
+  machine: MachineToStart,
   node: Node | undefined,
 ): Promise<string | undefined> {
   if (!node) return `there is no Node ${machine.node}`;
@@ -68,8 +72,9 @@ async function problemOf(
   return isTrue(node, 'Ready') ? undefined : `${machine.node} is not Ready`;
 }
 
-export function awaitReady(id: string, cluster: string, machines: Starter[], patienceMs: number): Step {
-  const expected = (step: StepContext): Starter[] => machines.filter((machine) => !isGivenUp(step, machine));
+export function awaitReady(id: string, cluster: string, machines: MachineToStart[], timeoutMs: number): Step {
+  const expected = (step: StepContext): MachineToStart[] =>
+    machines.filter((machine) => !isGivenUp(step, machine));
   const problems = async (step: StepContext): Promise<string[]> => {
     const nodes = await listNodes(step.world.cluster(cluster).kube);
     const found = expected(step).map((machine) =>
@@ -81,17 +86,17 @@ export function awaitReady(id: string, cluster: string, machines: Starter[], pat
     );
     return (await Promise.all(found)).filter((problem) => problem !== undefined);
   };
-  const namesOf = (some: Starter[]): string => firstFew(some.map(({ node }) => node).sort());
+  const namesOf = (some: MachineToStart[]): string => firstFew(some.map(({ node }) => node).sort());
   return {
     id,
     title: `Wait for ${namesOf(machines)} to be Ready`,
     effect: 'read',
-    patienceMs,
+    timeoutMs,
     async act(step) {
       if (expected(step).length === 0) return skipped();
       const found = await problems(step);
       if (found.length === 0) return done(`Ready: ${namesOf(expected(step))}`);
-      return (choseToGoOn(step, id) ? warned : notYet)(firstFew(found, 3));
+      return (choseToGoOn(step, id) ? warned : retry)(firstFew(found, 3));
     },
     onTimeout: async (step, reason) =>
       await askWhetherToWait(

@@ -2,7 +2,7 @@ import { Failure, messageOf, raise, Unreachable } from '../../../src/common/erro
 import { formatBytes } from '../../../src/common/format.ts';
 import { describeCondition, isHealthy, judge, votersOf } from '../../../src/etcd/quorum.ts';
 import { type EtcdView, labelOf, type Member } from '../../../src/etcd/view.ts';
-import { done, type Memo, notNow, notYet } from '../../../src/runs/api/runbook.ts';
+import { done, type Memo, retry, retryThenRefuse } from '../../../src/runs/api/runbook.ts';
 import { type MemberRef, observeEtcd, plannedMember, refTo } from '../../steps/etcd/observe.ts';
 import { handOverIfLeading, quorumRefusal } from '../../steps/etcd/quorum.ts';
 import type { Step, StepContext } from '../../world.ts';
@@ -64,13 +64,13 @@ export function defragmentInTurn(cluster: string, ids: string[], isDowntimeConfi
         const member = pick(step, view, index);
         const verdict = judge(view, { action: 'defragment', targets: [member.id] });
         if (verdict.decision === 'refused' || (verdict.decision === 'downtime' && !isDowntimeConfirmed))
-          return notNow(quorumRefusal(verdict));
-        if (!member.status) return notYet(describeCondition(member));
+          return retryThenRefuse(quorumRefusal(verdict));
+        if (!member.status) return retry(describeCondition(member));
         if (!step.recall(memo))
           await step.remember(memo, { ...refTo(cluster, member), before: member.status.dbSize });
         const handOver = await handOverIfLeading(step, step.world.cluster(cluster), view, member.id);
         if (handOver?.status === 'done' && handOver.note) await step.say(`✅ ${handOver.note}`);
-        return handOver && notYet(`${labelOf(member)} was leading etcd`);
+        return handOver && retry(`${labelOf(member)} was leading etcd`);
       },
       async act(step) {
         const { etcd } = step.world.cluster(cluster);
@@ -84,7 +84,7 @@ export function defragmentInTurn(cluster: string, ids: string[], isDowntimeConfi
       effect: 'read',
       async act(step) {
         const member = plannedMember(await observeEtcd(step.world, cluster), turn(step));
-        if (!isHealthy(member) || !member.status) return notYet(describeCondition(member));
+        if (!isHealthy(member) || !member.status) return retry(describeCondition(member));
         await step.remember(memo, { ...turn(step), after: member.status.dbSize });
         return done(
           `${labelOf(member)} is healthy: ${formatBytes(turn(step).before)} → ${formatBytes(member.status.dbSize)}`,
@@ -121,7 +121,7 @@ export function disarm(cluster: string): Step {
           if (alarm === 'NOSPACE') await client.disarmNoSpace(memberId);
       });
       return hasNoSpace(await observeEtcd(world, cluster))
-        ? notYet('the alarm is still raised')
+        ? retry('the alarm is still raised')
         : done('Disarmed the NOSPACE alarm');
     },
   };

@@ -74,7 +74,7 @@ export function runNixosAnywhere(facts: Installation, consent: Consent, timeoutM
     title: `Erase ${host} and install NixOS`,
     effect: 'irreversible',
     consent,
-    patienceMs: 2 * timeoutMs,
+    timeoutMs: 2 * timeoutMs,
     async guard(step) {
       if (await hasChangeBegun(fromHere(step.world.config.stateDir, host), step.changeId)) return undefined;
       const isFirstTry = (step.recall(firstChange) ?? step.changeId) === step.changeId;
@@ -107,7 +107,7 @@ export function runNixosAnywhere(facts: Installation, consent: Consent, timeoutM
 }
 
 /** What Slipway remembered of the machine and its guests went with the disks. */
-export function forgetOldLife({ login: { host }, blueprint, retirement }: Installation): Step {
+export function forgetErasedState({ login: { host }, blueprint, retirement }: Installation): Step {
   return {
     id: 'forget',
     title: `Forget what was on ${host}`,

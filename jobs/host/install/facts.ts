@@ -8,10 +8,10 @@ import { type Survey, surveyMachine } from '../../../src/nix/survey.ts';
 import { optionsFor } from '../../steps/nix/build.ts';
 import type { Context, World } from '../../world.ts';
 import { type InstallerLogin, withLogin } from './host-key.ts';
-import { type Retirement, requireVacant } from './occupants.ts';
+import { type Retirement, requireUnused } from './occupants.ts';
 
 /** What the flake would put on the machine. */
-export interface Blueprint {
+export interface PlannedSystem {
   flakeCluster: string;
   flake: PinnedFlake;
   toplevel: string;
@@ -23,7 +23,7 @@ export interface Blueprint {
 
 export interface Installation {
   login: InstallerLogin;
-  blueprint: Blueprint;
+  blueprint: PlannedSystem;
   phases: string[];
   survey: Survey;
   retirement?: Retirement;
@@ -49,11 +49,11 @@ export function clustersTouched({ config }: World, host: string, ...more: (strin
   return [...new Set(names.filter((name) => name !== undefined))].sort();
 }
 
-export async function observeBlueprint(
+export async function observePlannedSystem(
   context: Context,
   { host, flakeCluster, retire }: { host: string; flakeCluster: string; retire?: string },
   flake: PinnedFlake,
-): Promise<Blueprint> {
+): Promise<PlannedSystem> {
   const { world } = context;
   const { attribute, members } = findPhysical(world.config, host);
   const options = optionsFor(context, flakeCluster);
@@ -88,7 +88,7 @@ export async function observeBlueprint(
 export async function observeInstallation(
   context: Context,
   login: InstallerLogin,
-  blueprint: Blueprint,
+  blueprint: PlannedSystem,
   wanted: { phases?: string[]; retire?: string },
 ): Promise<Installation> {
   const { world } = context;
@@ -111,7 +111,7 @@ export async function observeInstallation(
     blueprint,
     phases,
     survey,
-    retirement: await requireVacant(world, host, survey, wanted.retire),
+    retirement: await requireUnused(world, host, survey, wanted.retire),
     guests: findPhysical(world.config, host).members.flatMap(({ isGuest, name }) => (isGuest ? name : [])),
     files: [
       ...(config.extraFiles ? ['extra files'] : []),

@@ -3,7 +3,7 @@ import { shortPath } from '../../../src/nix/closure.ts';
 import { type MicrovmState, readMicrovm } from '../../../src/nix/microvm.ts';
 import { readCurrentSystem } from '../../../src/nix/nixos.ts';
 import { rebootIfInstaller } from '../../../src/nix/survey.ts';
-import { done, type Memo, notYet } from '../../../src/runs/api/runbook.ts';
+import { done, type Memo, retry } from '../../../src/runs/api/runbook.ts';
 import { LoginRefused } from '../../../src/ssh/connection.ts';
 import type { Step } from '../../world.ts';
 import type { Installation } from './facts.ts';
@@ -42,13 +42,13 @@ function rebootInstaller({ login }: Installation): Step {
   };
 }
 
-function awaitNewSystem({ login, blueprint: { toplevel } }: Installation, patienceMs: number): Step {
+function awaitNewSystem({ login, blueprint: { toplevel } }: Installation, timeoutMs: number): Step {
   const { host } = login;
   return {
     id: 'await-system',
     title: `Wait for ${host} to boot its new system`,
     effect: 'reversible',
-    patienceMs,
+    timeoutMs,
     async act(step) {
       const machine = step.world.machine(host);
       const key = await machine.presentedKey();
@@ -62,7 +62,7 @@ function awaitNewSystem({ login, blueprint: { toplevel } }: Installation, patien
       const running = await withLogin(step, { host, key }, readCurrentSystem).catch((error) =>
         raise(error instanceof LoginRefused ? new Unreachable(messageOf(error)) : error),
       );
-      if (running !== toplevel) return notYet(`${host} answers, but does not run ${shortPath(toplevel)}`);
+      if (running !== toplevel) return retry(`${host} answers, but does not run ${shortPath(toplevel)}`);
       if (key.trust !== 'trusted') await machine.approveKey(key);
       machine.close();
       return done(`${host} runs ${shortPath(toplevel)}, with the host key ${key.fingerprint}`);
@@ -80,7 +80,7 @@ function listGuests({ login: { host }, guests }: Installation): Step {
         guests.map(async (name) => ({ name, vm: await readMicrovm(world.machine(host), name) })),
       );
       const starting = vms.find(({ vm }) => vm.hasJob);
-      if (starting) return notYet(`${starting.name} is starting`);
+      if (starting) return retry(`${starting.name} is starting`);
       const stateOf = ({ current, isRunning, isStopped, unit }: MicrovmState): string => {
         if (!current) return 'not installed';
         return isRunning ? 'running' : isStopped ? 'stopped' : unit;
@@ -94,10 +94,10 @@ function listGuests({ login: { host }, guests }: Installation): Step {
   };
 }
 
-export function firstBoot(facts: Installation, patienceMs: number): Step[] {
+export function firstBoot(facts: Installation, timeoutMs: number): Step[] {
   return [
     ...(facts.phases.includes('reboot') ? [] : [rebootInstaller(facts)]),
-    awaitNewSystem(facts, patienceMs),
+    awaitNewSystem(facts, timeoutMs),
     listGuests(facts),
   ];
 }

@@ -1,6 +1,6 @@
 import { Refusal } from '../../../src/common/errors.ts';
 import { done, type Memo } from '../../../src/runs/api/runbook.ts';
-import type { Machine } from '../../../src/ssh/client.ts';
+import type { SshClient } from '../../../src/ssh/client.ts';
 import type { PresentedKey } from '../../../src/ssh/connection.ts';
 import type { HostKey } from '../../../src/ssh/host-keys.ts';
 import type { Context, Step, StepContext } from '../../world.ts';
@@ -17,7 +17,7 @@ export const approvedKey: Memo<PresentedKey> = { key: 'host-key' };
 export async function withLogin<T>(
   { world }: Context,
   { host, key, user }: InstallerLogin,
-  work: (machine: Machine) => Promise<T>,
+  work: (machine: SshClient) => Promise<T>,
 ): Promise<T> {
   const machine = world.machine(host).pinnedTo(key, user);
   try {

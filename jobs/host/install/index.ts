@@ -8,12 +8,12 @@ import { requireOpen } from '../../../src/state/freezes.ts';
 import { takeSnapshot } from '../../steps/etcd/snapshot.ts';
 import { buildSystem, flakeOf, pinCommit } from '../../steps/nix/build.ts';
 import type { Runbook } from '../../world.ts';
-import { forgetOldLife, runNixosAnywhere } from './erase.ts';
+import { forgetErasedState, runNixosAnywhere } from './erase.ts';
 import {
   clustersTouched,
   type Installation,
-  observeBlueprint,
   observeInstallation,
+  observePlannedSystem,
   requireEnabled,
 } from './facts.ts';
 import { firstBoot, guestStates } from './first-boot.ts';
@@ -57,7 +57,7 @@ export const hostInstall: Runbook<z.output<typeof input>> = {
     const pinned = await pinCommit(run, flakeCluster, ref);
     const { facts: blueprint } = await run.phase({
       id: 'evaluate',
-      observe: (context) => observeBlueprint(context, { host, flakeCluster, retire }, pinned),
+      observe: (context) => observePlannedSystem(context, { host, flakeCluster, retire }, pinned),
       steps: () => [],
     });
     const { buildOn, builders } = flakeOf(run.world, flakeCluster);
@@ -74,7 +74,7 @@ export const hostInstall: Runbook<z.output<typeof input>> = {
       steps: (seen) => [
         ...(seen.retirement?.hasEtcd ? takeSnapshot(seen.retirement.cluster) : []),
         runNixosAnywhere(seen, consentToErase(seen), timeouts.build + timeouts.copy + timeouts.reboot),
-        forgetOldLife(seen),
+        forgetErasedState(seen),
       ],
     });
     const booted = await run.phase({

@@ -6,7 +6,7 @@ import { fullName, type Node } from '../../../src/kube/objects.ts';
 import type { Survey } from '../../../src/nix/survey.ts';
 import { nodesIfApiUp } from '../../cluster/power/presence.ts';
 import { retirementOf } from '../../scheduled/at-rest.ts';
-import { addressesOf, residentOf } from '../../steps/disruption/own-machine.ts';
+import { addressesOf, slipwayPartOn } from '../../steps/disruption/own-machine.ts';
 import { removalOf } from '../../steps/nix/removed-nodes.ts';
 import type { Cluster, World } from '../../world.ts';
 
@@ -94,14 +94,14 @@ async function observeRetirement(world: World, name: string, place: Place): Prom
   return { cluster: name, hasEtcd: view.members.length > 0, vms: instances?.map(fullName) };
 }
 
-export async function requireVacant(
+export async function requireUnused(
   world: World,
   host: string,
   survey: Survey,
   retire: string | undefined,
 ): Promise<Retirement | undefined> {
   const { address } = world.machine(host).settings;
-  const resident = await residentOf(world.config, {
+  const resident = await slipwayPartOn(world.config, {
     name: host,
     bootIds: [survey.bootId],
     addresses: [address],

@@ -19,7 +19,7 @@ import type { Context, Step } from '../../world.ts';
 import type { Candidate } from './candidate.ts';
 import { recordPromotion, startServer } from './joining.ts';
 import { unlessOutside } from './leftovers.ts';
-import { finishOnMetal, type Way } from './method.ts';
+import { finishOnMetal, type Method } from './method.ts';
 
 interface Facts {
   outage: Outage;
@@ -78,7 +78,10 @@ function release({ cluster, machine, inside }: Candidate): Step {
 }
 
 /** NixOS on bare metal, which takes its role from the flake. */
-export function byActivation(build: SystemBuild, { drain, revert }: ClusterConfig['timeouts']): Way<Facts> {
+export function byActivation(
+  build: SystemBuild,
+  { drain, revert }: ClusterConfig['timeouts'],
+): Method<Facts> {
   return {
     observe: (context, candidate) => observe(context, candidate, build),
     describe({ activation, outage }) {

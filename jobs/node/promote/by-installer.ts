@@ -33,7 +33,7 @@ import type { Context, Step } from '../../world.ts';
 import type { Candidate } from './candidate.ts';
 import { recordPromotion, startServer } from './joining.ts';
 import { unlessOutside } from './leftovers.ts';
-import { finishOnMetal, type Way } from './method.ts';
+import { finishOnMetal, type Method } from './method.ts';
 
 const JOIN_PORTS = { k3s: 6443, rke2: 9345 };
 
@@ -121,7 +121,7 @@ function configure({ install, donor, unit }: Facts, candidate: Candidate): Step 
 }
 
 /** k3s or RKE2 as its own installer left it. */
-export function byInstaller(drainTimeoutMs: number): Way<Facts> {
+export function byInstaller(drainTimeoutMs: number): Method<Facts> {
   return {
     observe,
     describe({ donor, outage }) {

@@ -19,14 +19,14 @@ import type { Step } from '../../world.ts';
 import type { Candidate } from './candidate.ts';
 import { recordPromotion, startServer } from './joining.ts';
 import { hasJoined, unlessOutside } from './leftovers.ts';
-import type { Way } from './method.ts';
+import type { Method } from './method.ts';
 
-function awaitSsh(machine: string, patienceMs: number): Step {
+function awaitSsh(machine: string, timeoutMs: number): Step {
   return {
     id: 'await-ssh',
     title: `Wait for ${machine} to answer on SSH`,
     effect: 'read',
-    patienceMs,
+    timeoutMs,
     act: ({ world }) => readBootId(world.machine(machine)).then(() => done(`${machine} answers on SSH`)),
   };
 }
@@ -55,7 +55,7 @@ function forgetEarlierRunners(guest: string, { runner, flake }: Build): Step {
 }
 
 /** A microVM guest, which takes its role from the flake. A stopped one is booted first, to get at its disk. */
-export function byRunner(build: Build, bootTimeoutMs: number): Way<Replacement> {
+export function byRunner(build: Build, bootTimeoutMs: number): Method<Replacement> {
   return {
     observe: (context, { machine }) => observeReplacement(context, machine, wantedFrom(build)),
     describe: (facts) => ({

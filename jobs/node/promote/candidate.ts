@@ -1,5 +1,5 @@
 import { Refusal, raise, Unreachable } from '../../../src/common/errors.ts';
-import { findMemberMachine } from '../../../src/config/inventory.ts';
+import { findMachine } from '../../../src/config/inventory.ts';
 import { type Install, readInstall } from '../../../src/distros/node-install.ts';
 import { parseNodeArgs } from '../../../src/distros/server-flags.ts';
 import { readTraces, type Traces } from '../../../src/distros/server-setup.ts';
@@ -22,9 +22,9 @@ export interface Target {
 
 /** A machine that is to become a server. */
 export interface Candidate extends Target {
-  way: 'guest' | 'nixos' | 'installer';
+  method: 'guest' | 'nixos' | 'installer';
   /** Set if it has a member that answers, which leaves nothing to change. */
-  seat?: 'voter' | 'learner';
+  membership?: 'voter' | 'learner';
   /** Absent for a guest that is stopped. */
   inside?: { install: Install; traces: Traces };
   oldMembers: MemberRef[];
@@ -56,7 +56,7 @@ async function lookInside(world: World, { cluster, machine }: Target): Promise<C
 }
 
 export async function observeCandidate(world: World, machine: string): Promise<Candidate> {
-  const { cluster, node: name, isGuest, host, role } = findMemberMachine(world.config, machine);
+  const { cluster, node: name, isGuest, host, role } = findMachine(world.config, machine);
   const target = { cluster, machine, node: name };
   const view = await observeMembers(world, cluster);
   const own = view.members.filter(({ node }) => node === name);
@@ -66,7 +66,8 @@ export async function observeCandidate(world: World, machine: string): Promise<C
     wasRemoved: (await removalOf(world, cluster, name).read()) !== undefined,
   };
   const live = own.find(({ status }) => status);
-  if (live) return { ...basics, way: 'installer', seat: live.learner ? 'learner' : 'voter', oldMembers: [] };
+  if (live)
+    return { ...basics, method: 'installer', membership: live.learner ? 'learner' : 'voter', oldMembers: [] };
 
   const isStopped = isGuest && (await readMicrovm(world.machine(host), machine)).isStopped;
   const [inside, node] = await Promise.all([
@@ -97,6 +98,6 @@ export async function observeCandidate(world: World, machine: string): Promise<C
       details: [{ code: `/guest start guest:${machine}` }],
     });
   }
-  const way = isGuest ? 'guest' : inside?.install.isNixos ? 'nixos' : 'installer';
-  return { ...basics, way, inside, oldMembers: own.map((member) => refTo(cluster, member)) };
+  const method = isGuest ? 'guest' : inside?.install.isNixos ? 'nixos' : 'installer';
+  return { ...basics, method, inside, oldMembers: own.map((member) => refTo(cluster, member)) };
 }

@@ -1,7 +1,7 @@
 import { z } from 'zod';
 import { type Block, listed } from '../../../src/common/blocks.ts';
 import { Refusal } from '../../../src/common/errors.ts';
-import { findMemberMachine } from '../../../src/config/inventory.ts';
+import { findMachine } from '../../../src/config/inventory.ts';
 import { evaluateRole } from '../../../src/nix/flake-facts.ts';
 import type { Plan, RunContext } from '../../../src/runs/api/runbook.ts';
 import { takeSnapshot } from '../../steps/etcd/snapshot.ts';
@@ -15,7 +15,7 @@ import { byRunner } from './by-runner.ts';
 import { type Candidate, observeCandidate } from './candidate.ts';
 import { followMember } from './joining.ts';
 import { clearLeftovers, movedTo } from './leftovers.ts';
-import { gatesAsServer, type Way } from './method.ts';
+import { gatesAsServer, type Method } from './method.ts';
 import { describeGrowth, requireJoiningServer } from './rules.ts';
 
 const input = z.object({ machine: z.string(), ref: z.string().optional() });
@@ -55,30 +55,35 @@ interface Promoted {
   warnings: string[];
 }
 
-async function promote<Facts>(run: RunContext<World>, machine: string, way: Way<Facts>): Promise<Promoted> {
-  const { cluster, host } = findMemberMachine(run.world.config, machine);
+async function promote<Facts>(
+  run: RunContext<World>,
+  machine: string,
+  method: Method<Facts>,
+): Promise<Promoted> {
+  const { cluster, host } = findMachine(run.world.config, machine);
   const { timeouts } = run.world.cluster(cluster).config;
   const { facts, recall } = await run.phase<{ candidate: Candidate; own: Facts; gates: Gate[] }>({
     id: 'promote',
     async observe(context) {
       const candidate = await observeCandidate(context.world, machine);
-      if (candidate.seat) throw new Refusal(`${candidate.node} has joined etcd meanwhile. See /etcd status.`);
+      if (candidate.membership)
+        throw new Refusal(`${candidate.node} has joined etcd meanwhile. See /etcd status.`);
       const [own, gates] = await Promise.all([
-        way.observe(context, candidate),
+        method.observe(context, candidate),
         gatesAsServer(context, machine),
       ]);
       return { candidate, own, gates };
     },
-    plan: ({ candidate, own }) => plan(candidate, host, way.describe(own)),
+    plan: ({ candidate, own }) => plan(candidate, host, method.describe(own)),
     steps: ({ candidate, own, gates }) => [
       ...takeSnapshot(cluster),
-      ...way.steps(own, candidate, clearLeftovers(candidate)),
+      ...method.steps(own, candidate, clearLeftovers(candidate)),
       ...followMember(candidate, timeouts.gate),
-      ...way.finish(own, gates),
+      ...method.finish(own, gates),
     ],
-    recovery: ({ candidate, own }, hasBegun) => way.recovery(own, candidate, hasBegun),
+    recovery: ({ candidate, own }, hasBegun) => method.recovery(own, candidate, hasBegun),
   });
-  return { aside: recall(movedTo), warnings: way.warnings?.(facts.own) ?? [] };
+  return { aside: recall(movedTo), warnings: method.warnings?.(facts.own) ?? [] };
 }
 
 async function promoteByFlake(
@@ -86,7 +91,7 @@ async function promoteByFlake(
   { machine, cluster }: Candidate,
   ref: string | undefined,
 ): Promise<Promoted> {
-  const member = findMemberMachine(run.world.config, machine);
+  const member = findMachine(run.world.config, machine);
   const { program, config } = run.world.cluster(cluster);
   const pinned = await pinCommit(run, cluster, ref);
   await run.phase({
@@ -120,7 +125,7 @@ export const nodePromote: Runbook<z.output<typeof input>> = {
   title: ({ machine }) => `Promote ${machine}`,
 
   async run(run, { machine, ref }) {
-    const { cluster, node, role } = findMemberMachine(run.world.config, machine);
+    const { cluster, node, role } = findMachine(run.world.config, machine);
     const { timeouts } = run.world.cluster(cluster).config;
     const { facts } = await run.phase<Candidate & { wasAgent: boolean }>({
       id: 'look',
@@ -128,17 +133,17 @@ export const nodePromote: Runbook<z.output<typeof input>> = {
         ...(await observeCandidate(world, machine)),
         wasAgent: role === 'agent',
       }),
-      steps: (seen) => (seen.seat === 'learner' ? followMember(seen, timeouts.gate) : []),
+      steps: (seen) => (seen.membership === 'learner' ? followMember(seen, timeouts.gate) : []),
     });
-    if (facts.seat === 'voter')
+    if (facts.membership === 'voter')
       return {
         blocks: [`${node} is a voter already. Nothing to do.`],
         result: { node, changed: false, setAside: null },
       };
 
-    const { aside, warnings }: Promoted = facts.seat
+    const { aside, warnings }: Promoted = facts.membership
       ? { warnings: [] }
-      : await (facts.way === 'installer'
+      : await (facts.method === 'installer'
           ? promote(run, machine, byInstaller(timeouts.drain))
           : promoteByFlake(run, facts, ref));
     return {
@@ -151,7 +156,7 @@ export const nodePromote: Runbook<z.output<typeof input>> = {
           : []),
         ...(facts.wasAgent ? [`When you next edit Slipway's config, give ${machine} "role: server".`] : []),
       ],
-      result: { node, changed: !facts.seat, setAside: aside ?? null },
+      result: { node, changed: !facts.membership, setAside: aside ?? null },
     };
   },
 };

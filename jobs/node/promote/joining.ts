@@ -4,7 +4,7 @@ import { readServerLog, releaseAndStart, serverUnitOf } from '../../../src/distr
 import { describeCondition, isHealthy } from '../../../src/etcd/quorum.ts';
 import { type Member, memberOnNode } from '../../../src/etcd/view.ts';
 import { getNode, isEtcdNode, memberNameOf } from '../../../src/kube/nodes.ts';
-import { done, notYet, type Outcome, skipped } from '../../../src/runs/api/runbook.ts';
+import { done, type Outcome, retry, skipped } from '../../../src/runs/api/runbook.ts';
 import { promotionOf } from '../../../src/state/promotions.ts';
 import { stampOf } from '../../../src/state/stamp.ts';
 import { changeOn } from '../../steps/change-on.ts';
@@ -56,7 +56,7 @@ async function serverLog({ world }: StepContext, { cluster, machine }: Target): 
 }
 
 /** The distribution adds and promotes the member itself. These steps only watch. */
-export function followMember(target: Target, patienceMs: number): Step[] {
+export function followMember(target: Target, timeoutMs: number): Step[] {
   const { cluster, node } = target;
   const watch = (
     id: string,
@@ -66,13 +66,13 @@ export function followMember(target: Target, patienceMs: number): Step[] {
     id,
     title,
     effect: 'read',
-    patienceMs,
+    timeoutMs,
     async act(step) {
       const view = await step.world.cluster(cluster).etcd.observe();
       const split = view.disagreements.find((text) => text.includes('cluster ID'));
       if (split) throw new Failure(`${node} has started a cluster of its own. Stop it at once. ${split}.`);
       const member = memberOnNode(view, node);
-      return member ? await judge(member, step) : notYet(`etcd lists no member on ${node}`);
+      return member ? await judge(member, step) : retry(`etcd lists no member on ${node}`);
     },
     async onTimeout(step, reason) {
       throw new Failure(`${reason}.`, { details: await serverLog(step, target) });
@@ -84,17 +84,15 @@ export function followMember(target: Target, patienceMs: number): Step[] {
     ),
     watch('member-voter', `Wait for ${node} to catch up and vote`, (member) => {
       if (member.learner)
-        return notYet(`${node} is a learner${member.lag ? `, ${member.lag} entries behind` : ''}`);
-      return isHealthy(member)
-        ? done(`${node} is a voter, and caught up`)
-        : notYet(describeCondition(member));
+        return retry(`${node} is a learner${member.lag ? `, ${member.lag} entries behind` : ''}`);
+      return isHealthy(member) ? done(`${node} is a voter, and caught up`) : retry(describeCondition(member));
     }),
     // Its Ready may still be the agent's. This annotation can only be the server's.
     watch('node-registered', `Wait for the Node ${node} to be a server's`, async ({ name }, { world }) => {
       const found = await getNode(world.cluster(cluster).kube, node);
       return found && isEtcdNode(found) && memberNameOf(found) === name
         ? done(`The Node ${node} is a server's`)
-        : notYet(`the Node ${node} does not name its member yet`);
+        : retry(`the Node ${node} does not name its member yet`);
     }),
   ];
 }

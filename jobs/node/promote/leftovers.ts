@@ -3,7 +3,7 @@ import { Refusal } from '../../../src/common/errors.ts';
 import { dataDir } from '../../../src/distros/distribution.ts';
 import { onlyOn, readInstall } from '../../../src/distros/node-install.ts';
 import { asideFolder, readTraces, setAside, stopEverything } from '../../../src/distros/server-setup.ts';
-import { done, type Memo, notNow, notYet, type Outcome } from '../../../src/runs/api/runbook.ts';
+import { done, type Memo, type Outcome, retry, retryThenRefuse } from '../../../src/runs/api/runbook.ts';
 import { sh } from '../../../src/ssh/shell.ts';
 import { changeOn } from '../../steps/change-on.ts';
 import { removeMember } from '../../steps/etcd/remove-member.ts';
@@ -32,7 +32,7 @@ export async function unlessOutside(
   const objection = view.members.some((member) => member.node === node)
     ? new Refusal(`etcd lists a member on ${node}, so its service and its data are left alone.`)
     : objectionToJoining(view, node);
-  return objection && notNow(objection);
+  return objection && retryThenRefuse(objection);
 }
 
 function consentToClear(planned: Candidate): Consent {
@@ -90,7 +90,7 @@ function moveAside(target: Candidate, consent: Consent): Step {
       await changeOn(step, target.machine, 'Moving the old state aside', onlyOn(machine, machineId, script));
       return (await leftoversOn(step, target)).length === 0
         ? done(`Stopped ${program} on ${target.node}, and moved its old state to ${aside}`)
-        : notYet('the old state is still there');
+        : retry('the old state is still there');
     },
   };
 }
@@ -103,7 +103,7 @@ export function clearLeftovers(candidate: Candidate): Step[] {
     ...step,
     guard: async (context) =>
       (await hasJoined(context, candidate))
-        ? notNow(new Refusal(`A member on ${candidate.node} answers again, so it is no old one.`))
+        ? retryThenRefuse(new Refusal(`A member on ${candidate.node} answers again, so it is no old one.`))
         : await step.guard?.(context),
   });
   return [

@@ -1,5 +1,5 @@
 import type { Block } from '../../../src/common/blocks.ts';
-import { factsFrom, lookAtGuest } from '../../steps/disruption/observe.ts';
+import { factsFrom, observeMachine } from '../../steps/disruption/observe.ts';
 import { noRestart, type Outage, returnAllToService } from '../../steps/disruption/out-of-service.ts';
 import type { Gate } from '../../steps/gates/index.ts';
 import { passHealthGates } from '../../steps/nix/replace-runner.ts';
@@ -7,7 +7,7 @@ import type { Context, Step } from '../../world.ts';
 import type { Candidate } from './candidate.ts';
 
 /** How one kind of machine becomes a server. The plan, the clearing and the following are the same for all. */
-export interface Way<Facts> {
+export interface Method<Facts> {
   observe(context: Context, candidate: Candidate): Promise<Facts>;
   describe(facts: Facts): { blocks: Block[]; boundTo: unknown };
   /** Up to the start of the server, with `clear` in its place. */
@@ -29,7 +29,7 @@ export function finishOnMetal({ outage }: { outage: Outage }, gates: Gate[]): St
 
 /** Its own gates can't pass yet, and must afterwards, so none of them is excused. */
 export async function gatesAsServer({ world }: Context, machine: string): Promise<Gate[]> {
-  const seen = await lookAtGuest(world, machine);
+  const seen = await observeMachine(world, machine);
   const { gates } = await factsFrom(world, { ...seen, guest: { ...seen.guest, role: 'server' } });
   return gates.map((gate) => (gate.isOwn ? { ...gate, failingBefore: undefined } : gate));
 }

@@ -10,7 +10,7 @@ import { clusterOf, findNode } from '../../steps/drain/node.ts';
 import type { Cluster, World } from '../../world.ts';
 
 /** How the node's machine will be made to stop. */
-export type Way =
+export type StopMethod =
   | { kind: 'dead' }
   | { kind: 'microvm'; guest: string; host: string }
   | { kind: 'nixos'; machine: string; install: Install }
@@ -31,11 +31,11 @@ function wrongMachine(machine: string, node: Node, what: string): Refusal {
 }
 
 /** Looks at the machine, and makes sure that it is the Node's. A node is dead only if its kubelet is silent too. */
-export async function findWay(world: World, cluster: Cluster, node: Node): Promise<Way> {
+export async function findStopMethod(world: World, cluster: Cluster, node: Node): Promise<StopMethod> {
   const { name } = node.metadata;
   const { bootID, machineID } = node.status.nodeInfo;
   const known = cluster.machines.find((machine) => machine.node === name);
-  const deadUnlessReporting = (why: string): Way =>
+  const deadUnlessReporting = (why: string): StopMethod =>
     conditionOf(node, 'Ready')?.status === 'Unknown'
       ? { kind: 'dead' }
       : raise(

@@ -6,7 +6,7 @@ import type { Finding } from '../../../src/kube/health.ts';
 import type { ReplicaFate } from '../../../src/kube/longhorn/volumes.ts';
 import { ipAddressesOf, isControlPlane, isEtcdNode } from '../../../src/kube/nodes.ts';
 import { isTrue, type Node } from '../../../src/kube/objects.ts';
-import { residentOf } from '../../steps/disruption/own-machine.ts';
+import { slipwayPartOn } from '../../steps/disruption/own-machine.ts';
 import { type DrainFacts, observeDrain, requireDrainable } from '../../steps/drain/facts.ts';
 import { type ClusterNode, clusterOf, targetOf } from '../../steps/drain/node.ts';
 import { type MemberRef, refTo } from '../../steps/etcd/observe.ts';
@@ -14,7 +14,7 @@ import { quorumRefusal, requireAllowed } from '../../steps/etcd/quorum.ts';
 import { describeRemoval, judgeRemoval } from '../../steps/etcd/remove-member.ts';
 import { findingsIn, readHealth, recently } from '../../steps/gates/health.ts';
 import type { World } from '../../world.ts';
-import { findWay, locate, type Way } from './access.ts';
+import { findStopMethod, locate, type StopMethod } from './access.ts';
 import { readReplicas, requireCopiesElsewhere } from './storage.ts';
 
 export interface MachineRef {
@@ -22,7 +22,7 @@ export interface MachineRef {
   uid: string;
 }
 
-export interface Seat {
+export interface Membership {
   member: MemberRef;
   blocks: Block[];
   /** The verdict's consequences, which a confirmation is bound to. */
@@ -30,13 +30,13 @@ export interface Seat {
 }
 
 /** Everything that a removal's plan and steps are derived from. */
-export interface Departure {
+export interface RemovalFacts {
   target: ClusterNode;
-  way: Way;
+  method: StopMethod;
   /** The physical host, which the run locks. */
   host?: string;
   hasEtcd: boolean;
-  seat?: Seat;
+  membership?: Membership;
   /** Absent for a dead node. */
   drain?: DrainFacts;
   /** Absent if Longhorn doesn't know the node. */
@@ -48,7 +48,12 @@ export interface Departure {
 }
 
 /** The node's place in etcd, if it has one and the quorum rules let it go. */
-export function seatOf(cluster: string, view: EtcdView, node: Node, way: Way): Seat | undefined {
+export function membershipOf(
+  cluster: string,
+  view: EtcdView,
+  node: Node,
+  method: StopMethod,
+): Membership | undefined {
   const { name } = node.metadata;
   const member = memberOnNode(view, name);
   if (!member) {
@@ -59,7 +64,7 @@ export function seatOf(cluster: string, view: EtcdView, node: Node, way: Way): S
       remedy: 'See /etcd status.',
     });
   }
-  if (way.kind === 'dead' && member.status)
+  if (method.kind === 'dead' && member.status)
     throw new Refusal(
       `${name} is not powered off: its etcd member answers. Slipway needs SSH to it, to stop it.`,
     );
@@ -72,12 +77,12 @@ export function seatOf(cluster: string, view: EtcdView, node: Node, way: Way): S
   };
 }
 
-export async function observeDeparture(
+export async function observeRemoval(
   world: World,
   clusterName: string,
   typed: string,
   force: boolean,
-): Promise<Departure> {
+): Promise<RemovalFacts> {
   const { node, nodes, via } = await locate(world, world.cluster(clusterName), typed);
   const target = { ...targetOf(clusterName, node), via };
   const cluster = clusterOf(world, target);
@@ -85,9 +90,9 @@ export async function observeDeparture(
   if (isControlPlane(node) && !nodes.some((other) => other !== node && isControlPlane(other))) {
     throw new Refusal(`${name} is the last server of ${clusterName}. Add another one first.`);
   }
-  const [way, view] = await Promise.all([findWay(world, cluster, node), cluster.etcd.observe()]);
-  const seat = seatOf(clusterName, view, node, way);
-  const resident = await residentOf(world.config, {
+  const [method, view] = await Promise.all([findStopMethod(world, cluster, node), cluster.etcd.observe()]);
+  const membership = membershipOf(clusterName, view, node, method);
+  const resident = await slipwayPartOn(world.config, {
     name,
     bootIds: [node.status.nodeInfo.bootID],
     addresses: ipAddressesOf(node),
@@ -100,7 +105,7 @@ export async function observeDeparture(
   const isReady = isTrue(node, 'Ready');
   const [replicas, drain, machines, health] = await Promise.all([
     readReplicas(cluster.kube, name, isReady),
-    way.kind === 'dead' ? undefined : observeDrain(cluster, name, { force, mayUseMaintenance: isReady }),
+    method.kind === 'dead' ? undefined : observeDrain(cluster, name, { force, mayUseMaintenance: isReady }),
     listMachines(cluster.kube),
     readHealth(world, cluster, recently()),
   ]);
@@ -108,10 +113,10 @@ export async function observeDeparture(
   const unpaired = mismatches(nodes, machines ?? [], Date.now());
   return {
     target,
-    way,
+    method,
     host: cluster.machines.find((machine) => machine.node === name)?.host,
     hasEtcd: view.members.length > 0,
-    seat,
+    membership,
     replicas: replicas && requireCopiesElsewhere(replicas, name, 'counts'),
     drain: drain && requireDrainable(drain),
     machines: machines && {

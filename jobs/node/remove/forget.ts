@@ -11,10 +11,10 @@ import {
 } from '../../../src/kube/harvester/machines.ts';
 import { getLonghornNode } from '../../../src/kube/longhorn/volumes.ts';
 import { getNode, listNodes, nodePath } from '../../../src/kube/nodes.ts';
-import { done, type Memo, notYet } from '../../../src/runs/api/runbook.ts';
+import { done, type Memo, retry } from '../../../src/runs/api/runbook.ts';
 import { apiFor, type ClusterNode, readIfPresent } from '../../steps/drain/node.ts';
 import type { Consent, Step, StepContext } from '../../world.ts';
-import type { Departure, MachineRef } from './facts.ts';
+import type { MachineRef, RemovalFacts } from './facts.ts';
 import { deleteLonghornNode } from './storage.ts';
 
 /** How long Cluster API gets to finish by itself. */
@@ -51,12 +51,12 @@ function deleteMachines(id: string, target: ClusterNode, refs: MachineRef[], con
       }
       return (await present(step, target, refs)).length === 0
         ? done(`Deleted the Machine ${names}`)
-        : notYet(`the Machine ${names} is still being deleted`);
+        : retry(`the Machine ${names} is still being deleted`);
     },
   };
 }
 
-export function offerToDeleteStaleMachines({ target, machines }: Departure): Step[] {
+export function offerToDeleteStaleMachines({ target, machines }: RemovalFacts): Step[] {
   const planned = machines?.stale ?? [];
   if (planned.length === 0) return [];
   const consent: Consent = {
@@ -101,19 +101,19 @@ function deleteNode(target: ClusterNode, consent: Consent): Step {
       await apiFor(step, target).remove(nodePath(target.name), target.uid);
       return (await isDeleted(step))
         ? done(`Deleted the Node ${target.name}`)
-        : notYet('the Node is still there');
+        : retry('the Node is still there');
     },
   };
 }
 
 async function tracesOf(
   step: StepContext,
-  { target, seat, machines, replicas }: Departure,
+  { target, membership, machines, replicas }: RemovalFacts,
 ): Promise<string[]> {
   const api = apiFor(step, target);
   const [node, view, ownMachines, longhornNode] = await Promise.all([
     getNode(api, target.name),
-    seat && step.world.cluster(target.cluster).etcd.observe(),
+    membership && step.world.cluster(target.cluster).etcd.observe(),
     machines?.own ? present(step, target, [machines.own]) : [],
     replicas && getLonghornNode(api, target.name),
   ]);
@@ -132,34 +132,34 @@ async function tracesOf(
   ];
 }
 
-function verifyGone(departure: Departure, settleMs: number, patienceMs: number): Step {
+function verifyGone(facts: RemovalFacts, settleMs: number, timeoutMs: number): Step {
   let goneSince: number | undefined;
   return {
     id: 'verify-gone',
-    title: `Check that ${departure.target.name} stays gone`,
+    title: `Check that ${facts.target.name} stays gone`,
     effect: 'read',
-    patienceMs: patienceMs + settleMs,
+    timeoutMs: timeoutMs + settleMs,
     async act(step) {
-      const traces = await tracesOf(step, departure);
+      const traces = await tracesOf(step, facts);
       goneSince = traces.length > 0 ? undefined : (goneSince ?? Date.now());
-      if (goneSince === undefined) return notYet(`Still there: ${traces.join('; ')}`);
+      if (goneSince === undefined) return retry(`Still there: ${traces.join('; ')}`);
       return Date.now() - goneSince >= settleMs
-        ? done(`${departure.target.name} has stayed gone for ${formatDuration(settleMs)}`)
-        : notYet('Making sure that it stays gone');
+        ? done(`${facts.target.name} has stayed gone for ${formatDuration(settleMs)}`)
+        : retry('Making sure that it stays gone');
     },
   };
 }
 
 export function forgetNode(
-  departure: Departure,
+  facts: RemovalFacts,
   consent: Consent,
   timeouts: { settle: number; gate: number },
 ): Step[] {
-  const { target, machines, replicas } = departure;
+  const { target, machines, replicas } = facts;
   return [
     deleteNode(target, consent),
     ...(machines?.own ? [deleteMachines('delete-machine', target, [machines.own], consent)] : []),
     ...(replicas ? [deleteLonghornNode(target, consent)] : []),
-    verifyGone(departure, timeouts.settle, timeouts.gate),
+    verifyGone(facts, timeouts.settle, timeouts.gate),
   ];
 }

@@ -3,11 +3,11 @@ import { listed } from '../../../src/common/blocks.ts';
 import type { ClusterConfig } from '../../../src/config/schema.ts';
 import { cordonNode, uncordonNode } from '../../steps/drain/cordon.ts';
 import { vmLabel } from '../../steps/drain/facts.ts';
-import { emptyNode, refillNode } from '../../steps/drain/index.ts';
+import { emptyNode, undoDrain } from '../../steps/drain/index.ts';
 import { moveLeaderAway } from '../../steps/etcd/quorum.ts';
 import { takeSnapshot } from '../../steps/etcd/snapshot.ts';
 import type { Runbook, Step } from '../../world.ts';
-import { type Departure, observeDeparture } from './facts.ts';
+import { observeRemoval, type RemovalFacts } from './facts.ts';
 import { forgetNode, offerToDeleteStaleMachines } from './forget.ts';
 import { consentToRemoval, kubeconfigWarning, planRemoval } from './plan.ts';
 import { awaitReplicas, restoreReplicaScheduling, stopReplicaScheduling } from './storage.ts';
@@ -21,45 +21,45 @@ const input = z.object({
   windowMs: z.number().positive(),
 });
 
-function remove(departure: Departure, timeouts: ClusterConfig['timeouts'], windowMs: number): Step[] {
-  const { target, seat, drain, replicas, hasEtcd } = departure;
+function remove(facts: RemovalFacts, timeouts: ClusterConfig['timeouts'], windowMs: number): Step[] {
+  const { target, membership, drain, replicas, hasEtcd } = facts;
   const moving = (replicas ?? []).filter(({ canMove }) => canMove).map(({ volume }) => volume);
-  const consent = consentToRemoval(departure);
+  const consent = consentToRemoval(facts);
   const lastChecks = [
     ...(hasEtcd ? takeSnapshot(target.cluster) : []),
-    ...(seat ? [{ ...moveLeaderAway(seat.member), id: 'move-leader-again' }] : []),
+    ...(membership ? [{ ...moveLeaderAway(membership.member), id: 'move-leader-again' }] : []),
   ];
   return [
-    ...(seat ? [moveLeaderAway(seat.member)] : []),
+    ...(membership ? [moveLeaderAway(membership.member)] : []),
     ...(replicas ? [stopReplicaScheduling(target, moving.length > 0)] : []),
     ...(moving.length > 0 ? [awaitReplicas(target, moving, timeouts.replicas)] : []),
     ...(drain
-      ? [...emptyNode(target, drain, timeouts.drain), observeStability(departure, windowMs)]
+      ? [...emptyNode(target, drain, timeouts.drain), observeStability(facts, windowMs)]
       : [cordonNode(target)]),
     ...lastChecks.map((step) => ({ ...step, consent })),
-    ...takeDown(departure, consent),
-    ...forgetNode(departure, consent, timeouts),
+    ...takeDown(facts, consent),
+    ...forgetNode(facts, consent, timeouts),
   ];
 }
 
-function restoreScheduling({ target, drain }: Departure, hasBegun: (stepId: string) => boolean): Step[] {
+function restoreScheduling({ target, drain }: RemovalFacts, hasBegun: (stepId: string) => boolean): Step[] {
   return [
     ...(hasBegun('longhorn-stop') ? [restoreReplicaScheduling(target)] : []),
-    ...(drain ? refillNode(target, drain, hasBegun) : hasBegun('cordon') ? [uncordonNode(target)] : []),
+    ...(drain ? undoDrain(target, drain, hasBegun) : hasBegun('cordon') ? [uncordonNode(target)] : []),
   ];
 }
 
-function howToKeepItOut({ target, way }: Departure, program: string): string[] {
-  if (way.kind === 'microvm') {
+function howToKeepItOut({ target, method }: RemovalFacts, program: string): string[] {
+  if (method.kind === 'microvm') {
     return [
-      `⚠️ The next boot or activation of ${way.host} starts it again. In the flake, remove microvm.vms.${way.guest} from ${way.host} or set its autostart to false, then switch ${way.host}.`,
+      `⚠️ The next boot or activation of ${method.host} starts it again. In the flake, remove microvm.vms.${method.guest} from ${method.host} or set its autostart to false, then switch ${method.host}.`,
     ];
   }
-  if (way.kind === 'nixos')
+  if (method.kind === 'nixos')
     return [
       `⚠️ Its next boot or switch starts ${program} again. In the flake, set services.${program}.enable to false, then switch ${target.name}.`,
     ];
-  return way.kind === 'dead'
+  return method.kind === 'dead'
     ? [
         `⚠️ Nothing was run on it. If it boots as it is, it tries to rejoin: uninstall ${program}, or take it out of the flake, first.`,
       ]
@@ -75,21 +75,21 @@ export const nodeRemove: Runbook<z.output<typeof input>> = {
 
   async run(run, { cluster, node, force, windowMs }) {
     const { config, program } = run.world.cluster(cluster);
-    const { facts: departure } = await run.phase<Departure>({
+    const { facts } = await run.phase<RemovalFacts>({
       id: 'baseline',
-      observe: ({ world }) => observeDeparture(world, cluster, node, force),
+      observe: ({ world }) => observeRemoval(world, cluster, node, force),
       plan: (facts) => planRemoval(facts, program, windowMs),
       steps: offerToDeleteStaleMachines,
     });
-    await run.phase<Departure>({
+    await run.phase<RemovalFacts>({
       id: 'remove',
-      observe: async () => departure,
+      observe: async () => facts,
       disturbs: ({ target }) => [target.name],
       steps: (facts) => remove(facts, config.timeouts, windowMs),
       recovery: restoreScheduling,
     });
 
-    const { target, seat, machines, drain } = departure;
+    const { target, membership, machines, drain } = facts;
     const off = (drain?.vms ?? [])
       .filter(({ fate, restarts }) => fate === 'shuts-down' && restarts !== 'after-drain')
       .map(vmLabel);
@@ -97,15 +97,15 @@ export const nodeRemove: Runbook<z.output<typeof input>> = {
       blocks: [
         `${target.name} is out of ${cluster}.`,
         ...listed('These VMs are off:', off, 10),
-        ...howToKeepItOut(departure, program),
-        ...kubeconfigWarning(departure),
+        ...howToKeepItOut(facts, program),
+        ...kubeconfigWarning(facts),
         'Its disks were not wiped.',
       ],
       result: {
         node: target.name,
-        member: seat?.member.id ?? null,
+        member: membership?.member.id ?? null,
         machine: machines?.own?.name ?? null,
-        wasDead: departure.way.kind === 'dead',
+        wasDead: facts.method.kind === 'dead',
       },
     };
   },

@@ -11,7 +11,7 @@ import {
   readLonghorn,
   setLonghornScheduling,
 } from '../../../src/kube/longhorn/volumes.ts';
-import { done, type Memo, notYet } from '../../../src/runs/api/runbook.ts';
+import { done, type Memo, retry } from '../../../src/runs/api/runbook.ts';
 import { apiFor, type ClusterNode } from '../../steps/drain/node.ts';
 import type { Consent, Step, StepContext } from '../../world.ts';
 
@@ -87,7 +87,7 @@ export function stopReplicaScheduling(target: ClusterNode, evicts: boolean): Ste
         ? done(
             `Stopped Longhorn scheduling on ${target.name}${evicts ? ', and asked its replicas to move' : ''}`,
           )
-        : notYet("Longhorn's node does not show it"),
+        : retry("Longhorn's node does not show it"),
   };
 }
 
@@ -100,13 +100,13 @@ export function restoreReplicaScheduling(target: ClusterNode): Step {
       const before = step.recall(schedulingBefore);
       return !before || (await setScheduling(step, target, before))
         ? done(`Restored Longhorn scheduling on ${target.name}`)
-        : notYet("Longhorn's node does not show it");
+        : retry("Longhorn's node does not show it");
     },
   };
 }
 
 /** `expected` are the volumes whose replica the plan said would move: those are waited for until they have left. */
-export function awaitReplicas(target: ClusterNode, expected: string[], patienceMs: number): Step {
+export function awaitReplicas(target: ClusterNode, expected: string[], timeoutMs: number): Step {
   const pending = async (step: StepContext): Promise<string[]> => {
     const fates = requireCopiesElsewhere(
       (await readReplicas(apiFor(step, target), target.name, true)) ?? [],
@@ -121,11 +121,11 @@ export function awaitReplicas(target: ClusterNode, expected: string[], patienceM
     id: 'longhorn-evict',
     title: `Move Longhorn replicas off ${target.name}`,
     effect: 'read',
-    patienceMs,
+    timeoutMs,
     async act(step) {
       const left = await pending(step);
       return left.length > 0
-        ? notYet(`Replicas still to move: ${left.length} (${left[0]})`)
+        ? retry(`Replicas still to move: ${left.length} (${left[0]})`)
         : done('Every volume has a good replica elsewhere');
     },
     onTimeout: async (step) =>
@@ -168,12 +168,10 @@ export function deleteLonghornNode(target: ClusterNode, consent: Consent): Step 
         await api.remove(`${LONGHORN}/nodes/${target.name}`, node.metadata.uid);
       } catch (error) {
         // It goes on refusing until it has noticed that the Node is gone.
-        if (hasStatus(error, 400, 403, 404, 422, 500)) return notYet(error.message);
+        if (hasStatus(error, 400, 403, 404, 422, 500)) return retry(error.message);
         throw error;
       }
-      return (await isGone(step))
-        ? done("Deleted Longhorn's node")
-        : notYet("Longhorn's node is still there");
+      return (await isGone(step)) ? done("Deleted Longhorn's node") : retry("Longhorn's node is still there");
     },
   };
 }

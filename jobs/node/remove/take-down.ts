@@ -9,7 +9,14 @@ import {
 } from '../../../src/distros/node-install.ts';
 import { judge } from '../../../src/etcd/quorum.ts';
 import { readMicrovm, stopMicrovm } from '../../../src/nix/microvm.ts';
-import { done, type Memo, notNow, notYet, type Outcome, skipped } from '../../../src/runs/api/runbook.ts';
+import {
+  done,
+  type Memo,
+  type Outcome,
+  retry,
+  retryThenRefuse,
+  skipped,
+} from '../../../src/runs/api/runbook.ts';
 import { hasChangeBegun } from '../../../src/ssh/change.ts';
 import { promotionOf } from '../../../src/state/promotions.ts';
 import { stampOf } from '../../../src/state/stamp.ts';
@@ -25,26 +32,26 @@ import {
 } from '../../steps/etcd/remove-member.ts';
 import { removalOf } from '../../steps/nix/removed-nodes.ts';
 import type { Consent, Step, StepContext } from '../../world.ts';
-import type { Way } from './access.ts';
-import type { Departure } from './facts.ts';
+import type { StopMethod } from './access.ts';
+import type { RemovalFacts } from './facts.ts';
 
-type LiveWay = Exclude<Way, { kind: 'dead' }>;
+type LiveMethod = Exclude<StopMethod, { kind: 'dead' }>;
 
 const uninstallLog: Memo<string> = { key: 'uninstall-log' };
 
 /** NixOS's units are read-only, so there the flake has to keep it from starting. */
-async function keepFromStarting(step: StepContext, way: Way): Promise<void> {
-  if (way.kind !== 'uninstall') return;
+async function keepFromStarting(step: StepContext, method: StopMethod): Promise<void> {
+  if (method.kind !== 'uninstall') return;
   const script = onlyOn(
-    step.world.machine(way.machine),
-    way.install.machineId,
-    eachUnit('disable', way.install),
+    step.world.machine(method.machine),
+    method.install.machineId,
+    eachUnit('disable', method.install),
   );
-  await changeOn(step, way.machine, 'Disabling the service', script, '.disable');
+  await changeOn(step, method.machine, 'Disabling the service', script, '.disable');
 }
 
 /** When the others hold no majority without it, as with two voters, the member must go while it still runs. */
-function removeMemberFirst(member: MemberRef, way: Way, consent: Consent): Step {
+function removeMemberFirst(member: MemberRef, method: StopMethod, consent: Consent): Step {
   const removal = removeMember(member, consent);
   return {
     ...removal,
@@ -55,7 +62,7 @@ function removeMemberFirst(member: MemberRef, way: Way, consent: Consent): Step 
     },
     async act(step) {
       // Its next start would rejoin as a new member.
-      await keepFromStarting(step, way);
+      await keepFromStarting(step, method);
       return await removal.act(step);
     },
   };
@@ -67,17 +74,17 @@ async function objectionToStopping(step: StepContext, member: MemberRef): Promis
   const verdict = judge(view, { action: 'stop', targets: [member.id] });
   return verdict.decision === 'safe'
     ? await objectionToRemoval(step, view, member)
-    : (awaitProofIfUnlisted(view, member) ?? notNow(quorumRefusal(verdict)));
+    : (awaitProofIfUnlisted(view, member) ?? retryThenRefuse(quorumRefusal(verdict)));
 }
 
-function stopService({ target, seat }: Departure, way: LiveWay, consent: Consent): Step {
-  const machine = way.kind === 'microvm' ? way.host : way.machine;
+function stopService({ target, membership }: RemovalFacts, method: LiveMethod, consent: Consent): Step {
+  const machine = method.kind === 'microvm' ? method.host : method.machine;
   const isStopped = async ({ world }: StepContext): Promise<boolean> => {
-    if (way.kind === 'microvm') return (await readMicrovm(world.machine(machine), way.guest)).isStopped;
+    if (method.kind === 'microvm') return (await readMicrovm(world.machine(machine), method.guest)).isStopped;
     const { units } = await readInstall(world.machine(machine), world.cluster(target.cluster).program);
-    return units.every(({ isActive, isEnabled }) => !isActive && (!isEnabled || way.kind === 'nixos'));
+    return units.every(({ isActive, isEnabled }) => !isActive && (!isEnabled || method.kind === 'nixos'));
   };
-  const what = way.kind === 'microvm' ? `the microVM ${way.guest}` : `the service on ${target.name}`;
+  const what = method.kind === 'microvm' ? `the microVM ${method.guest}` : `the service on ${target.name}`;
   return {
     id: 'stop',
     title: `Stop ${what}`,
@@ -85,24 +92,24 @@ function stopService({ target, seat }: Departure, way: LiveWay, consent: Consent
     consent,
     isDone: isStopped,
     guard: async (step) =>
-      seat && !(await hasChangeBegun(step.world.machine(machine), step.changeId))
-        ? await objectionToStopping(step, seat.member)
+      membership && !(await hasChangeBegun(step.world.machine(machine), step.changeId))
+        ? await objectionToStopping(step, membership.member)
         : undefined,
     async act(step) {
-      await keepFromStarting(step, way);
+      await keepFromStarting(step, method);
       const script =
-        way.kind === 'microvm'
-          ? stopMicrovm(way.guest)
-          : onlyOn(step.world.machine(machine), way.install.machineId, eachUnit('stop', way.install));
+        method.kind === 'microvm'
+          ? stopMicrovm(method.guest)
+          : onlyOn(step.world.machine(machine), method.install.machineId, eachUnit('stop', method.install));
       await changeOn(step, machine, 'Stopping it', script);
-      return (await isStopped(step)) ? done(`Stopped ${what}`) : notYet(`${what} is still running`);
+      return (await isStopped(step)) ? done(`Stopped ${what}`) : retry(`${what} is still running`);
     },
   };
 }
 
 function runUninstaller(
-  { target }: Departure,
-  way: Extract<Way, { kind: 'uninstall' }>,
+  { target }: RemovalFacts,
+  method: Extract<StopMethod, { kind: 'uninstall' }>,
   consent: Consent,
 ): Step {
   return {
@@ -112,14 +119,14 @@ function runUninstaller(
     consent,
     async act(step) {
       const { program } = step.world.cluster(target.cluster);
-      const machine = step.world.machine(way.machine);
+      const machine = step.world.machine(method.machine);
       // The script deletes itself, even when it fails.
       if (
         (await hasChangeBegun(machine, step.changeId)) ||
         (await readInstall(machine, program)).uninstaller
       ) {
-        const script = onlyOn(machine, way.install.machineId, uninstall(program, way.uninstaller));
-        const result = await attemptOn(step, way.machine, script).catch((error) =>
+        const script = onlyOn(machine, method.install.machineId, uninstall(program, method.uninstaller));
+        const result = await attemptOn(step, method.machine, script).catch((error) =>
           error instanceof OutcomeUnknown ? { stdout: error.message } : raise(error),
         );
         await step.remember(uninstallLog, step.redact(lastLines(result.stdout, 8)));
@@ -127,7 +134,7 @@ function runUninstaller(
       const leftovers = await readLeftovers(machine);
       return leftovers.length === 0
         ? done(`Uninstalled ${program}: the kubelet and the CNI interfaces are gone`)
-        : notYet(`${target.name} still has ${leftovers.slice(0, 5).join(', ')}`);
+        : retry(`${target.name} still has ${leftovers.slice(0, 5).join(', ')}`);
     },
     async onTimeout(step, reason) {
       throw new Failure(`${reason}. A reboot of the machine usually clears that.`, {
@@ -137,7 +144,7 @@ function runUninstaller(
   };
 }
 
-function recordIt({ target }: Departure): Step {
+function recordIt({ target }: RemovalFacts): Step {
   return {
     id: 'record-removal',
     title: 'Record the removal',
@@ -154,19 +161,19 @@ function recordIt({ target }: Departure): Step {
 }
 
 /** Stops the node, removes its member and uninstalls, in the order that the quorum rules give when the run gets here. */
-export function takeDown(departure: Departure, consent: Consent): Step[] {
-  const { way, seat } = departure;
+export function takeDown(facts: RemovalFacts, consent: Consent): Step[] {
+  const { method, membership } = facts;
   const stop =
-    way.kind === 'dead'
+    method.kind === 'dead'
       ? []
       : [
-          ...(seat ? [removeMemberFirst(seat.member, way, consent)] : []),
-          stopService(departure, way, consent),
+          ...(membership ? [removeMemberFirst(membership.member, method, consent)] : []),
+          stopService(facts, method, consent),
         ];
   return [
     ...stop,
-    ...(seat ? [removeMember(seat.member, consent)] : []),
-    { ...recordIt(departure), consent },
-    ...(way.kind === 'uninstall' ? [runUninstaller(departure, way, consent)] : []),
+    ...(membership ? [removeMember(membership.member, consent)] : []),
+    { ...recordIt(facts), consent },
+    ...(method.kind === 'uninstall' ? [runUninstaller(facts, method, consent)] : []),
   ];
 }

@@ -2,11 +2,11 @@ import { bullets } from '../../../src/common/blocks.ts';
 import { formatDuration, progressBar } from '../../../src/common/format.ts';
 import { MINUTE, SECOND } from '../../../src/common/time.ts';
 import type { Finding } from '../../../src/kube/health.ts';
-import { done, later, type Memo, type Question, warned } from '../../../src/runs/api/runbook.ts';
+import { done, type Memo, type Question, requeueAfter, warned } from '../../../src/runs/api/runbook.ts';
 import { clusterOf } from '../../steps/drain/node.ts';
 import { findingsIn, readHealth } from '../../steps/gates/health.ts';
 import type { Step } from '../../world.ts';
-import type { Departure } from './facts.ts';
+import type { RemovalFacts } from './facts.ts';
 
 interface Window {
   startedAt: number;
@@ -25,7 +25,7 @@ const LONGEST_GAP_MS = 5 * MINUTE;
 /** What is wrong now, was not before, and is not what the removal itself was meant to do. */
 export function regressionsIn(
   findings: Finding[],
-  { baseline, target, replicas = [] }: Pick<Departure, 'baseline' | 'target' | 'replicas'>,
+  { baseline, target, replicas = [] }: Pick<RemovalFacts, 'baseline' | 'target' | 'replicas'>,
 ): Finding[] {
   const known = new Set(baseline.map(({ key }) => key));
   const reduced = replicas.filter(({ canMove }) => !canMove).map(({ volume }) => volume);
@@ -34,7 +34,7 @@ export function regressionsIn(
   );
 }
 
-export function observeStability(departure: Departure, windowMs: number): Step {
+export function observeStability(facts: RemovalFacts, windowMs: number): Step {
   const length = formatDuration(windowMs);
   const offer: Question = {
     key: 'window',
@@ -58,8 +58,8 @@ export function observeStability(departure: Departure, windowMs: number): Step {
 
       const clock = { now, since: startedAt, graceMs: Math.min(2 * MINUTE, windowMs / 2) };
       const regressions = regressionsIn(
-        findingsIn(await readHealth(step.world, clusterOf(step.world, departure.target), clock)),
-        departure,
+        findingsIn(await readHealth(step.world, clusterOf(step.world, facts.target), clock)),
+        facts,
       );
       if (regressions.length === 0 && now - startedAt >= windowMs) return done(`Stable for ${length}`);
 
@@ -72,7 +72,7 @@ export function observeStability(departure: Departure, windowMs: number): Step {
         told: regressions.map(({ key }) => key),
       });
       const progress = `Stable ${progressBar(Math.floor((LOOKS * (now - startedAt)) / windowMs), LOOKS).split(' ')[0]} ${formatDuration(now - startedAt)} of ${length}`;
-      return later(
+      return requeueAfter(
         regressions[0] ? `Waiting for: ${regressions[0].text}` : progress,
         Math.max(SECOND, Math.min(LONGEST_PAUSE_MS, windowMs / LOOKS)),
         offer,

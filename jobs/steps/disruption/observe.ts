@@ -1,6 +1,6 @@
 import { messageOf, Refusal, Unreachable } from '../../../src/common/errors.ts';
 import { SECOND, withDeadline } from '../../../src/common/time.ts';
-import { findMemberMachine, type Guest } from '../../../src/config/inventory.ts';
+import { findMachine, type Machine } from '../../../src/config/inventory.ts';
 import { readBootId, readDatastore } from '../../../src/distros/distribution.ts';
 import type { Verdict } from '../../../src/etcd/quorum.ts';
 import { memberOnNode } from '../../../src/etcd/view.ts';
@@ -24,8 +24,8 @@ import type { MachineIdentity } from './own-machine.ts';
 import { type Evidence, isDown, restartVerdict, wouldRestoreQuorum } from './verdict.ts';
 
 /** One look at a guest, from its host, from Kubernetes, from etcd and from inside. */
-export interface Sighting extends Evidence {
-  guest: Guest;
+export interface Observation extends Evidence {
+  guest: Machine;
   vm: MicrovmState;
   node?: Node;
   pods: Pod[];
@@ -36,7 +36,7 @@ export interface Sighting extends Evidence {
 }
 
 /** What a restart's plan and steps are derived from. */
-export interface GuestFacts {
+export interface MachineFacts {
   subject: Subject;
   vm: MicrovmState;
   node?: ClusterNode & { wasCordoned: boolean; cordonedBy?: string };
@@ -61,8 +61,8 @@ const ON_METAL: MicrovmState = {
 
 async function lookAtKubernetes(
   { kube }: Cluster,
-  guest: Guest,
-): Promise<Pick<Sighting, 'node' | 'pods' | 'daemonSets' | 'apiProblem'>> {
+  guest: Machine,
+): Promise<Pick<Observation, 'node' | 'pods' | 'daemonSets' | 'apiProblem'>> {
   if (guest.role === 'none') return { pods: [], daemonSets: [] };
   try {
     const [node, pods, daemonSets] = await Promise.all([
@@ -78,8 +78,8 @@ async function lookAtKubernetes(
   }
 }
 
-export async function lookAtGuest(world: World, name: string): Promise<Sighting> {
-  const guest = findMemberMachine(world.config, name);
+export async function observeMachine(world: World, name: string): Promise<Observation> {
+  const guest = findMachine(world.config, name);
   const cluster = world.cluster(guest.cluster);
   const inside = world.machine(name);
   const ifItAnswers = <T>(wanted: boolean, read: () => Promise<T>): Promise<T | undefined> | undefined =>
@@ -105,7 +105,7 @@ export async function lookAtGuest(world: World, name: string): Promise<Sighting>
   };
 }
 
-function whyNoDrain(cluster: Cluster, { guest, vm, node, apiProblem }: Sighting): string | undefined {
+function whyNoDrain(cluster: Cluster, { guest, vm, node, apiProblem }: Observation): string | undefined {
   if (apiProblem) return 'the API is down';
   if (!node) return `there is no Node ${guest.node}`;
   if (isDown(vm)) return 'the guest is down';
@@ -113,7 +113,7 @@ function whyNoDrain(cluster: Cluster, { guest, vm, node, apiProblem }: Sighting)
   return (guest.drain ?? cluster.config.drain) ? undefined : 'the config turns it off';
 }
 
-async function withBaseline(world: World, subject: Subject, gate: Gate, seen: Sighting): Promise<Gate> {
+async function withBaseline(world: World, subject: Subject, gate: Gate, seen: Observation): Promise<Gate> {
   const needsCluster = gate.needsApi || gate.check.kind === 'member';
   const isClusterDown = gate.needsApi ? !seen.isApiUp : !seen.etcd.quorumProven;
   if (needsCluster && isClusterDown) {
@@ -125,7 +125,7 @@ async function withBaseline(world: World, subject: Subject, gate: Gate, seen: Si
   return { ...gate, failingBefore: await failureBefore(world, subject, gate) };
 }
 
-export async function factsFrom(world: World, seen: Sighting): Promise<GuestFacts> {
+export async function factsFrom(world: World, seen: Observation): Promise<MachineFacts> {
   const { guest, vm, node, pods, daemonSets } = seen;
   if (vm.hasJob)
     throw new Refusal(`systemd on ${guest.host} is starting or stopping ${guest.name} right now.`);
@@ -177,11 +177,11 @@ export async function factsFrom(world: World, seen: Sighting): Promise<GuestFact
 }
 
 /** The first thing that is wrong with the guest itself, as far as can be seen. */
-export function ailmentOf({ gates }: GuestFacts): string | undefined {
+export function ownFailureOf({ gates }: MachineFacts): string | undefined {
   return gates.find(({ isOwn, failingBefore }) => isOwn && failingBefore)?.failingBefore;
 }
 
-export function identityOf({ guest, node, bootId }: Sighting): MachineIdentity {
+export function identityOf({ guest, node, bootId }: Observation): MachineIdentity {
   return {
     name: guest.name,
     bootIds: [bootId, node?.status.nodeInfo.bootID],

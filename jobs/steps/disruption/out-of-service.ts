@@ -3,12 +3,19 @@ import { readBootId } from '../../../src/distros/distribution.ts';
 import { judge, type Verdict } from '../../../src/etcd/quorum.ts';
 import { memberOnNode } from '../../../src/etcd/view.ts';
 import { replaced, requireSameBoot } from '../../../src/kube/nodes.ts';
-import { done, type Memo, notNow, notYet, type Outcome, type Plan } from '../../../src/runs/api/runbook.ts';
+import {
+  done,
+  type Memo,
+  type Outcome,
+  type Plan,
+  retry,
+  retryThenRefuse,
+} from '../../../src/runs/api/runbook.ts';
 import { requireOpen } from '../../../src/state/freezes.ts';
 import { clusterLock, hostLock, type Step, type StepContext, type World } from '../../world.ts';
 import { cordonNode } from '../drain/cordon.ts';
 import { describeDrain, drainConsequences, requireDrainable } from '../drain/facts.ts';
-import { emptyNode, refillNode, returnNode } from '../drain/index.ts';
+import { emptyNode, returnNode, undoDrain } from '../drain/index.ts';
 import {
   describeInterruption,
   handOverIfLeading,
@@ -19,7 +26,7 @@ import {
 import type { BeforeRestart } from '../gates/checks.ts';
 import { beforeRestart, recordBefore } from '../nix/restart-guest.ts';
 import { scoped, within } from '../scoped.ts';
-import { factsFrom, type GuestFacts, identityOf, lookAtGuest, type Sighting } from './observe.ts';
+import { factsFrom, identityOf, type MachineFacts, type Observation, observeMachine } from './observe.ts';
 import { checkOwnMachine } from './own-machine.ts';
 import { isDown, restartVerdict } from './verdict.ts';
 
@@ -27,7 +34,7 @@ import { isDown, restartVerdict } from './verdict.ts';
 export interface Outage {
   host: string;
   bootId: string;
-  members: GuestFacts[];
+  members: MachineFacts[];
   /** One for each cluster that has an etcd member among them. */
   verdicts: Verdict[];
   warnings: string[];
@@ -37,9 +44,9 @@ export interface Outage {
 export const noRestart: Memo<BeforeRestart> = { key: 'no-restart' };
 
 /** Each one may be safe to restart alone, and the lot not. */
-function jointVerdicts(sightings: Sighting[]): Verdict[] {
-  return [...new Set(sightings.map(({ guest }) => guest.cluster))].flatMap((cluster) => {
-    const own = sightings.filter(({ guest }) => guest.cluster === cluster);
+function jointVerdicts(observations: Observation[]): Verdict[] {
+  return [...new Set(observations.map(({ guest }) => guest.cluster))].flatMap((cluster) => {
+    const own = observations.filter(({ guest }) => guest.cluster === cluster);
     const single = own.flatMap((seen) => restartVerdict(seen) ?? []);
     const targets = own.flatMap(({ etcd, guest, vm }) =>
       isDown(vm) ? [] : (memberOnNode(etcd, guest.node)?.id ?? []),
@@ -55,12 +62,12 @@ function jointVerdicts(sightings: Sighting[]): Verdict[] {
   });
 }
 
-const lookAtAll = (world: World, names: string[]): Promise<Sighting[]> =>
-  Promise.all(names.map((name) => lookAtGuest(world, name)));
+const lookAtAll = (world: World, names: string[]): Promise<Observation[]> =>
+  Promise.all(names.map((name) => observeMachine(world, name)));
 
 /** A run belongs to one cluster, but a host can carry guests of several, and each one's owner has a say. */
-async function requireEveryClusterOpen(world: World, sightings: Sighting[]): Promise<void> {
-  const clusters = [...new Set(sightings.map(({ guest }) => guest.cluster))];
+async function requireEveryClusterOpen(world: World, observations: Observation[]): Promise<void> {
+  const clusters = [...new Set(observations.map(({ guest }) => guest.cluster))];
   if (clusters.length > 1) await requireOpen(world, clusters, 'it has a guest on this host');
 }
 
@@ -70,19 +77,22 @@ export async function observeOutage(
   names: string[],
   isReboot: boolean,
 ): Promise<Outage> {
-  const [sightings, bootId] = await Promise.all([lookAtAll(world, names), readBootId(world.machine(host))]);
-  await requireEveryClusterOpen(world, sightings);
-  const itself = sightings.find(({ guest }) => !guest.isGuest)?.node;
+  const [observations, bootId] = await Promise.all([
+    lookAtAll(world, names),
+    readBootId(world.machine(host)),
+  ]);
+  await requireEveryClusterOpen(world, observations);
+  const itself = observations.find(({ guest }) => !guest.isGuest)?.node;
   requireSameBoot(host, bootId, itself);
-  const verdicts = jointVerdicts(sightings).map(requireAllowed);
+  const verdicts = jointVerdicts(observations).map(requireAllowed);
   const identities = [
-    ...sightings.map(identityOf),
+    ...observations.map(identityOf),
     ...(isReboot
       ? [{ name: host, bootIds: [bootId], addresses: [world.machine(host).settings.address] }]
       : []),
   ];
   const warnings = await Promise.all(identities.map((identity) => checkOwnMachine(world.config, identity)));
-  const members = await Promise.all(sightings.map((seen) => factsFrom(world, seen)));
+  const members = await Promise.all(observations.map((seen) => factsFrom(world, seen)));
   for (const { drain } of members) if (drain) requireDrainable(drain);
   return {
     host,
@@ -140,28 +150,28 @@ export function planOutage(outage: Outage, own: { blocks: Block[]; label: string
   };
 }
 
-function quorumObjection(outage: Outage, sightings: Sighting[]): Outcome | undefined {
-  const bad = jointVerdicts(sightings).find(
+function quorumObjection(outage: Outage, observations: Observation[]): Outcome | undefined {
+  const bad = jointVerdicts(observations).find(
     ({ decision }) => decision === 'refused' || (decision === 'downtime' && !hasDowntime(outage)),
   );
-  return bad && notNow(quorumRefusal(bad));
+  return bad && retryThenRefuse(quorumRefusal(bad));
 }
 
 const namesIn = ({ members }: Outage): string[] => members.map(({ subject }) => subject.guest);
 
 /** Just before they go down. It also notes what each looked like, so that its gates know what is stale. */
 export async function lastLookAtOutage(step: StepContext, outage: Outage): Promise<Outcome | undefined> {
-  const sightings = await lookAtAll(step.world, namesIn(outage));
-  const objection = quorumObjection(outage, sightings);
+  const observations = await lookAtAll(step.world, namesIn(outage));
+  const objection = quorumObjection(outage, observations);
   if (objection) return objection;
-  for (const [index, seen] of sightings.entries()) {
+  for (const [index, seen] of observations.entries()) {
     const { node, memberId } = outage.members[index] ?? {};
     if (node && seen.isApiUp && seen.node?.metadata.uid !== node.uid) throw replaced(node);
     if (
       !hasDowntime(outage) &&
       (await handOverIfLeading(step, step.world.cluster(seen.guest.cluster), seen.etcd, memberId))
     )
-      return notYet(`${seen.guest.name} was leading etcd again`);
+      return retry(`${seen.guest.name} was leading etcd again`);
     await recordBefore(within(seen.guest.name, step), beforeRestart, seen);
   }
   return undefined;
@@ -169,7 +179,7 @@ export async function lastLookAtOutage(step: StepContext, outage: Outage): Promi
 
 export function forEachMember(
   { members }: Pick<Outage, 'members'>,
-  stepsFor: (member: GuestFacts) => Step[],
+  stepsFor: (member: MachineFacts) => Step[],
 ): Step[] {
   return members.flatMap((member) => scoped(member.subject.guest, stepsFor(member)));
 }
@@ -201,6 +211,6 @@ export function returnAllToService(outage: Outage): Step[] {
 
 export function refillAll(outage: Outage, hasBegun: (stepId: string) => boolean): Step[] {
   return forEachMember(outage, ({ subject, node, drain }) =>
-    node && drain ? refillNode(node, drain, (id) => hasBegun(`${subject.guest}/${id}`)) : [],
+    node && drain ? undoDrain(node, drain, (id) => hasBegun(`${subject.guest}/${id}`)) : [],
   );
 }

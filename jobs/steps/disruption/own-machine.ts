@@ -19,7 +19,7 @@ export async function addressesOf(hosts: string[]): Promise<string[]> {
 }
 
 /** Which part of Slipway lives on that machine, if any. A container has its kernel's boot ID, so pods are found too. */
-export async function residentOf(config: Config, machine: MachineIdentity): Promise<string | undefined> {
+export async function slipwayPartOn(config: Config, machine: MachineIdentity): Promise<string | undefined> {
   const ownBootId = await readFile('/proc/sys/kernel/random/boot_id', 'utf8').catch(() => undefined);
   if (ownBootId && machine.bootIds.includes(ownBootId.trim())) return 'Slipway itself';
   if (!config.redis.url) return undefined;
@@ -35,7 +35,7 @@ export async function residentOf(config: Config, machine: MachineIdentity): Prom
 
 /** The warning for the plan, if Slipway is about to restart the machine under itself. */
 export async function checkOwnMachine(config: Config, machine: MachineIdentity): Promise<string | undefined> {
-  const resident = await residentOf(config, machine);
+  const resident = await slipwayPartOn(config, machine);
   if (!resident) return undefined;
   if (!config.resumesAfterReboot) {
     throw new Refusal(`${resident} runs on ${machine.name}, and might not come back to finish the run.`, {

@@ -1,4 +1,4 @@
-import type { Guest } from '../../../src/config/inventory.ts';
+import type { Machine } from '../../../src/config/inventory.ts';
 import type { Datastore } from '../../../src/distros/distribution.ts';
 import { judge, majorityOf, type Verdict, votersOf } from '../../../src/etcd/quorum.ts';
 import { type EtcdView, memberOnNode } from '../../../src/etcd/view.ts';
@@ -6,7 +6,7 @@ import type { MicrovmState } from '../../../src/nix/microvm.ts';
 
 /** What is known about a guest that is about to restart. */
 export interface Evidence {
-  guest: Pick<Guest, 'name' | 'node' | 'host' | 'role'>;
+  guest: Pick<Machine, 'name' | 'node' | 'host' | 'role'>;
   vm: Pick<MicrovmState, 'isStopped' | 'unit'>;
   etcd: EtcdView;
   /** As read inside the guest. Absent if it couldn't be. */

@@ -1,5 +1,5 @@
 import { arePodsWaitingOnCordon, cordon, cordonerOf, uncordon } from '../../../src/kube/nodes.ts';
-import { done, notYet, type Outcome, skipped } from '../../../src/runs/api/runbook.ts';
+import { done, type Outcome, retry, skipped } from '../../../src/runs/api/runbook.ts';
 import type { Step, StepContext } from '../../world.ts';
 import { apiFor, type ClusterNode, readIfPresent, readPlannedNode } from './node.ts';
 
@@ -15,7 +15,7 @@ export function cordonNode(target: ClusterNode): Step {
       await cordon(apiFor(step, target), target, step.runId);
       return (await isCordoned(step))
         ? done(`Cordoned ${target.name}`)
-        : notYet(`${target.name} is still schedulable`);
+        : retry(`${target.name} is still schedulable`);
     },
   };
 }
@@ -29,7 +29,7 @@ async function hasCordon(step: StepContext, target: ClusterNode, whose: Whose): 
 
 async function liftCordon(step: StepContext, target: ClusterNode, note: string): Promise<Outcome> {
   await uncordon(apiFor(step, target), target);
-  return (await hasCordon(step, target, 'anyone')) ? notYet(`${target.name} is still cordoned`) : done(note);
+  return (await hasCordon(step, target, 'anyone')) ? retry(`${target.name} is still cordoned`) : done(note);
 }
 
 /** By default it lifts this run's cordon, and nobody else's. */

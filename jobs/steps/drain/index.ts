@@ -22,7 +22,7 @@ export function emptyNode(target: ClusterNode, facts: DrainFacts, timeoutMs: num
   ];
 }
 
-export function refillNode(
+export function undoDrain(
   target: ClusterNode,
   facts: DrainFacts,
   hasBegun: (stepId: string) => boolean,

@@ -7,7 +7,7 @@ import {
 } from '../../../src/kube/harvester/nodes.ts';
 import { isServer, listNodes } from '../../../src/kube/nodes.ts';
 import type { Node } from '../../../src/kube/objects.ts';
-import { done, type Memo, notYet, skipped, warned } from '../../../src/runs/api/runbook.ts';
+import { done, type Memo, retry, skipped, warned } from '../../../src/runs/api/runbook.ts';
 import type { Step } from '../../world.ts';
 import { explainBlockers } from './blockers.ts';
 import { askAboutStuckDrain, podsToDrain } from './evict.ts';
@@ -24,12 +24,12 @@ function likelyReason(node: Node, nodes: Node[]): string {
 }
 
 /** Harvester's own drain. Whatever it leaves, or refuses, the drain after this step takes by hand. */
-export function enterMaintenance(target: ClusterNode, { force }: DrainFacts, patienceMs: number): Step {
+export function enterMaintenance(target: ClusterNode, { force }: DrainFacts, timeoutMs: number): Step {
   return {
     id: 'maintenance',
     title: `Put ${target.name} in maintenance mode`,
     effect: 'reversible',
-    patienceMs,
+    timeoutMs,
     async guard(step) {
       const state = maintenanceOf(await readPlannedNode(step, target));
       if (state === 'completed' && !step.recall(requested)) return skipped('it is so already');
@@ -54,7 +54,7 @@ export function enterMaintenance(target: ClusterNode, { force }: DrainFacts, pat
         return warned(`Harvester refused (${likelyReason(node, await listNodes(api))}). Draining by hand`);
       if (state === 'off') await requestMaintenance(api, target);
       await step.remember(requested, true);
-      return notYet(
+      return retry(
         `Harvester is draining: ${count((await podsToDrain(step, target, true)).evict.length, 'pod')} left`,
       );
     },
@@ -87,7 +87,7 @@ export function endMaintenance(target: ClusterNode): Step {
     async act(step) {
       await leaveMaintenance(apiFor(step, target), await readPlannedNode(step, target));
       return hasMaintenanceMarks(await readPlannedNode(step, target))
-        ? notYet('it is still marked')
+        ? retry('it is still marked')
         : done(`Took ${target.name} out of maintenance mode`);
     },
   };

@@ -7,7 +7,7 @@ import {
   isHalted,
   startVm,
 } from '../../../src/kube/kubevirt/vms.ts';
-import { done, notYet } from '../../../src/runs/api/runbook.ts';
+import { done, retry } from '../../../src/runs/api/runbook.ts';
 import type { Step } from '../../world.ts';
 import { type VmFate, vmLabel } from './facts.ts';
 import { apiFor, type ClusterNode } from './node.ts';
@@ -21,12 +21,12 @@ const namesOf = (vms: NamedVm[]): string =>
   vms.length > 5 ? `${vms.length} VMs` : vms.map(vmLabel).join(', ');
 
 /** Shuts down the VMs that the plan named, and waits until they are off. */
-export function stopVms(target: Place, vms: NamedVm[], patienceMs: number): Step {
+export function stopVms(target: Place, vms: NamedVm[], timeoutMs: number): Step {
   return {
     id: 'stop-vms',
     title: `Shut down ${namesOf(vms)}`,
     effect: 'reversible',
-    patienceMs,
+    timeoutMs,
     async act(step) {
       const api = apiFor(step, target);
       const running: NamedVm[] = [];
@@ -38,7 +38,7 @@ export function stopVms(target: Place, vms: NamedVm[], patienceMs: number): Step
         if (await getInstance(api, named)) running.push(named);
       }
       return running.length > 0
-        ? notYet(`${namesOf(running)} is still shutting down`)
+        ? retry(`${namesOf(running)} is still shutting down`)
         : done(`Shut down ${namesOf(vms)}`);
     },
   };
@@ -61,7 +61,7 @@ export function startVms(target: Place, vms: NamedVm[]): Step {
         else await finishStart(api, vm);
       }
       return waiting.length > 0
-        ? notYet(`${namesOf(waiting)} has not started`)
+        ? retry(`${namesOf(waiting)} has not started`)
         : done(`Started ${namesOf(vms)}`);
     },
   };

@@ -2,7 +2,7 @@ import type { Block } from '../../../src/common/blocks.ts';
 import { Refusal } from '../../../src/common/errors.ts';
 import { chooseLeader, describeTolerance, isHealthy, type Verdict } from '../../../src/etcd/quorum.ts';
 import { type EtcdView, labelOf, type Member } from '../../../src/etcd/view.ts';
-import { done, notYet, type Outcome, skipped } from '../../../src/runs/api/runbook.ts';
+import { done, type Outcome, retry, skipped } from '../../../src/runs/api/runbook.ts';
 import type { Cluster, Step, StepContext } from '../../world.ts';
 import type { MemberRef } from './observe.ts';
 
@@ -53,7 +53,7 @@ export async function transferLeadership(
   await cluster.etcd.using(from, (leader) => leader.moveLeader(to.id));
   return agreedLeader(await cluster.etcd.observe())?.id === to.id
     ? done(`Moved etcd's leader to ${labelOf(to)}`)
-    : notYet(`the members do not all name ${labelOf(to)} as leader`);
+    : retry(`the members do not all name ${labelOf(to)} as leader`);
 }
 
 function handOverFor(view: EtcdView, memberId: string | undefined): { from: Member; to: Member } | undefined {

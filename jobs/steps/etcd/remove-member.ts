@@ -3,7 +3,7 @@ import { messageOf, raise, Unreachable } from '../../../src/common/errors.ts';
 import { count } from '../../../src/common/format.ts';
 import { chooseLeader, describeTolerance, judge, type Verdict, votersOf } from '../../../src/etcd/quorum.ts';
 import type { EtcdView } from '../../../src/etcd/view.ts';
-import { done, notNow, notYet, type Outcome } from '../../../src/runs/api/runbook.ts';
+import { done, type Outcome, retry, retryThenRefuse } from '../../../src/runs/api/runbook.ts';
 import type { Consent, Step, StepContext } from '../../world.ts';
 import type { MemberRef } from './observe.ts';
 import { handOverIfLeading, quorumRefusal } from './quorum.ts';
@@ -31,7 +31,7 @@ export function isGone(view: EtcdView, member: Pick<MemberRef, 'id'>): boolean {
 /** Just after a removal, the member is off the list while a read may not yet go through. That is no refusal. */
 export function awaitProofIfUnlisted(view: EtcdView, member: MemberRef): Outcome | undefined {
   return isUnlisted(view, member)
-    ? notYet(`etcd no longer lists ${member.label}, which a quorum has yet to confirm`)
+    ? retry(`etcd no longer lists ${member.label}, which a quorum has yet to confirm`)
     : undefined;
 }
 
@@ -42,9 +42,9 @@ export async function objectionToRemoval(
   member: MemberRef,
 ): Promise<Outcome | undefined> {
   const verdict = judgeRemoval(view, member);
-  if (verdict.decision === 'refused') return notNow(quorumRefusal(verdict));
+  if (verdict.decision === 'refused') return retryThenRefuse(quorumRefusal(verdict));
   const handOver = await handOverIfLeading(step, step.world.cluster(member.cluster), view, member.id);
-  return handOver && notYet(`${member.label} was leading etcd`);
+  return handOver && retry(`${member.label} was leading etcd`);
 }
 
 export function removeMember(member: MemberRef, consent: Consent): Step {
@@ -71,7 +71,7 @@ export function removeMember(member: MemberRef, consent: Consent): Step {
         .catch((error) => /member not found/.test(messageOf(error)) || raise(error));
       return isGone(await observe(step), member)
         ? done(`Removed the etcd member ${member.id} (${member.label})`)
-        : notYet('etcd still lists the member');
+        : retry('etcd still lists the member');
     },
   };
 }

@@ -1,12 +1,12 @@
 import type { Block } from '../../../src/common/blocks.ts';
 import { Failure, messageOf } from '../../../src/common/errors.ts';
 import { pause, SECOND } from '../../../src/common/time.ts';
-import type { Guest } from '../../../src/config/inventory.ts';
+import type { Machine } from '../../../src/config/inventory.ts';
 import { detectAgents, podOfAgent } from '../../../src/kube/node-agents.ts';
 import type { DaemonSet, Pod } from '../../../src/kube/objects.ts';
 import { readUnitLog } from '../../../src/nix/microvm.ts';
 import type { StepRecord } from '../../../src/runs/api/record.ts';
-import { done, type Memo, notYet, warned } from '../../../src/runs/api/runbook.ts';
+import { done, type Memo, retry, warned } from '../../../src/runs/api/runbook.ts';
 import type { Cluster, Step, World } from '../../world.ts';
 import { type BeforeRestart, type Check, problemWith, type Subject } from './checks.ts';
 
@@ -43,7 +43,7 @@ const LOG_LINES = 12;
 /** The gates that apply to this guest, in the order in which they come true. */
 export function gatesFor(
   cluster: Cluster,
-  guest: Guest,
+  guest: Machine,
   { hasMember, hasSsh, isWitness, daemonSets, pods }: Surroundings,
 ): Gate[] {
   const { timeouts, gates: configured } = cluster.config;
@@ -114,12 +114,12 @@ export function passGates(
       id: stepIdOf(gate),
       title: `Check: ${gate.title}`,
       effect: 'read',
-      patienceMs: isHopeless ? Math.min(gate.timeoutMs, LONGEST_HOPELESS_WAIT_MS) : gate.timeoutMs,
+      timeoutMs: isHopeless ? Math.min(gate.timeoutMs, LONGEST_HOPELESS_WAIT_MS) : gate.timeoutMs,
       async act({ world, recall, signal }) {
         for (let passes = 0; passes < PASSES_IN_A_ROW; passes += 1) {
           if (passes > 0) await pause(SECOND / 5, signal);
           const problem = await problemWith(world, subject, gate.check, { runner, since: recall(since) });
-          if (problem) return notYet(problem);
+          if (problem) return retry(problem);
         }
         return done(gate.title);
       },

@@ -2,7 +2,7 @@ import { join } from 'node:path';
 import { Failure, messageOf, raise, UsageError } from '../../../src/common/errors.ts';
 import { truncate } from '../../../src/common/format.ts';
 import { lineRedactor } from '../../../src/common/redact.ts';
-import { findGuest, type Guest } from '../../../src/config/inventory.ts';
+import { findGuest, type Machine } from '../../../src/config/inventory.ts';
 import type { FlakeConfig } from '../../../src/config/schema.ts';
 import { BuildLog } from '../../../src/nix/build-log.ts';
 import { shortPath } from '../../../src/nix/closure.ts';
@@ -20,7 +20,7 @@ interface Built {
 export type Build = EvaluatedGuest & Built;
 export type SystemBuild = EvaluatedSystem & Built;
 
-interface Order<T> extends Pick<Guest, 'name' | 'cluster' | 'host' | 'buildOn'> {
+interface Order<T> extends Pick<Machine, 'name' | 'cluster' | 'host' | 'buildOn'> {
   evaluate(options: EvaluationOptions): Promise<T>;
   outputOf(evaluated: T): string;
 }
@@ -55,7 +55,11 @@ export function pin(
   return pinFlake(flake, ref ?? flake.ref, world.config.stateDir, signal);
 }
 
-export function evaluateGuest(context: Context, guest: Guest, pinned: PinnedFlake): Promise<EvaluatedGuest> {
+export function evaluateGuest(
+  context: Context,
+  guest: Machine,
+  pinned: PinnedFlake,
+): Promise<EvaluatedGuest> {
   return context.world.nix.evaluateGuest(pinned.url, guest.attribute, optionsFor(context, guest.cluster));
 }
 
@@ -142,7 +146,7 @@ export function buildRunner(run: RunContext<World>, name: string, pinned: Pinned
 export function buildSystem(
   run: RunContext<World>,
   cluster: string,
-  { name, attribute }: Pick<Guest, 'name' | 'attribute'>,
+  { name, attribute }: Pick<Machine, 'name' | 'attribute'>,
   pinned: PinnedFlake,
 ): Promise<SystemBuild> {
   const evaluate = (options: EvaluationOptions): Promise<EvaluatedSystem> =>

@@ -1,6 +1,6 @@
 import { findHost } from '../../../src/config/inventory.ts';
 import { readMicrovm, stopMicrovm, swapAndRestart } from '../../../src/nix/microvm.ts';
-import { done, notYet } from '../../../src/runs/api/runbook.ts';
+import { done, retry } from '../../../src/runs/api/runbook.ts';
 import type { Step, StepContext } from '../../world.ts';
 import { changeOn } from '../change-on.ts';
 
@@ -31,7 +31,7 @@ export function stopGuest({ guest, host }: Placed): Step {
     isDone: isStopped,
     async act(step) {
       await changeOn(step, host, `Stopping ${guest}`, stopMicrovm(guest));
-      return (await isStopped(step)) ? done(`Stopped ${guest}`) : notYet(`${guest} is still running`);
+      return (await isStopped(step)) ? done(`Stopped ${guest}`) : retry(`${guest} is still running`);
     },
   };
 }

@@ -3,7 +3,7 @@ import { findGuest } from '../../../src/config/inventory.ts';
 import { readMicrovm } from '../../../src/nix/microvm.ts';
 import { hasStorePath } from '../../../src/nix/nix.ts';
 import type { Context } from '../../world.ts';
-import { ailmentOf } from '../disruption/observe.ts';
+import { ownFailureOf } from '../disruption/observe.ts';
 import { deploymentsOf } from './deployments.ts';
 import { checkNotRemoved } from './removed-nodes.ts';
 import { observeReplacement, type Replacement } from './replace-runner.ts';
@@ -41,5 +41,5 @@ export async function observeRestart(
   if (!(await hasStorePath(host, runner)))
     throw new Refusal(`${runner} is no longer in ${host.name}'s store. Deploy ${guest} instead.`);
   const facts = await observeReplacement(context, guest, { runner, verb: VERBS[action] });
-  return { ...facts, isCurrent: action === 'start' && vm.isRunning && !ailmentOf(facts) };
+  return { ...facts, isCurrent: action === 'start' && vm.isRunning && !ownFailureOf(facts) };
 }

@@ -5,7 +5,13 @@ import { hasStorePath } from '../../../src/nix/nix.ts';
 import type { StepRecord } from '../../../src/runs/api/record.ts';
 import type { Memo } from '../../../src/runs/api/runbook.ts';
 import type { Context, Step, World } from '../../world.ts';
-import { ailmentOf, factsFrom, type GuestFacts, identityOf, lookAtGuest } from '../disruption/observe.ts';
+import {
+  factsFrom,
+  identityOf,
+  type MachineFacts,
+  observeMachine,
+  ownFailureOf,
+} from '../disruption/observe.ts';
 import { checkOwnMachine } from '../disruption/own-machine.ts';
 import { cordonNode, uncordonForWaitingPods, uncordonNode } from '../drain/cordon.ts';
 import { confirmNewLosses, drainNode } from '../drain/evict.ts';
@@ -23,7 +29,7 @@ export type Wanted =
   | { runner: string; build: Build }
   | { runner: string; build?: undefined; verb: 'Start' | 'Restart' | 'Roll back' };
 
-export interface Replacement extends GuestFacts {
+export interface Replacement extends MachineFacts {
   wanted: Wanted;
   /** The way back: what is booted, or for a stopped guest, what would boot. Absent if that is not in the store. */
   previous?: string;
@@ -60,7 +66,7 @@ export async function observeReplacement(
   wanted: Wanted,
 ): Promise<Replacement> {
   const { world } = context;
-  const seen = await lookAtGuest(world, guest);
+  const seen = await observeMachine(world, guest);
   const host = world.machine(seen.guest.host);
   const installed = seen.vm.booted ?? seen.vm.current;
   const [facts, bakedRunner, isInStore, history] = await Promise.all([
@@ -70,7 +76,7 @@ export async function observeReplacement(
     deploymentsOf(world, guest).read(),
   ]);
   const previous = isInStore ? installed : undefined;
-  const isCurrent = wanted.build !== undefined && seen.vm.booted === wanted.runner && !ailmentOf(facts);
+  const isCurrent = wanted.build !== undefined && seen.vm.booted === wanted.runner && !ownFailureOf(facts);
   const liftsCordon = history?.stoppedBy !== undefined && history.stoppedBy === facts.node?.cordonedBy;
   const replacement: Replacement = {
     ...facts,
@@ -100,7 +106,7 @@ export async function observeReplacement(
   };
 }
 
-export function takeOutOfService(facts: GuestFacts): Step[] {
+export function takeOutOfService(facts: MachineFacts): Step[] {
   const { subject, verdict, memberId, node, drain } = facts;
   return [
     ...(verdict ? [checkQuorum(facts)] : []),
@@ -112,7 +118,7 @@ export function takeOutOfService(facts: GuestFacts): Step[] {
 }
 
 export function passHealthGates(
-  { subject, gates, node, drain }: GuestFacts,
+  { subject, gates, node, drain }: MachineFacts,
   runner: string | undefined,
   since: Memo<BeforeRestart>,
 ): Step[] {
@@ -152,7 +158,7 @@ export function replaceRunner(facts: Replacement): Step[] {
 }
 
 export function putRunnerBack(
-  facts: GuestFacts & Pick<Replacement, 'previous'>,
+  facts: MachineFacts & Pick<Replacement, 'previous'>,
   hasBegun: (stepId: string) => boolean,
 ): Step[] {
   const { previous, node } = facts;
@@ -166,7 +172,7 @@ export function putRunnerBack(
 /** A guest that failed its own gates before and still does was not rolled back, and is no success either. */
 export async function requireRecovered(
   world: World,
-  { gates, subject }: GuestFacts,
+  { gates, subject }: MachineFacts,
   steps: StepRecord[],
 ): Promise<string[]> {
   const failing = stillFailing(gates, steps);

@@ -3,7 +3,7 @@ import { count } from '../../../src/common/format.ts';
 import { describeSizeChange, shortPath } from '../../../src/nix/closure.ts';
 import type { Plan } from '../../../src/runs/api/runbook.ts';
 import { clusterLock, hostLock } from '../../world.ts';
-import { ailmentOf } from '../disruption/observe.ts';
+import { ownFailureOf } from '../disruption/observe.ts';
 import { describeDrain, drainConsequences } from '../drain/facts.ts';
 import { describeInterruption } from '../etcd/quorum.ts';
 import { describeCommit } from './build.ts';
@@ -59,7 +59,7 @@ export function planReplacement(facts: Replacement): Plan | undefined {
     ...facts.warnings.map((warning) => `⚠️ ${warning}`),
     ...(hasDowntime ? describeInterruption(verdict) : []),
     ...(isRestart
-      ? [`This runner is already booted, but the guest is unhealthy: ${ailmentOf(facts)}.`]
+      ? [`This runner is already booted, but the guest is unhealthy: ${ownFailureOf(facts)}.`]
       : describeClosure(facts)),
     ...(drain ? [{ heading: 'Pods' }, ...describeDrain(drain)] : []),
     ...(node?.wasCordoned && !facts.liftsCordon ? [`${node.name} is cordoned already, and stays so.`] : []),

@@ -4,12 +4,19 @@ import { containerIdsOf } from '../../../src/kube/node-agents.ts';
 import { replaced } from '../../../src/kube/nodes.ts';
 import { shortPath } from '../../../src/nix/closure.ts';
 import { pointCurrentAt, readMicrovm, stopAndUninstall } from '../../../src/nix/microvm.ts';
-import { done, type Memo, notNow, notYet, type Outcome, skipped } from '../../../src/runs/api/runbook.ts';
+import {
+  done,
+  type Memo,
+  type Outcome,
+  retry,
+  retryThenRefuse,
+  skipped,
+} from '../../../src/runs/api/runbook.ts';
 import { hasChangeBegun } from '../../../src/ssh/change.ts';
 import { sh } from '../../../src/ssh/shell.ts';
 import type { Step, StepContext } from '../../world.ts';
 import { changeOn } from '../change-on.ts';
-import { type GuestFacts, lookAtGuest, type Sighting } from '../disruption/observe.ts';
+import { type MachineFacts, type Observation, observeMachine } from '../disruption/observe.ts';
 import { restartVerdict } from '../disruption/verdict.ts';
 import { describeInterruption, handOverIfLeading, quorumRefusal } from '../etcd/quorum.ts';
 import type { BeforeRestart, Subject } from '../gates/checks.ts';
@@ -21,7 +28,7 @@ export const beforeRollback: Memo<BeforeRestart> = { key: 'before-rollback' };
 export async function recordBefore(
   step: StepContext,
   memo: Memo<BeforeRestart>,
-  seen: Sighting,
+  seen: Observation,
 ): Promise<void> {
   const seconds = await step.world.machine(seen.guest.host).output('Reading the clock', sh`date +%s`);
   await step.remember(memo, {
@@ -44,22 +51,24 @@ async function hasRestartedOn(
   return !vm.hasJob && vm.booted === runner && vm.invocationId !== before.invocationId;
 }
 
-export function checkQuorum(facts: GuestFacts): Step {
+export function checkQuorum(facts: MachineFacts): Step {
   return {
     id: 'check-quorum',
     title: "Check etcd's quorum",
     effect: 'read',
     async act({ world }) {
-      const verdict = restartVerdict(await lookAtGuest(world, facts.subject.guest));
-      return verdict?.decision === 'refused' ? notNow(quorumRefusal(verdict)) : done("Checked etcd's quorum");
+      const verdict = restartVerdict(await observeMachine(world, facts.subject.guest));
+      return verdict?.decision === 'refused'
+        ? retryThenRefuse(quorumRefusal(verdict))
+        : done("Checked etcd's quorum");
     },
   };
 }
 
 /** A drain can take an hour, so everything that the restart rests on is looked at once more. */
-export async function lastLook(step: StepContext, facts: GuestFacts): Promise<Outcome | undefined> {
+export async function lastLook(step: StepContext, facts: MachineFacts): Promise<Outcome | undefined> {
   const { guest, node, cluster } = facts.subject;
-  const seen = await lookAtGuest(step.world, guest);
+  const seen = await observeMachine(step.world, guest);
   if (facts.node && seen.isApiUp && seen.node?.metadata.uid !== facts.node.uid) throw replaced(facts.node);
   if (seen.vm.booted && facts.vm.booted && seen.vm.booted !== facts.vm.booted) {
     throw new Refusal(
@@ -67,7 +76,7 @@ export async function lastLook(step: StepContext, facts: GuestFacts): Promise<Ou
     );
   }
   const verdict = restartVerdict(seen);
-  if (verdict?.decision === 'refused') return notNow(quorumRefusal(verdict));
+  if (verdict?.decision === 'refused') return retryThenRefuse(quorumRefusal(verdict));
   if (verdict?.decision === 'downtime' && facts.verdict?.decision !== 'downtime') {
     await step.confirm('downtime', {
       blocks: [
@@ -81,12 +90,12 @@ export async function lastLook(step: StepContext, facts: GuestFacts): Promise<Ou
     });
   }
   if (await handOverIfLeading(step, step.world.cluster(cluster), seen.etcd, facts.memberId))
-    return notYet(`${node} was leading etcd again`);
+    return retry(`${node} was leading etcd again`);
   await recordBefore(step, beforeRestart, seen);
   return undefined;
 }
 
-export function restartOn(facts: GuestFacts, runner: string): Step {
+export function restartOn(facts: MachineFacts, runner: string): Step {
   const { subject } = facts;
   const hasBegun = (step: StepContext): Promise<boolean> =>
     hasChangeBegun(step.world.machine(subject.host), step.changeId);
@@ -105,7 +114,7 @@ export function restartOn(facts: GuestFacts, runner: string): Step {
 
 /** No quorum rule is asked here: putting back what this run broke is always allowed. */
 export function restoreRunner(
-  { subject, memberId, vm: original }: GuestFacts,
+  { subject, memberId, vm: original }: MachineFacts,
   previous: string | undefined,
 ): Step {
   const { guest, host, cluster } = subject;
@@ -138,7 +147,7 @@ export function restoreRunner(
           );
           return done(`Undid the swap; ${guest} was never restarted`);
         }
-        const seen = await lookAtGuest(step.world, guest);
+        const seen = await observeMachine(step.world, guest);
         await handOverIfLeading(step, step.world.cluster(cluster), seen.etcd, memberId).catch(
           () => undefined,
         );

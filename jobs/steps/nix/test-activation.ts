@@ -3,8 +3,8 @@ import { formatDuration } from '../../../src/common/format.ts';
 import { MINUTE } from '../../../src/common/time.ts';
 import { shortPath } from '../../../src/nix/closure.ts';
 import { readMicrovm, rootRunners } from '../../../src/nix/microvm.ts';
-import { makeBootDefault, readCurrentSystem, Trial } from '../../../src/nix/nixos.ts';
-import { done, notYet, skipped } from '../../../src/runs/api/runbook.ts';
+import { makeBootDefault, readCurrentSystem, TestActivation } from '../../../src/nix/nixos.ts';
+import { done, retry, skipped } from '../../../src/runs/api/runbook.ts';
 import { hasChangeBegun } from '../../../src/ssh/change.ts';
 import { sh } from '../../../src/ssh/shell.ts';
 import type { Step, StepContext } from '../../world.ts';
@@ -14,8 +14,8 @@ import type { Activation } from './activation.ts';
 
 // The steps of an activation that undoes itself unless Slipway comes back to keep it.
 
-const trialOn = ({ world, runId }: StepContext, { host }: Activation): Trial =>
-  new Trial(world.machine(host), runId);
+const testActivationOn = ({ world, runId }: StepContext, { host }: Activation): TestActivation =>
+  new TestActivation(world.machine(host), runId);
 
 /** Long enough for the machine to notice, revert and answer again. */
 const untilReverted = (revertAfterMs: number): number => revertAfterMs + 5 * MINUTE;
@@ -37,7 +37,7 @@ export function armRevert(facts: Activation, revertAfterMs: number): Step {
           return sh`${rootRunners(machine, guest, [booted ?? current, current])}
           ${rest}`;
         },
-        trialOn(step, facts).arm(oldSystem, currents, revertAfterMs),
+        testActivationOn(step, facts).arm(oldSystem, currents, revertAfterMs),
       );
       await changeOn(step, host, 'Arming the revert', script);
       return done(`Armed a revert on ${host}, to fire in ${formatDuration(revertAfterMs)}`);
@@ -51,13 +51,13 @@ export function activate(facts: Activation, revertAfterMs: number): Step {
     id: 'activate',
     title: `Activate ${shortPath(build.toplevel)} on ${host}`,
     effect: 'reversible',
-    patienceMs: untilReverted(revertAfterMs),
+    timeoutMs: untilReverted(revertAfterMs),
     guard: async (step) =>
       (await hasChangeBegun(step.world.machine(host), step.changeId))
         ? undefined
         : await lastLookAtOutage(step, facts),
     async act(step) {
-      await changeOn(step, host, 'The activation', trialOn(step, facts).begin(build.toplevel));
+      await changeOn(step, host, 'The activation', testActivationOn(step, facts).begin(build.toplevel));
       return done(`Activated ${shortPath(build.toplevel)} on ${host}, on trial`);
     },
   };
@@ -70,11 +70,11 @@ export function reconnect(facts: Activation, revertAfterMs: number): Step {
     id: 'reconnect',
     title: `Reconnect to ${host}`,
     effect: 'read',
-    patienceMs: untilReverted(revertAfterMs),
+    timeoutMs: untilReverted(revertAfterMs),
     async act(step) {
       const machine = step.world.machine(host);
       machine.close();
-      if ((await trialOn(step, facts).read()).hasFired)
+      if ((await testActivationOn(step, facts).read()).hasFired)
         throw new Failure(
           `Slipway could not get back to ${host} in time, so ${host} has reverted by itself. The new system may cut its network.`,
         );
@@ -96,7 +96,7 @@ export function keepSystem(facts: Activation): Step[] {
     title: 'Disarm the revert',
     effect: 'reversible',
     async act(step) {
-      await changeOn(step, host, 'Disarming the revert', trialOn(step, facts).keep());
+      await changeOn(step, host, 'Disarming the revert', testActivationOn(step, facts).keep());
       return done('Disarmed the revert');
     },
   };
@@ -125,9 +125,9 @@ export function revertSystem(facts: Activation, revertAfterMs: number, wasActiva
     id: 'revert',
     title: `Revert ${host} to ${shortPath(oldSystem)}`,
     effect: 'reversible',
-    patienceMs: untilReverted(revertAfterMs),
+    timeoutMs: untilReverted(revertAfterMs),
     async act(step) {
-      const trial = trialOn(step, facts);
+      const trial = testActivationOn(step, facts);
       if (!wasActivated) {
         await changeOn(step, host, 'Disarming the revert', sh`(${trial.keep()}) || true`);
         return skipped('it was never activated');
@@ -137,7 +137,7 @@ export function revertSystem(facts: Activation, revertAfterMs: number, wasActiva
         (await trial.read()).isReverted && (await readCurrentSystem(step.world.machine(host))) === oldSystem;
       return isBack
         ? done(`Reverted ${host} to ${shortPath(oldSystem)}, and restored each guest's "current"`)
-        : notYet(`${host} is still reverting`);
+        : retry(`${host} is still reverting`);
     },
   };
 }

@@ -5,11 +5,11 @@ import { readBootId } from '../../../src/distros/distribution.ts';
 import { shortPath } from '../../../src/nix/closure.ts';
 import { readAutostart, readBakedRunner, readMicrovm } from '../../../src/nix/microvm.ts';
 import { reboot } from '../../../src/nix/nixos.ts';
-import { done, notYet, type Plan, skipped } from '../../../src/runs/api/runbook.ts';
+import { done, type Plan, retry, skipped } from '../../../src/runs/api/runbook.ts';
 import { hasChangeBegun } from '../../../src/ssh/change.ts';
 import type { Context, Step } from '../../world.ts';
 import { bringDown } from '../change-on.ts';
-import { type GuestFacts, lookAtGuest } from '../disruption/observe.ts';
+import { type MachineFacts, observeMachine } from '../disruption/observe.ts';
 import {
   forEachMember,
   lastLookAtOutage,
@@ -40,7 +40,7 @@ export async function checkComebacks(context: Context, host: string, guests: str
       guest,
       `${host} would start it again. Take it out of ${host}'s configuration in the flake first.`,
     );
-    await checkSecondClusterAsInstalled(context, await lookAtGuest(context.world, guest));
+    await checkSecondClusterAsInstalled(context, await observeMachine(context.world, guest));
   }
 }
 
@@ -102,14 +102,14 @@ export function planReboot(facts: Reboot): Plan {
 }
 
 /** There is no way back from a reboot, so a gate that fails afterwards needs a person. */
-function rebootStep(facts: Reboot, patienceMs: number): Step {
+function rebootStep(facts: Reboot, timeoutMs: number): Step {
   const { host, bootId } = facts;
   return {
     id: 'reboot',
     title: `Reboot ${host}`,
     effect: 'reversible',
     commits: true,
-    patienceMs,
+    timeoutMs,
     isDone: async ({ world }) => (await readBootId(world.machine(host))) !== bootId,
     guard: async (step) =>
       (await hasChangeBegun(step.world.machine(host), step.changeId))
@@ -117,12 +117,12 @@ function rebootStep(facts: Reboot, patienceMs: number): Step {
         : await lastLookAtOutage(step, facts),
     async act(step) {
       await bringDown(step, host, 'Rebooting', reboot(step.world.machine(host), bootId));
-      return notYet(`${host} has not come back yet`);
+      return retry(`${host} has not come back yet`);
     },
   };
 }
 
-function startIfLeftStopped({ subject: { guest, host } }: GuestFacts, runner: string): Step {
+function startIfLeftStopped({ subject: { guest, host } }: MachineFacts, runner: string): Step {
   return {
     id: 'start',
     title: `Start ${guest}`,
@@ -140,7 +140,7 @@ function startIfLeftStopped({ subject: { guest, host } }: GuestFacts, runner: st
 }
 
 export function rebootSteps(facts: Reboot, timeouts: ClusterConfig['timeouts']): Step[] {
-  const runnerOf = ({ subject }: GuestFacts): string | undefined => facts.runners[subject.guest];
+  const runnerOf = ({ subject }: MachineFacts): string | undefined => facts.runners[subject.guest];
   return [
     ...takeAllOutOfService(facts, timeouts.drain),
     rebootStep(facts, timeouts.reboot),

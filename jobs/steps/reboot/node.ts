@@ -1,8 +1,8 @@
-import { findMemberMachine } from '../../../src/config/inventory.ts';
+import { findMachine } from '../../../src/config/inventory.ts';
 import type { ClusterConfig } from '../../../src/config/schema.ts';
 import { shortPath } from '../../../src/nix/closure.ts';
 import type { Context, Phase } from '../../world.ts';
-import type { GuestFacts } from '../disruption/observe.ts';
+import type { MachineFacts } from '../disruption/observe.ts';
 import { disturbedBy, refillAll } from '../disruption/out-of-service.ts';
 import { observeRestart } from '../nix/installed-runner.ts';
 import { putRunnerBack, type Replacement, replaceRunner } from '../nix/replace-runner.ts';
@@ -13,14 +13,14 @@ import { observeReboot, planReboot, type Reboot, rebootSteps } from './host.ts';
 export type NodeReboot = { guest: Replacement } | { metal: Reboot };
 
 export async function observeNodeReboot(context: Context, machine: string): Promise<NodeReboot> {
-  return findMemberMachine(context.world.config, machine).isGuest
+  return findMachine(context.world.config, machine).isGuest
     ? { guest: await observeRestart(context, machine, 'restart') }
     : { metal: await observeReboot(context, machine) };
 }
 
 /** The machines that go down, each with what a plan must warn of. */
-export function partsOf(reboot: NodeReboot): (GuestFacts & { warnings: string[] })[] {
-  const changes = ({ subject, vm }: GuestFacts, runner: string | undefined): string[] =>
+export function partsOf(reboot: NodeReboot): (MachineFacts & { warnings: string[] })[] {
+  const changes = ({ subject, vm }: MachineFacts, runner: string | undefined): string[] =>
     runner && runner !== vm.booted
       ? [`${subject.guest} comes back on another runner, ${shortPath(runner)}.`]
       : [];

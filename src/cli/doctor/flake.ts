@@ -1,6 +1,6 @@
 import { explain } from '../../common/errors.ts';
 import { lastLines } from '../../common/format.ts';
-import { allGuests, type Guest } from '../../config/inventory.ts';
+import { allGuests, type Machine } from '../../config/inventory.ts';
 import type { ClusterConfig } from '../../config/schema.ts';
 import type { Connections } from '../../main.ts';
 import { shortPath } from '../../nix/closure.ts';
@@ -36,7 +36,7 @@ export async function checkFlake(
   if (fetched.state === 'failed') return [fetched, ...skipAll(subject, ['runner'], 'no flake')];
 
   const { url } = await pinning;
-  const evaluate = async ({ name: guest, attribute }: Guest): Promise<Finding> => {
+  const evaluate = async ({ name: guest, attribute }: Machine): Promise<Finding> => {
     const errors: string[] = [];
     const verdict = await nix
       .evaluateGuest(url, attribute, {

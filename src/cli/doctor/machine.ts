@@ -5,7 +5,7 @@ import { installOf } from '../../config/lifecycle.ts';
 import type { Config } from '../../config/schema.ts';
 import { isTrustedByNix } from '../../nix/nix.ts';
 import { checkInstallFiles, checkInstallPrograms } from '../../nix/nixos-anywhere.ts';
-import type { Machine } from '../../ssh/client.ts';
+import type { SshClient } from '../../ssh/client.ts';
 import { LoginRefused } from '../../ssh/connection.ts';
 import { HostKeyRefusal, knownHostsName, type Trust } from '../../ssh/host-keys.ts';
 import { loginProblems } from '../../ssh/identities.ts';
@@ -44,7 +44,7 @@ function fixFor(error: unknown, { name, address, port, problem }: SshLogin): str
   return `Add ${key} to the authorized keys of ${login.user} on ${login.name}, or set its user or identityFile.`;
 }
 
-async function hostKey(machine: Machine): Promise<Verdict> {
+async function hostKey(machine: SshClient): Promise<Verdict> {
   const { type, fingerprint, trust } = await machine.presentedKey();
   if (trust === 'trusted') return ok(`${type} ${fingerprint}`);
   const fault = { unknown: 'is not on record', changed: 'is not the one on record', revoked: 'is revoked' }[
@@ -53,7 +53,7 @@ async function hostKey(machine: Machine): Promise<Verdict> {
   return failed(`Its key (${type} ${fingerprint}) ${fault}`, hostKeyFix(machine.settings, trust));
 }
 
-async function login(machine: Machine): Promise<Verdict> {
+async function login(machine: SshClient): Promise<Verdict> {
   await machine.output('Running a shell', sh`true`, { asLoginUser: true });
   const { user, address, jump } = machine.settings;
   const problems = await loginProblems([machine.settings]);
@@ -62,7 +62,7 @@ async function login(machine: Machine): Promise<Verdict> {
     : ok(`${user}@${address}${jump ? ` through ${jump.name}` : ''}`);
 }
 
-async function sudo(machine: Machine): Promise<Verdict> {
+async function sudo(machine: SshClient): Promise<Verdict> {
   const { user, sudo: words } = machine.settings;
   const { code, stdout, stderr } = await machine.run(sh`id -u`);
   if (code !== 0)
@@ -76,7 +76,7 @@ async function sudo(machine: Machine): Promise<Verdict> {
     : warning(`${user} is not root, and sudo is turned off`, 'Remove the key sudo, or log in as root.');
 }
 
-async function nixTrust(machine: Machine): Promise<Verdict> {
+async function nixTrust(machine: SshClient): Promise<Verdict> {
   const { user } = machine.settings;
   return (await isTrustedByNix(machine))
     ? ok(`${user} may add unsigned paths`)
@@ -87,7 +87,7 @@ async function nixTrust(machine: Machine): Promise<Verdict> {
 }
 
 /** Hosts and builders always get closures. A Node on bare metal does only if it runs NixOS. */
-async function getsClosures(config: Config, machine: Machine): Promise<boolean> {
+async function getsClosures(config: Config, machine: SshClient): Promise<boolean> {
   const withFlakes = Object.values(config.clusters).filter(({ flake }) => flake);
   if (machine.name in config.hosts) return withFlakes.length > 0;
   if (!withFlakes.some(({ nodes }) => machine.name in nodes)) return false;
@@ -95,7 +95,7 @@ async function getsClosures(config: Config, machine: Machine): Promise<boolean> 
   return (await probe.catch(() => undefined))?.code === 0;
 }
 
-export async function checkMachine(config: Config, machine: Machine): Promise<Finding[]> {
+export async function checkMachine(config: Config, machine: SshClient): Promise<Finding[]> {
   const { name, settings } = machine;
   const fix = (error: unknown): string => fixFor(error, settings);
   const guest = allGuests(config).find((candidate) => candidate.name === name);

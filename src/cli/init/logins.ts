@@ -1,5 +1,5 @@
 import { messageOf, raise, Unreachable, UsageError } from '../../common/errors.ts';
-import type { Machine } from '../../ssh/client.ts';
+import type { SshClient } from '../../ssh/client.ts';
 import { LoginRefused } from '../../ssh/connection.ts';
 import { keysOnRecord } from '../../ssh/host-keys.ts';
 import { sh } from '../../ssh/shell.ts';
@@ -9,7 +9,7 @@ import { type Draft, definedIn, type Keys } from './draft.ts';
 /** The keys to write for a machine, with either a login that works or the reason why none does. */
 export interface FoundLogin {
   keys: Keys;
-  machine?: Machine;
+  machine?: SshClient;
   problem?: string;
 }
 
@@ -22,7 +22,7 @@ export function parseDestination(typed: string): [string, Keys] {
   return [name ?? address, definedIn({ address: name && address, user, port: port && Number(port) })];
 }
 
-function machineWith(draft: Draft, name: string, keys: Keys): Machine {
+function machineWith(draft: Draft, name: string, keys: Keys): SshClient {
   return draft.open({ ...draft.hosts, [name]: keys }).machine(name);
 }
 

@@ -5,7 +5,7 @@ import { findName } from '../../common/names.ts';
 import { name as validName } from '../../config/values.ts';
 import { ipAddressesOf, isServer } from '../../kube/nodes.ts';
 import type { Node } from '../../kube/objects.ts';
-import type { Machine } from '../../ssh/client.ts';
+import type { SshClient } from '../../ssh/client.ts';
 import { sh } from '../../ssh/shell.ts';
 import type { Dialogue } from './dialogue.ts';
 import { type Draft, definedIn, type Keys } from './draft.ts';
@@ -16,7 +16,7 @@ const limit = pLimit(8);
 const roleOf = (node: Node): string => (isServer(node) ? 'server' : 'agent');
 
 /** A folder without `current` is only what a removed guest left behind. */
-async function microvmsOn(host: Machine): Promise<string[]> {
+async function microvmsOn(host: SshClient): Promise<string[]> {
   const listing = await host.output(
     'Listing microVMs',
     sh`for folder in ${host.paths.microvms}/*; do if [ -L "$folder/current" ]; then basename "$folder"; fi; done`,
@@ -24,7 +24,7 @@ async function microvmsOn(host: Machine): Promise<string[]> {
   return listing.split('\n').filter((guest) => validName.safeParse(guest).success);
 }
 
-async function machineIdOf(machine: Machine | undefined): Promise<string | undefined> {
+async function machineIdOf(machine: SshClient | undefined): Promise<string | undefined> {
   const read = machine?.run(sh`cat ${machine.paths.etc}/machine-id`, { asLoginUser: true });
   return (await read?.catch(() => undefined))?.stdout.trim() || undefined;
 }

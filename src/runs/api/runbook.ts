@@ -16,15 +16,15 @@ export const done = (note?: string): Outcome => ({ status: 'done', note });
 export const skipped = (note?: string): Outcome => ({ status: 'skipped', note });
 export const warned = (note: string): Outcome => ({ status: 'warned', note });
 /** The step is tried again shortly, until its patience runs out. */
-export const notYet = (reason: string): Outcome => ({ status: 'not-yet', reason });
+export const retry = (reason: string): Outcome => ({ status: 'not-yet', reason });
 /** A guard says no, but may well say yes after an election. It gets a while, and then the refusal stands. */
-export const notNow = (refusal: Refusal): Outcome => ({
+export const retryThenRefuse = (refusal: Refusal): Outcome => ({
   status: 'not-yet',
   reason: refusal.message,
   refusal,
 });
 /** The job is parked, which frees the worker, and the step is tried again after `parkMs` or once `offer` is taken. */
-export const later = (reason: string, parkMs: number, offer?: Question): Outcome => ({
+export const requeueAfter = (reason: string, parkMs: number, offer?: Question): Outcome => ({
   status: 'not-yet',
   reason,
   parkMs,
@@ -106,7 +106,7 @@ interface StepBasics<W> {
   guard?(context: StepContext<W>): Promise<Outcome | undefined>;
   act(context: StepContext<W>): Promise<Outcome>;
   /** How long "not yet" and unreachable systems are put up with. */
-  patienceMs?: number;
+  timeoutMs?: number;
   /** Replaces the plain failure when patience runs out. */
   onTimeout?(context: StepContext<W>, reason: string): Promise<Outcome>;
   /** Once begun, the run only goes forward, as after an irreversible step. */

@@ -12,7 +12,7 @@ import { Cancelled, Stop } from './interruptions.ts';
 import { PhaseRunner, Recovered } from './phase-runner.ts';
 import { badEnd, needsAttention, troubleOf } from './reports.ts';
 import type { Execution } from './step-runner.ts';
-import { announceStop } from './stops.ts';
+import { publishStop } from './stops.ts';
 import { closePrompt, stop } from './transitions.ts';
 
 /** What a cluster's owner allows. */
@@ -53,7 +53,7 @@ export async function advance<W>(engine: Engine<W>, claim: Claim): Promise<void>
     Object.assign(run, { result: end.result, badTarget });
     stop(run, effects, end.state, end.report);
   });
-  announceStop(claim.run);
+  publishStop(claim.run);
   engine.log.info({ run: claim.run.id, command: claim.run.command, state: end.state }, 'Run stopped');
 }
 

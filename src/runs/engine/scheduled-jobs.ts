@@ -3,7 +3,7 @@ import type { Redis } from 'ioredis';
 import type { Log } from '../../common/log.ts';
 import { QUEUE_PREFIX } from '../store/queues.ts';
 
-export interface Chore {
+export interface ScheduledJob {
   id: string;
   /** A cron pattern, or an interval in milliseconds. */
   when: { pattern: string } | { every: number };
@@ -12,34 +12,34 @@ export interface Chore {
 }
 
 /** Repeating jobs. However many workers there are, each turn goes to one of them. */
-export class Chores {
+export class ScheduledJobs {
   readonly #queue: Queue;
   readonly #worker: Worker;
 
   constructor(
     connection: Redis,
-    private readonly chores: Chore[],
+    private readonly jobs: ScheduledJob[],
     log: Log,
   ) {
     const options = { connection, prefix: QUEUE_PREFIX };
-    const onError = (error: Error): void => log.debug({ err: error }, 'Chore queue error');
+    const onError = (error: Error): void => log.debug({ err: error }, 'Schedule queue error');
     this.#queue = new Queue('chores', options).on('error', onError);
     this.#worker = new Worker(
       'chores',
-      async (job) => chores.find(({ id }) => id === job.name)?.run(job.id ?? ''),
+      async (job) => jobs.find(({ id }) => id === job.name)?.run(job.id ?? ''),
       { ...options, concurrency: 4 },
     )
       .on('error', onError)
-      .on('failed', (job, error) => log.error({ err: error, chore: job?.name }, 'Chore failed'));
+      .on('failed', (job, error) => log.error({ err: error, job: job?.name }, 'Scheduled job failed'));
   }
 
   /** Makes the schedules in Redis match the config. */
   async schedule(): Promise<void> {
     const existing = await this.#queue.getJobSchedulers();
     for (const { key } of existing) {
-      if (!this.chores.some(({ id }) => id === key)) await this.#queue.removeJobScheduler(key);
+      if (!this.jobs.some(({ id }) => id === key)) await this.#queue.removeJobScheduler(key);
     }
-    for (const { id, when } of this.chores) {
+    for (const { id, when } of this.jobs) {
       // Left alone, a turn that fell due while the bot was down still happens.
       const isUnchanged =
         'pattern' in when && existing.some(({ key, pattern }) => key === id && pattern === when.pattern);

@@ -5,11 +5,11 @@ import { isSettled, type Run, type StepRecord } from '../api/record.ts';
 import {
   type Context,
   done,
-  later,
   type Memo,
-  notYet,
   type Outcome,
   type Question,
+  requeueAfter,
+  retry,
   type Step,
   type StepContext,
   skipped,
@@ -24,7 +24,7 @@ import { closePrompt, openPrompt } from './transitions.ts';
 const FIRST_RETRY_MS = 250;
 const LONGEST_RETRY_MS = 2000;
 /** Outlasts an election, and the 15 s for which etcd can hold a member's reads after a change of leader. */
-export const GUARD_PATIENCE_MS = 20_000;
+export const GUARD_TIMEOUT_MS = 20_000;
 const FROZEN_PARK_MS = 3000;
 
 export interface Execution<W> {
@@ -107,7 +107,7 @@ export class StepRunner<W> {
 
   /** Patience is counted from now, so time that the bot spent dead is never held against the cluster. */
   async #pursue(): Promise<Exclude<Outcome, { status: 'not-yet' }>> {
-    const patienceMs = this.step.patienceMs ?? this.execution.retryForMs;
+    const timeoutMs = this.step.timeoutMs ?? this.execution.retryForMs;
     const startedAt = Date.now();
     let unrefusedAt = startedAt;
     for (;;) {
@@ -115,9 +115,9 @@ export class StepRunner<W> {
       const waitedMs = Date.now() - startedAt;
       if (outcome.status !== 'not-yet' || !outcome.refusal) unrefusedAt = Date.now();
       if (outcome.status === 'not-yet' && outcome.refusal) {
-        if (Date.now() - unrefusedAt >= GUARD_PATIENCE_MS) throw outcome.refusal;
-      } else if (outcome.status === 'not-yet' && outcome.parkMs === undefined && waitedMs >= patienceMs) {
-        const reason = `${outcome.reason} (waited ${formatDuration(patienceMs)})`;
+        if (Date.now() - unrefusedAt >= GUARD_TIMEOUT_MS) throw outcome.refusal;
+      } else if (outcome.status === 'not-yet' && outcome.parkMs === undefined && waitedMs >= timeoutMs) {
+        const reason = `${outcome.reason} (waited ${formatDuration(timeoutMs)})`;
         if (!this.step.onTimeout) throw new Failure(reason);
         outcome = await this.step.onTimeout(this.#context, reason);
       }
@@ -139,7 +139,7 @@ export class StepRunner<W> {
           : done(`${step.title}: done`);
       }
       const frozen = await this.#freeze();
-      if (frozen) return later(`⏸ Paused. ${frozen}`, FROZEN_PARK_MS);
+      if (frozen) return requeueAfter(`⏸ Paused. ${frozen}`, FROZEN_PARK_MS);
       // Past the point of no return, stopping to ask would leave the cluster halfway.
       if (step.consent && !this.#claim.run.committed) {
         const confirmation = await step.consent.describe(this.#context);
@@ -155,7 +155,7 @@ export class StepRunner<W> {
         await this.#recordIntent();
       return await step.act(this.#context);
     } catch (error) {
-      if (error instanceof Unreachable) return notYet(error.message);
+      if (error instanceof Unreachable) return retry(error.message);
       throw error;
     }
   }

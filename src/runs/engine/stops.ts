@@ -4,7 +4,7 @@ import type { Run } from '../api/record.ts';
 const stops = channel('slipway:run-stopped');
 
 /** A worker of this process has taken a run to a stop. The engine needn't know who is counting. */
-export function announceStop(run: Run): void {
+export function publishStop(run: Run): void {
   stops.publish(run);
 }
 

@@ -3,33 +3,33 @@ import { z } from 'zod';
 import type { Log } from '../../common/log.ts';
 
 export const PREFIX = 'slipway:';
-export const HASTY_TIMEOUT_MS = 900;
+export const FAIL_FAST_TIMEOUT_MS = 900;
 
 /**
- * A patient client waits for Redis to come back: a run can't go on without recording.
- * A hasty one fails at once: a person is waiting, and Discord allows three seconds.
+ * A `wait` client waits for Redis to come back: a run can't go on without recording.
+ * A `failFast` one fails at once: a person is waiting, and Discord allows three seconds.
  */
-export type Temper = 'patient' | 'hasty';
+export type RetryMode = 'wait' | 'failFast';
 
-const TEMPERS = {
-  patient: { maxRetriesPerRequest: null },
-  hasty: {
+const RETRY_MODES = {
+  wait: { maxRetriesPerRequest: null },
+  failFast: {
     enableOfflineQueue: false,
     autoResendUnfulfilledCommands: false,
     maxRetriesPerRequest: 0,
-    commandTimeout: HASTY_TIMEOUT_MS,
+    commandTimeout: FAIL_FAST_TIMEOUT_MS,
   },
-} satisfies Record<Temper, RedisOptions>;
+} satisfies Record<RetryMode, RedisOptions>;
 
 /** `address` is a URL or the path of a Unix socket. */
-export function connectRedis(address: string, temper: Temper, log: Log): Redis {
-  const redis = new Redis(address, { ...TEMPERS[temper], retryStrategy: () => 250 });
+export function connectRedis(address: string, retryMode: RetryMode, log: Log): Redis {
+  const redis = new Redis(address, { ...RETRY_MODES[retryMode], retryStrategy: () => 250 });
   redis.on('error', (error) => log.debug({ err: error }, 'Redis connection error'));
-  if (temper === 'hasty') logOutages(redis, log);
+  if (retryMode === 'failFast') logOutages(redis, log);
   return redis;
 }
 
-/** A line when Redis goes and one when it is back, however many tries lie between. A process has one hasty client. */
+/** A line when Redis goes and one when it is back, however many tries lie between. A process has one `failFast` client. */
 function logOutages(redis: Redis, log: Log): void {
   let state: 'new' | 'up' | 'lost' = 'new';
   redis.on('reconnecting', () => {

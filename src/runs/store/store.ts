@@ -14,7 +14,7 @@ import {
   type RunEvent,
   type StoredEvent,
 } from '../api/record.ts';
-import { HASTY_TIMEOUT_MS, PREFIX, runScript, type Temper } from './redis.ts';
+import { FAIL_FAST_TIMEOUT_MS, PREFIX, type RetryMode, runScript } from './redis.ts';
 import { COMMIT, NEXT_FENCE, TAKE_LOCKS } from './scripts.ts';
 
 /** Another worker has the run now. Whoever gets this must touch nothing more. */
@@ -32,7 +32,7 @@ export interface Effects {
 export type Edit = (run: Run, effects: Effects) => void;
 
 interface StoreSettings {
-  temper: Temper;
+  retryMode: RetryMode;
   keepMs: number;
   mostOpenRuns: number;
   redact: Redact;
@@ -56,11 +56,11 @@ export class RunStore {
     private readonly settings: StoreSettings,
   ) {}
 
-  /** The moment, on Redis's clock, after which a hasty caller has stopped waiting for its write. */
+  /** The moment, on Redis's clock, after which a `failFast` caller has stopped waiting for its write. */
   async writeDeadline(): Promise<number | undefined> {
-    if (this.settings.temper === 'patient') return undefined;
+    if (this.settings.retryMode === 'wait') return undefined;
     const [seconds, microseconds] = await this.redis.time();
-    return Number(seconds) * 1000 + Math.floor(Number(microseconds) / 1000) + HASTY_TIMEOUT_MS - 100;
+    return Number(seconds) * 1000 + Math.floor(Number(microseconds) / 1000) + FAIL_FAST_TIMEOUT_MS - 100;
   }
 
   /** Returns the run's id, which is that of an earlier run if the same request came before. */
