@@ -2,8 +2,9 @@ import { z } from 'zod';
 import { listed } from '../src/common/blocks.ts';
 import { findGuest } from '../src/config/inventory.ts';
 import { shortPath } from '../src/nix/closure.ts';
+import { removalOf } from '../src/state/removals.ts';
 import { type Build, buildRunner, pinCommit } from './steps/nix/build.ts';
-import { checkNotRemoved, removalOf } from './steps/nix/removed-nodes.ts';
+import { checkNotRemoved } from './steps/nix/removed-nodes.ts';
 import {
   observeReplacement,
   putRunnerBack,
@@ -51,7 +52,7 @@ export const deploy: Runbook<z.output<typeof input>> = {
       recovery: putRunnerBack,
     });
 
-    if (!facts.isCurrent) await removalOf(run.world, cluster, node).remove();
+    if (!facts.isCurrent) await removalOf(run.world.config, cluster, node).remove();
     const failing = await requireRecovered(run.world, facts, steps);
     return {
       blocks: [

@@ -23,7 +23,7 @@ export const freeze: Runbook<Input> = {
       effect: 'reversible',
       commits: true,
       async act({ world, requester, redact }) {
-        await freezeOf(world, cluster).write({
+        await freezeOf(world.config, cluster).write({
           by: requester.name,
           at: new Date().toISOString(),
           reason: redact(reason),
@@ -63,9 +63,9 @@ export const unfreeze: Runbook<Input> = {
       title: `Unfreeze ${cluster}`,
       effect: 'reversible',
       commits: true,
-      isDone: async ({ world }) => (await freezeOf(world, cluster).read()) === undefined,
+      isDone: async ({ world }) => (await freezeOf(world.config, cluster).read()) === undefined,
       async act({ world }) {
-        await freezeOf(world, cluster).remove();
+        await freezeOf(world.config, cluster).remove();
         return done(`Unfroze ${cluster}`);
       },
     };

@@ -1,7 +1,7 @@
 import { z } from 'zod';
 import type { Block } from '../src/common/blocks.ts';
+import { describeFreeze } from '../src/policy/restrictions.ts';
 import { type Actor, ROLES, type Role, roleIn } from '../src/policy/roles.ts';
-import { describeFreeze } from '../src/state/freezes.ts';
 import type { Runbook, World } from './world.ts';
 
 const entry = z.object({
@@ -21,7 +21,11 @@ async function standingOf(world: World, actor: Actor): Promise<string[]> {
   const lines = Object.entries(world.config.clusters).map(async ([cluster, { allowChanges }]) => {
     const role = roleIn(actor, cluster);
     if (!role) return [];
-    const limit = !allowChanges ? ' · read-only' : (await describeFreeze(world, cluster)) ? ' · frozen' : '';
+    const limit = !allowChanges
+      ? ' · read-only'
+      : (await describeFreeze(world.config, cluster))
+        ? ' · frozen'
+        : '';
     return [`You are ${role === 'viewer' ? 'a' : 'an'} ${role} on ${cluster}${limit}`];
   });
   return (await Promise.all(lines)).flat();

@@ -6,9 +6,9 @@ import { shortPath } from '../src/nix/closure.ts';
 import { readMicrovm } from '../src/nix/microvm.ts';
 import { done, type Memo, type Plan, type RunContext, skipped } from '../src/runs/api/runbook.ts';
 import { Recovered } from '../src/runs/engine/phase-runner.ts';
+import { removalOf } from '../src/state/removals.ts';
 import { type Build, buildRunner, describeCommit, pinCommit } from './steps/nix/build.ts';
 import { shipToHosts } from './steps/nix/copy.ts';
-import { removalOf } from './steps/nix/removed-nodes.ts';
 import {
   observeReplacement,
   putRunnerBack,
@@ -55,7 +55,7 @@ async function choose(
   for (const { name, node, host } of allGuests(world.config).filter(
     (guest) => guest.cluster === cluster && (guests?.includes(guest.name) ?? true),
   )) {
-    if (await removalOf(world, cluster, node).read()) leftOut.push(`${name} was removed`);
+    if (await removalOf(world.config, cluster, node).read()) leftOut.push(`${name} was removed`);
     else if (!guests && (await readMicrovm(world.machine(host), name)).isStopped)
       leftOut.push(`${name} is stopped`);
     else chosen.push(name);

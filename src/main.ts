@@ -23,12 +23,12 @@ import { loadLogin } from './kube/kubeconfig.ts';
 import { isWitness, listNodes, memberNameOf } from './kube/nodes.ts';
 import { listWorkloads } from './kube/workloads.ts';
 import { Nix } from './nix/nix.ts';
+import { describeFreeze } from './policy/restrictions.ts';
 import type { Engine, Policy } from './runs/engine/advance.ts';
 import { RunSystem } from './runs/run-system.ts';
 import { SshClient } from './ssh/client.ts';
 import { loginProblems } from './ssh/identities.ts';
 import { resolveMachine } from './ssh/ssh-config.ts';
-import { describeFreeze } from './state/freezes.ts';
 import { Journal } from './state/journal.ts';
 import { followPromotions } from './state/promotions.ts';
 import { SnapshotFolder } from './state/snapshots.ts';
@@ -158,7 +158,7 @@ function policyFor(config: Config, cluster = ''): Policy {
     readOnly: allowChanges
       ? undefined
       : `The cluster ${cluster} is read-only. To allow changes, set clusters.${cluster}.allowChanges to true in the config.`,
-    frozen: () => describeFreeze({ config }, cluster),
+    frozen: () => describeFreeze(config, cluster),
     twoPerson,
   };
 }

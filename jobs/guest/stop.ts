@@ -5,6 +5,7 @@ import { judge, type Verdict } from '../../src/etcd/quorum.ts';
 import { memberOnNode } from '../../src/etcd/view.ts';
 import { type Plan, retryThenRefuse } from '../../src/runs/api/runbook.ts';
 import { hasChangeBegun } from '../../src/ssh/change.ts';
+import { deploymentsOf } from '../../src/state/deployments.ts';
 import {
   factsFrom,
   identityOf,
@@ -16,7 +17,6 @@ import { slipwayPartOn } from '../steps/disruption/own-machine.ts';
 import { restartVerdict } from '../steps/disruption/verdict.ts';
 import { describeDrain, drainConsequences } from '../steps/drain/facts.ts';
 import { describeInterruption, quorumRefusal, requireAllowed } from '../steps/etcd/quorum.ts';
-import { deploymentsOf } from '../steps/nix/deployments.ts';
 import { stopGuest } from '../steps/nix/guest-power.ts';
 import { putRunnerBack, takeOutOfService } from '../steps/nix/replace-runner.ts';
 import { lastLook } from '../steps/nix/restart-guest.ts';
@@ -75,7 +75,7 @@ function stop(facts: MachineFacts): Step {
         : await lastLook(step, facts);
     },
     async act(step) {
-      const file = deploymentsOf(step.world, guest);
+      const file = deploymentsOf(step.world.config, guest);
       await file.write({ runners: [], ...(await file.read()), stoppedBy: step.runId });
       return await plain.act(step);
     },

@@ -2,6 +2,7 @@ import { z } from 'zod';
 import { findPhysical } from '../../src/config/inventory.ts';
 import type { ClusterConfig } from '../../src/config/schema.ts';
 import { shortPath } from '../../src/nix/closure.ts';
+import { deploymentsOf } from '../../src/state/deployments.ts';
 import type { MachineFacts } from '../steps/disruption/observe.ts';
 import {
   forEachMember,
@@ -12,7 +13,6 @@ import {
 } from '../steps/disruption/out-of-service.ts';
 import { type Activation, observeActivation, planActivation, stageSystem } from '../steps/nix/activation.ts';
 import { pinCommit } from '../steps/nix/build.ts';
-import { deploymentsOf } from '../steps/nix/deployments.ts';
 import { passHealthGates } from '../steps/nix/replace-runner.ts';
 import { beforeRestart, beforeRollback, restoreRunner } from '../steps/nix/restart-guest.ts';
 import { activate, armRevert, keepSystem, reconnect, revertSystem } from '../steps/nix/test-activation.ts';
@@ -23,7 +23,7 @@ const input = z.object({ cluster: z.string(), host: z.string(), ref: z.string().
 async function lastDeployedCommit(world: World, host: string): Promise<string | null> {
   const guests = findPhysical(world.config, host).members.filter(({ isGuest }) => isGuest);
   const latest = await Promise.all(
-    guests.map(async ({ name }) => (await deploymentsOf(world, name).read())?.runners[0]),
+    guests.map(async ({ name }) => (await deploymentsOf(world.config, name).read())?.runners[0]),
   );
   return (
     latest.filter((entry) => entry?.commit).sort((a, b) => (b?.at ?? 0) - (a?.at ?? 0))[0]?.commit ?? null

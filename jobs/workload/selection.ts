@@ -1,9 +1,8 @@
-import { join } from 'node:path';
 import { z } from 'zod';
 import { pickName } from '../../src/common/names.ts';
-import { listNamespaces, listWorkloads, type Workload, workloadRef } from '../../src/kube/workloads.ts';
+import { listNamespaces, listWorkloads, type Workload } from '../../src/kube/workloads.ts';
 import { skipped } from '../../src/runs/api/runbook.ts';
-import { StateFile } from '../../src/state/state-file.ts';
+import { pausesOf } from '../../src/state/pauses.ts';
 import type { Scaled } from '../steps/scale.ts';
 import type { Step, World } from '../world.ts';
 
@@ -14,9 +13,6 @@ export const selection = z.object({
 });
 export type Selection = z.output<typeof selection>;
 
-export const scaledSchema = workloadRef.extend({ replicas: z.number() });
-const pausesSchema = z.object({ workloads: z.array(scaledSchema) });
-
 export const labelOf = ({ namespace, name }: Selection): string =>
   name ? `${namespace}/${name}` : namespace;
 
@@ -24,15 +20,8 @@ export const labelOf = ({ namespace, name }: Selection): string =>
 export const namespaceLock = ({ cluster, namespace }: Selection): string =>
   `namespace:${cluster}/${namespace}`;
 
-function fileOf(
-  { config }: World,
-  { cluster, namespace }: Selection,
-): StateFile<z.output<typeof pausesSchema>> {
-  return new StateFile(join(config.stateDir, 'paused', cluster, `${namespace}.json`), pausesSchema);
-}
-
 export async function readPauses(world: World, selected: Selection): Promise<Scaled[]> {
-  return (await fileOf(world, selected).read())?.workloads ?? [];
+  return (await pausesOf(world.config, selected).read())?.workloads ?? [];
 }
 
 /** A Deployment and a StatefulSet can share a name, and then both are meant. */
@@ -56,7 +45,7 @@ async function rewrite(world: World, selected: Selection, drop: Scaled[], add: S
     (kept) => !drop.some(({ kind, name }) => kind === kept.kind && name === kept.name),
   );
   const workloads = [...others, ...add];
-  const file = fileOf(world, selected);
+  const file = pausesOf(world.config, selected);
   await (workloads.length > 0 ? file.write({ workloads }) : file.remove());
 }
 

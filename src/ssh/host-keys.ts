@@ -1,7 +1,6 @@
 import { createHash } from 'node:crypto';
 import { existsSync } from 'node:fs';
 import { readFile } from 'node:fs/promises';
-import { join } from 'node:path';
 import type { ServerHostKeyAlgorithm } from 'ssh2';
 import { z } from 'zod';
 import { codeOf, Refusal, raise } from '../common/errors.ts';
@@ -112,7 +111,7 @@ const approval = z.object({ key: z.string(), replaces: z.array(z.string()) });
 
 function approvalOf({ stateDir, name }: SshLogin): StateFile<z.output<typeof approval>> | undefined {
   if (!stateDir) return undefined;
-  return new StateFile(join(stateDir, 'host-keys', `${encodeURIComponent(name)}.json`), approval);
+  return new StateFile({ stateDir }, `host-keys/${encodeURIComponent(name)}`, approval);
 }
 
 /** What is on record for a machine, which may be nothing. */

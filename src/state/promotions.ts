@@ -1,14 +1,10 @@
 import { existsSync } from 'node:fs';
-import { join } from 'node:path';
 import type { Config } from '../config/schema.ts';
 import { type Stamp, stampSchema } from './stamp.ts';
 import { StateFile } from './state-file.ts';
 
-const fileOf = ({ stateDir }: Config, machine: string): string =>
-  join(stateDir, 'promoted', `${machine}.json`);
-
 export function promotionOf(config: Config, machine: string): StateFile<Stamp> {
-  return new StateFile(fileOf(config, machine), stampSchema);
+  return new StateFile(config, `promoted/${machine}`, stampSchema);
 }
 
 /**
@@ -19,7 +15,7 @@ export function followPromotions(config: Config): void {
   for (const { guests, nodes } of Object.values(config.clusters)) {
     for (const [machine, settings] of [...Object.entries(guests), ...Object.entries(nodes)]) {
       if (settings.role !== 'agent') continue;
-      const file = fileOf(config, machine);
+      const file = promotionOf(config, machine).path;
       Object.defineProperty(settings, 'role', { get: () => (existsSync(file) ? 'server' : 'agent') });
     }
   }

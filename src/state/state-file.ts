@@ -1,17 +1,26 @@
 import { randomUUID } from 'node:crypto';
 import { mkdir, readFile, rename, rm, writeFile } from 'node:fs/promises';
-import { dirname } from 'node:path';
+import { dirname, join } from 'node:path';
 import type { z } from 'zod';
 import { codeOf, Refusal, raise } from '../common/errors.ts';
 
 const FORMAT = 1;
 
+export interface StateFolder {
+  stateDir: string;
+}
+
 /** A small record in the state folder, for what must outlast both a run and the loss of Redis. */
 export class StateFile<T extends object> {
+  readonly path: string;
+
   constructor(
-    private readonly path: string,
+    { stateDir }: StateFolder,
+    name: string,
     private readonly schema: z.ZodType<T>,
-  ) {}
+  ) {
+    this.path = join(stateDir, `${name}.json`);
+  }
 
   /** A file that can't be understood is a refusal, never the same as no file. */
   async read(): Promise<T | undefined> {

@@ -1,4 +1,4 @@
-import type { PoweredMachine } from './record.ts';
+import type { PoweredMachine } from '../../../src/state/shutdowns.ts';
 
 /** Workers, then followers, then `leader`. A machine that carries guests goes after the last of them. */
 export function powerOffOrder<T extends PoweredMachine>(machines: T[], leader: string | undefined): T[] {

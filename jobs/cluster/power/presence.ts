@@ -5,8 +5,8 @@ import { readBootId } from '../../../src/distros/distribution.ts';
 import { listNodes } from '../../../src/kube/nodes.ts';
 import type { Node } from '../../../src/kube/objects.ts';
 import { type MicrovmState, readMicrovm } from '../../../src/nix/microvm.ts';
+import type { PoweredMachine } from '../../../src/state/shutdowns.ts';
 import type { Cluster, World } from '../../world.ts';
-import type { PoweredMachine } from './record.ts';
 
 // Looks that take silence for an answer. Any other error, such as a wrong host key, still counts.
 

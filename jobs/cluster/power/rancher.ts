@@ -1,9 +1,9 @@
 import type { KubeApi } from '../../../src/kube/api.ts';
 import { getWorkload, refOf, type Workload, workloadPath } from '../../../src/kube/workloads.ts';
 import { done } from '../../../src/runs/api/runbook.ts';
+import type { StoppedWorkloads } from '../../../src/state/shutdowns.ts';
 import { awaitPodsGone, type Scaled, scaleBack, scaleToZero } from '../../steps/scale.ts';
 import type { Step } from '../../world.ts';
-import type { StoppedWorkloads } from './record.ts';
 
 // A Rancher that manages Harvester replaces VMs that stop. Its agent is the link, the embedded Rancher keeps that
 // agent scaled up, and an annotation keeps the embedded Rancher scaled up. So they go in the opposite order.

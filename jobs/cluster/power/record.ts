@@ -1,49 +1,7 @@
-import { join } from 'node:path';
-import { z } from 'zod';
 import { done } from '../../../src/runs/api/runbook.ts';
-import { StateFile } from '../../../src/state/state-file.ts';
-import { scaledSchema } from '../../workload/selection.ts';
-import { clusterLock, hostLock, type Step, type World } from '../../world.ts';
-
-const machineSchema = z.object({
-  name: z.string(),
-  role: z.enum(['server', 'agent', 'none']),
-  node: z.string(),
-  /** The machine itself, unless it is a guest. */
-  host: z.string(),
-  isGuest: z.boolean(),
-  /** Of the boot that the shutdown ended. */
-  bootId: z.string().optional(),
-});
-export type PoweredMachine = z.output<typeof machineSchema>;
-
-const named = z.object({ namespace: z.string(), name: z.string(), uid: z.string() });
-
-const workloadsSchema = z.object({
-  vms: z.array(named),
-  addons: z.array(named),
-  rancher: z
-    .object({ scaleAvailable: z.string().optional(), server: scaledSchema.optional(), agent: scaledSchema })
-    .optional(),
-});
-/** What runs on the cluster, and is stopped before its machines. */
-export type StoppedWorkloads = z.output<typeof workloadsSchema>;
-
-export const NO_WORKLOADS: StoppedWorkloads = { vms: [], addons: [] };
-
-const shutdownSchema = z.object({
-  at: z.string(),
-  by: z.string(),
-  /** In the order in which they go off. */
-  machines: z.array(machineSchema),
-  tenants: workloadsSchema,
-});
-export type ShutdownRecord = z.output<typeof shutdownSchema>;
-export type Stopping = Pick<ShutdownRecord, 'machines' | 'tenants'>;
-
-export function shutdownOf({ config }: Pick<World, 'config'>, cluster: string): StateFile<ShutdownRecord> {
-  return new StateFile(join(config.stateDir, 'shutdown', `${cluster}.json`), shutdownSchema);
-}
+import type { PoweredMachine, ShutdownRecord, Stopping } from '../../../src/state/shutdowns.ts';
+import { shutdownOf } from '../../../src/state/shutdowns.ts';
+import { clusterLock, hostLock, type Step } from '../../world.ts';
 
 /** A shutdown that follows an unfinished one finds less running, and must not forget the rest. */
 export function addedTo(earlier: Stopping | undefined, now: Stopping): Stopping {
@@ -68,7 +26,7 @@ export function recordShutdown(cluster: string, stopping: Stopping): Step {
     title: 'Record what will be stopped',
     effect: 'reversible',
     async act({ world, requester }) {
-      await shutdownOf(world, cluster).write({
+      await shutdownOf(world.config, cluster).write({
         ...stopping,
         at: new Date().toISOString(),
         by: requester.name,
@@ -85,7 +43,7 @@ export function dropRecord(cluster: string, earlier?: ShutdownRecord): Step {
     title: "Drop the shutdown's record",
     effect: 'reversible',
     async act({ world }) {
-      const file = shutdownOf(world, cluster);
+      const file = shutdownOf(world.config, cluster);
       await (earlier ? file.write(earlier) : file.remove());
       return done("Dropped the shutdown's record");
     },

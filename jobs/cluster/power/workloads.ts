@@ -11,12 +11,12 @@ import { isHalted, listInstances, listVms } from '../../../src/kube/kubevirt/vms
 import { type Attachment, readAttachments } from '../../../src/kube/longhorn/volumes.ts';
 import { fullName, type Metadata } from '../../../src/kube/objects.ts';
 import { done, retry, warned } from '../../../src/runs/api/runbook.ts';
+import type { StoppedWorkloads } from '../../../src/state/shutdowns.ts';
 import { vmLabel } from '../../steps/drain/facts.ts';
 import { startVms, stopVms } from '../../steps/drain/vms.ts';
 import type { Cluster, Step } from '../../world.ts';
 import { askWhetherToWait, choseToGoOn } from './ask-to-wait.ts';
 import { readRancher, resumeRancher, suspendRancher } from './rancher.ts';
-import type { StoppedWorkloads } from './record.ts';
 import { awaitDetached, isOfVm } from './volumes.ts';
 
 type Timeouts = ClusterConfig['timeouts'];

@@ -5,12 +5,13 @@ import { type EtcdView, type Member, memberOnNode } from '../../../src/etcd/view
 import { ipAddressesOf, requireSameBoot } from '../../../src/kube/nodes.ts';
 import { isTrue, type Node } from '../../../src/kube/objects.ts';
 import { shortPath } from '../../../src/nix/closure.ts';
+import type { PoweredMachine, ShutdownRecord } from '../../../src/state/shutdowns.ts';
+import { shutdownOf } from '../../../src/state/shutdowns.ts';
 import { slipwayPartOn } from '../../steps/disruption/own-machine.ts';
 import { type MemberRef, refTo } from '../../steps/etcd/observe.ts';
 import type { World } from '../../world.ts';
 import { powerOffOrder } from '../power/order.ts';
 import { bootIdIfUp, nodesIfApiUp, poweredMachine, vmIfHostUp } from '../power/presence.ts';
-import { type PoweredMachine, type ShutdownRecord, shutdownOf } from '../power/record.ts';
 import { type Occupancy, observeOccupancy } from '../power/workloads.ts';
 
 export interface Shutdown {
@@ -93,7 +94,7 @@ export async function observeShutdown(world: World, name: string): Promise<Shutd
     membersToStop(world, name),
     nodesIfApiUp(cluster),
     cluster.etcd.observe(),
-    shutdownOf(world, name).read(),
+    shutdownOf(world.config, name).read(),
   ]);
   if (members.length === 0)
     throw new Refusal(`The config lists no machine of ${name}, so Slipway can't power any off.`);

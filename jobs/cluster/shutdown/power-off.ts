@@ -3,13 +3,13 @@ import { isHealthy } from '../../../src/etcd/quorum.ts';
 import { memberOnNode } from '../../../src/etcd/view.ts';
 import { powerOff } from '../../../src/nix/nixos.ts';
 import { done, type Memo, type Outcome, retry, skipped, warned } from '../../../src/runs/api/runbook.ts';
+import type { PoweredMachine } from '../../../src/state/shutdowns.ts';
 import { bringDown } from '../../steps/change-on.ts';
 import type { MemberRef } from '../../steps/etcd/observe.ts';
 import { agreedLeader, transferLeadership } from '../../steps/etcd/quorum.ts';
 import { stopGuest } from '../../steps/nix/guest-power.ts';
 import type { Step, StepContext } from '../../world.ts';
 import { bootIdIfUp } from '../power/presence.ts';
-import type { PoweredMachine } from '../power/record.ts';
 import type { Shutdown } from './facts.ts';
 
 /** Only a leader is sure to hold every write. Nothing if `last` leads, or if there is no quorum to hand over with. */

@@ -1,12 +1,13 @@
 import { Refusal } from '../../../src/common/errors.ts';
 import { allMachines } from '../../../src/config/inventory.ts';
 import { powerOnOf } from '../../../src/config/lifecycle.ts';
-import { deploymentsOf } from '../../steps/nix/deployments.ts';
-import { removalOf } from '../../steps/nix/removed-nodes.ts';
+import { deploymentsOf } from '../../../src/state/deployments.ts';
+import { removalOf } from '../../../src/state/removals.ts';
+import type { PoweredMachine, ShutdownRecord } from '../../../src/state/shutdowns.ts';
+import { shutdownOf } from '../../../src/state/shutdowns.ts';
 import type { World } from '../../world.ts';
 import { powerOffOrder } from '../power/order.ts';
 import { bootIdIfUp, poweredMachine, vmIfHostUp } from '../power/presence.ts';
-import { type PoweredMachine, type ShutdownRecord, shutdownOf } from '../power/record.ts';
 
 export interface MachineToStart extends PoweredMachine {
   isOff: boolean;
@@ -30,14 +31,14 @@ async function whyLeftOff(
   cluster: string,
   { name, node, isGuest }: PoweredMachine,
 ): Promise<string | undefined> {
-  if (await removalOf(world, cluster, node).read()) return 'it was removed from the cluster';
-  return isGuest && (await deploymentsOf(world, name).read())?.stoppedBy
+  if (await removalOf(world.config, cluster, node).read()) return 'it was removed from the cluster';
+  return isGuest && (await deploymentsOf(world.config, name).read())?.stoppedBy
     ? '/guest stop stopped it'
     : undefined;
 }
 
 export async function observeStartup(world: World, cluster: string): Promise<Startup> {
-  const record = await shutdownOf(world, cluster).read();
+  const record = await shutdownOf(world.config, cluster).read();
   const configured = allMachines(world.config)
     .filter((member) => member.cluster === cluster)
     .map(poweredMachine);

@@ -10,13 +10,13 @@ import { installCommand, latestStepIn } from '../../../src/nix/nixos-anywhere.ts
 import { done, type Memo, skipped } from '../../../src/runs/api/runbook.ts';
 import { hasChangeBegun, logOfChange } from '../../../src/ssh/change.ts';
 import { fromHere } from '../../../src/ssh/local.ts';
+import { deploymentsOf } from '../../../src/state/deployments.ts';
 import { promotionOf } from '../../../src/state/promotions.ts';
+import { removalOf } from '../../../src/state/removals.ts';
+import { retirementOf } from '../../../src/state/retirements.ts';
 import { stampOf } from '../../../src/state/stamp.ts';
-import { retirementOf } from '../../scheduled/at-rest.ts';
 import { attemptOn } from '../../steps/change-on.ts';
 import { flakeOf } from '../../steps/nix/build.ts';
-import { deploymentsOf } from '../../steps/nix/deployments.ts';
-import { removalOf } from '../../steps/nix/removed-nodes.ts';
 import type { Consent, Step, StepContext } from '../../world.ts';
 import { type Installation, requireEnabled } from './facts.ts';
 import { withLogin } from './host-key.ts';
@@ -115,12 +115,13 @@ export function forgetErasedState({ login: { host }, blueprint, retirement }: In
     async act(step) {
       const { world } = step;
       for (const { name, node, cluster, isGuest } of findPhysical(world.config, host).members) {
-        await deploymentsOf(world, name).remove();
+        await deploymentsOf(world.config, name).remove();
         await promotionOf(world.config, name).remove();
-        if (!isGuest || blueprint.autostart.includes(name)) await removalOf(world, cluster, node).remove();
+        if (!isGuest || blueprint.autostart.includes(name))
+          await removalOf(world.config, cluster, node).remove();
       }
       if (!retirement) return skipped();
-      await retirementOf(world, retirement.cluster).write(stampOf(step));
+      await retirementOf(world.config, retirement.cluster).write(stampOf(step));
       return done(`Recorded that ${retirement.cluster} is retired`);
     },
   };

@@ -4,9 +4,9 @@ import { raise } from '../../../src/common/errors.ts';
 import { findPhysical } from '../../../src/config/inventory.ts';
 import { shortPath } from '../../../src/nix/closure.ts';
 import { checkInstallFiles, checkInstallPrograms } from '../../../src/nix/nixos-anywhere.ts';
-import { requireOpen } from '../../../src/state/freezes.ts';
 import { takeSnapshot } from '../../steps/etcd/snapshot.ts';
 import { buildSystem, flakeOf, pinCommit } from '../../steps/nix/build.ts';
+import { requireOpen } from '../../steps/open.ts';
 import type { Runbook } from '../../world.ts';
 import { forgetErasedState, runNixosAnywhere } from './erase.ts';
 import {

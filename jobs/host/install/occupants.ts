@@ -4,10 +4,10 @@ import { listInstances } from '../../../src/kube/kubevirt/vms.ts';
 import { ipAddressesOf } from '../../../src/kube/nodes.ts';
 import { fullName, type Node } from '../../../src/kube/objects.ts';
 import type { Survey } from '../../../src/nix/survey.ts';
+import { removalOf } from '../../../src/state/removals.ts';
+import { retirementOf } from '../../../src/state/retirements.ts';
 import { nodesIfApiUp } from '../../cluster/power/presence.ts';
-import { retirementOf } from '../../scheduled/at-rest.ts';
 import { addressesOf, slipwayPartOn } from '../../steps/disruption/own-machine.ts';
-import { removalOf } from '../../steps/nix/removed-nodes.ts';
 import type { Cluster, World } from '../../world.ts';
 
 // Whatever still lives on a machine, and so forbids erasing it.
@@ -47,7 +47,7 @@ async function occupantsFrom(world: World, cluster: Cluster, place: Place): Prom
   ];
   for (const { node, role } of cluster.machines.filter(({ host }) => host === place.host)) {
     const isUnknown = !nodes || (role === 'server' && cluster.etcd.isConfigured && !view.quorumProven);
-    if (isUnknown && !(await removalOf(world, cluster.name, node).read()))
+    if (isUnknown && !(await removalOf(world.config, cluster.name, node).read()))
       found.push(`perhaps ${node} of ${cluster.name}, which does not answer`);
   }
   return found;
@@ -111,7 +111,7 @@ export async function requireUnused(
   const retirement = retire === undefined ? undefined : await observeRetirement(world, retire, place);
   const occupants = survey.runningGuests.map((guest) => `the running guest ${guest}`);
   for (const name of Object.keys(world.config.clusters)) {
-    if (name !== retire && !(await retirementOf(world, name).read()))
+    if (name !== retire && !(await retirementOf(world.config, name).read()))
       occupants.push(...(await occupantsFrom(world, world.cluster(name), place)));
   }
   if (occupants.length === 0) return retirement;

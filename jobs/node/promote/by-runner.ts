@@ -1,10 +1,10 @@
 import { readBootId } from '../../../src/distros/distribution.ts';
 import { done, skipped } from '../../../src/runs/api/runbook.ts';
+import { deploymentsOf } from '../../../src/state/deployments.ts';
 import { uncordonNode } from '../../steps/drain/cordon.ts';
 import { describeDrain, drainConsequences } from '../../steps/drain/facts.ts';
 import { type Build, describeCommit } from '../../steps/nix/build.ts';
 import { copyRunner, keepRunners } from '../../steps/nix/copy.ts';
-import { deploymentsOf } from '../../steps/nix/deployments.ts';
 import { stopGuest } from '../../steps/nix/guest-power.ts';
 import {
   observeReplacement,
@@ -46,7 +46,7 @@ function forgetEarlierRunners(guest: string, { runner, flake }: Build): Step {
     title: 'Note the runner',
     effect: 'read',
     async act({ world }) {
-      await deploymentsOf(world, guest).write({
+      await deploymentsOf(world.config, guest).write({
         runners: [{ runner, commit: flake.commit, at: Date.now() }],
       });
       return skipped();

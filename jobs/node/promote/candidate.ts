@@ -7,10 +7,10 @@ import type { EtcdView } from '../../../src/etcd/view.ts';
 import { getNode, nodeArgsOf, requireSameBoot } from '../../../src/kube/nodes.ts';
 import { isTrue } from '../../../src/kube/objects.ts';
 import { readMicrovm } from '../../../src/nix/microvm.ts';
+import { removalOf } from '../../../src/state/removals.ts';
 import { isOnSqlite, type MemberRef, noMemberAnswers, refTo } from '../../steps/etcd/observe.ts';
 import { requireAllowed } from '../../steps/etcd/quorum.ts';
 import { judgeRemoval } from '../../steps/etcd/remove-member.ts';
-import { removalOf } from '../../steps/nix/removed-nodes.ts';
 import type { World } from '../../world.ts';
 import { objectionToJoining, standingOf, votersBesides } from './rules.ts';
 
@@ -63,7 +63,7 @@ export async function observeCandidate(world: World, machine: string): Promise<C
   const basics = {
     ...target,
     voters: votersBesides(view, name).map(({ id }) => id),
-    wasRemoved: (await removalOf(world, cluster, name).read()) !== undefined,
+    wasRemoved: (await removalOf(world.config, cluster, name).read()) !== undefined,
   };
   const live = own.find(({ status }) => status);
   if (live)

@@ -6,9 +6,9 @@ import { type Member, memberOnNode } from '../../../src/etcd/view.ts';
 import { getNode, isEtcdNode, memberNameOf } from '../../../src/kube/nodes.ts';
 import { done, type Outcome, retry, skipped } from '../../../src/runs/api/runbook.ts';
 import { promotionOf } from '../../../src/state/promotions.ts';
+import { removalOf } from '../../../src/state/removals.ts';
 import { stampOf } from '../../../src/state/stamp.ts';
 import { changeOn } from '../../steps/change-on.ts';
-import { removalOf } from '../../steps/nix/removed-nodes.ts';
 import type { Step, StepContext } from '../../world.ts';
 import type { Target } from './candidate.ts';
 import { hasJoined } from './leftovers.ts';
@@ -25,7 +25,7 @@ export function recordPromotion({ cluster, machine, node }: Target): Step {
     async act(step) {
       const { world } = step;
       await promotionOf(world.config, machine).write(stampOf(step));
-      await removalOf(world, cluster, node).remove();
+      await removalOf(world.config, cluster, node).remove();
       return skipped();
     },
   };

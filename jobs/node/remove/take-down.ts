@@ -19,6 +19,7 @@ import {
 } from '../../../src/runs/api/runbook.ts';
 import { hasChangeBegun } from '../../../src/ssh/change.ts';
 import { promotionOf } from '../../../src/state/promotions.ts';
+import { removalOf } from '../../../src/state/removals.ts';
 import { stampOf } from '../../../src/state/stamp.ts';
 import { attemptOn, changeOn } from '../../steps/change-on.ts';
 import type { MemberRef } from '../../steps/etcd/observe.ts';
@@ -30,7 +31,6 @@ import {
   objectionToRemoval,
   removeMember,
 } from '../../steps/etcd/remove-member.ts';
-import { removalOf } from '../../steps/nix/removed-nodes.ts';
 import type { Consent, Step, StepContext } from '../../world.ts';
 import type { StopMethod } from './access.ts';
 import type { RemovalFacts } from './facts.ts';
@@ -152,7 +152,7 @@ function recordIt({ target }: RemovalFacts): Step {
     commits: true,
     async act(step) {
       const { world } = step;
-      await removalOf(world, target.cluster, target.name).write(stampOf(step));
+      await removalOf(world.config, target.cluster, target.name).write(stampOf(step));
       const known = world.cluster(target.cluster).machines.find(({ node }) => node === target.name);
       if (known) await promotionOf(world.config, known.machine).remove();
       return done('Recorded the removal, so that no deploy brings it back unasked');

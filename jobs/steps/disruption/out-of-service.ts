@@ -11,7 +11,6 @@ import {
   retry,
   retryThenRefuse,
 } from '../../../src/runs/api/runbook.ts';
-import { requireOpen } from '../../../src/state/freezes.ts';
 import { clusterLock, hostLock, type Step, type StepContext, type World } from '../../world.ts';
 import { cordonNode } from '../drain/cordon.ts';
 import { describeDrain, drainConsequences, requireDrainable } from '../drain/facts.ts';
@@ -25,6 +24,7 @@ import {
 } from '../etcd/quorum.ts';
 import type { BeforeRestart } from '../gates/checks.ts';
 import { beforeRestart, recordBefore } from '../nix/restart-guest.ts';
+import { requireOpen } from '../open.ts';
 import { scoped, within } from '../scoped.ts';
 import { factsFrom, identityOf, type MachineFacts, type Observation, observeMachine } from './observe.ts';
 import { checkOwnMachine } from './own-machine.ts';

@@ -1,26 +1,11 @@
-import { join } from 'node:path';
-import { z } from 'zod';
 import { messageOf } from '../../../src/common/errors.ts';
 import { skipped, warned } from '../../../src/runs/api/runbook.ts';
-import { StateFile } from '../../../src/state/state-file.ts';
-import type { Step, World } from '../../world.ts';
-
-const deployment = z.object({ runner: z.string(), commit: z.string().optional(), at: z.number().optional() });
-type Deployment = z.output<typeof deployment>;
-
-const deployments = z.object({
-  /** Newest first. */
-  runners: z.array(deployment),
-  /** The run of `/guest stop` whose cordon the next start lifts. */
-  stoppedBy: z.string().optional(),
-});
+import type { Deployment } from '../../../src/state/deployments.ts';
+import { deploymentsOf } from '../../../src/state/deployments.ts';
+import type { Step } from '../../world.ts';
 
 /** As many as keep a GC root on the host. */
 const REMEMBERED = 5;
-
-export function deploymentsOf({ config }: World, guest: string): StateFile<z.output<typeof deployments>> {
-  return new StateFile(join(config.stateDir, 'deployed', `${guest}.json`), deployments);
-}
 
 /** Going back to an earlier runner forgets the ones after it, so that a second rollback goes further back. */
 export function afterDeployment(
@@ -42,7 +27,7 @@ export function recordDeployment(guest: string, now: Deployment, previous: strin
     effect: 'read',
     commits: true,
     async act({ world }) {
-      const file = deploymentsOf(world, guest);
+      const file = deploymentsOf(world.config, guest);
       try {
         const { runners = [] } = (await file.read()) ?? {};
         await file.write({

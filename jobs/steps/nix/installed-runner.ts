@@ -2,9 +2,9 @@ import { Refusal, raise } from '../../../src/common/errors.ts';
 import { findGuest } from '../../../src/config/inventory.ts';
 import { readMicrovm } from '../../../src/nix/microvm.ts';
 import { hasStorePath } from '../../../src/nix/nix.ts';
+import { deploymentsOf } from '../../../src/state/deployments.ts';
 import type { Context } from '../../world.ts';
 import { ownFailureOf } from '../disruption/observe.ts';
-import { deploymentsOf } from './deployments.ts';
 import { checkNotRemoved } from './removed-nodes.ts';
 import { observeReplacement, type Replacement } from './replace-runner.ts';
 
@@ -28,7 +28,7 @@ export async function observeRestart(
       }),
     );
   if (action === 'rollback') {
-    const { runners = [] } = (await deploymentsOf(world, guest).read()) ?? {};
+    const { runners = [] } = (await deploymentsOf(world.config, guest).read()) ?? {};
     const running = runners.findIndex((earlier) => earlier.runner === (vm.booted ?? vm.current));
     runner =
       runners[running + 1]?.runner ??

@@ -1,18 +1,12 @@
-import { join } from 'node:path';
 import { Refusal } from '../../../src/common/errors.ts';
 import { findGuest } from '../../../src/config/inventory.ts';
-import { type Stamp, stampSchema } from '../../../src/state/stamp.ts';
-import { StateFile } from '../../../src/state/state-file.ts';
+import { removalOf } from '../../../src/state/removals.ts';
 import type { World } from '../../world.ts';
-
-export function removalOf({ config }: World, cluster: string, node: string): StateFile<Stamp> {
-  return new StateFile(join(config.stateDir, 'removed', cluster, `${node}.json`), stampSchema);
-}
 
 /** Refuses to start a guest that was removed, unless that is what was asked for. Then it returns the plan's warning. */
 export async function checkNotRemoved(world: World, guest: string, rejoin: boolean): Promise<string[]> {
   const { cluster, node } = findGuest(world.config, guest);
-  const removal = await removalOf(world, cluster, node).read();
+  const removal = await removalOf(world.config, cluster, node).read();
   if (!removal) return [];
   const history = `${removal.by} removed ${node} from the cluster on ${removal.at.slice(0, 10)}`;
   if (rejoin) return [`${history}. This brings it back.`];
@@ -23,6 +17,6 @@ export async function checkNotRemoved(world: World, guest: string, rejoin: boole
 
 export async function requireNotRemoved(world: World, guest: string, consequence: string): Promise<void> {
   const { cluster, node } = findGuest(world.config, guest);
-  const removal = await removalOf(world, cluster, node).read();
+  const removal = await removalOf(world.config, cluster, node).read();
   if (removal) throw new Refusal(`${removal.by} removed ${node} from the cluster, and ${consequence}`);
 }

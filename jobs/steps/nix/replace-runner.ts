@@ -4,6 +4,7 @@ import { readBakedRunner } from '../../../src/nix/microvm.ts';
 import { hasStorePath } from '../../../src/nix/nix.ts';
 import type { StepRecord } from '../../../src/runs/api/record.ts';
 import type { Memo } from '../../../src/runs/api/runbook.ts';
+import { deploymentsOf } from '../../../src/state/deployments.ts';
 import type { Context, Step, World } from '../../world.ts';
 import {
   factsFrom,
@@ -20,7 +21,7 @@ import type { BeforeRestart } from '../gates/checks.ts';
 import { passGates, stillFailing, unitLog } from '../gates/index.ts';
 import type { Build } from './build.ts';
 import { copyRunner, keepRunners } from './copy.ts';
-import { deploymentsOf, recordDeployment } from './deployments.ts';
+import { recordDeployment } from './deployments.ts';
 import { beforeRestart, beforeRollback, checkQuorum, restartOn, restoreRunner } from './restart-guest.ts';
 import { checkSecondCluster, checkSecondClusterAsInstalled } from './second-cluster.ts';
 
@@ -73,7 +74,7 @@ export async function observeReplacement(
     factsFrom(world, seen),
     readBakedRunner(host, guest),
     installed !== undefined && hasStorePath(host, installed),
-    deploymentsOf(world, guest).read(),
+    deploymentsOf(world.config, guest).read(),
   ]);
   const previous = isInStore ? installed : undefined;
   const isCurrent = wanted.build !== undefined && seen.vm.booted === wanted.runner && !ownFailureOf(facts);
