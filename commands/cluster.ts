@@ -5,18 +5,20 @@ import { clusterStart } from '../jobs/cluster/start/index.ts';
 import { pickName } from '../src/common/names.ts';
 import { type Command, clusterOption, dryRunOption, onCluster } from './options.ts';
 
-export const clusterCommands: Command[] = [
+export const commands: Command[] = [
   {
     name: 'cluster health',
     description: 'Check Nodes, etcd, pods, VMs, volumes and your own gates',
     role: 'viewer',
+    docs: 'nodes.md#health',
     options: [clusterOption],
-    start: onCluster(clusterHealth, () => ({})),
+    action: onCluster(clusterHealth, () => ({})),
   },
   {
     name: 'cluster reboot',
     description: 'Reboot the nodes one at a time, the servers first',
     role: 'operator',
+    docs: 'rollouts.md#reboots',
     options: [
       {
         name: 'role',
@@ -26,7 +28,7 @@ export const clusterCommands: Command[] = [
       dryRunOption,
       clusterOption,
     ],
-    start: onCluster(clusterReboot, (given) => {
+    action: onCluster(clusterReboot, (given) => {
       const role = given.optional('role');
       if (role === undefined) return {};
       return {
@@ -42,14 +44,16 @@ export const clusterCommands: Command[] = [
     name: 'cluster shutdown',
     description: 'Stop VMs and add-ons, then power off workers, followers and the leader',
     role: 'admin',
+    docs: 'power.md#shutdown',
     options: [dryRunOption, clusterOption],
-    start: onCluster(clusterShutdown, () => ({})),
+    action: onCluster(clusterShutdown, () => ({})),
   },
   {
     name: 'cluster start',
     description: 'Power a cluster on, the last leader first, and restore what its shutdown stopped',
     role: 'operator',
+    docs: 'power.md#start',
     options: [dryRunOption, clusterOption],
-    start: onCluster(clusterStart, () => ({})),
+    action: onCluster(clusterStart, () => ({})),
   },
 ];

@@ -27,18 +27,20 @@ function memberOption(name: string, description: string, fits: (member: Member) 
   };
 }
 
-export const etcdCommands: Command[] = [
+export const commands: Command[] = [
   {
     name: 'etcd status',
     description: "Show etcd's members, and how many more failures the cluster survives",
     role: 'viewer',
+    docs: 'etcd.md',
     options: [clusterOption],
-    start: onCluster(etcdStatus, () => ({})),
+    action: onCluster(etcdStatus, () => ({})),
   },
   {
     name: 'etcd move-leader',
     description: "Hand etcd's leadership to another healthy voter",
     role: 'operator',
+    docs: 'etcd.md',
     options: [
       memberOption(
         'to',
@@ -48,26 +50,29 @@ export const etcdCommands: Command[] = [
       clusterOption,
       dryRunOption,
     ],
-    start: onCluster(etcdMoveLeader, (given) => ({ to: given.optional('to') })),
+    action: onCluster(etcdMoveLeader, (given) => ({ to: given.optional('to') })),
   },
   {
     name: 'etcd snapshot',
     description: 'Save and verify a snapshot of etcd',
     role: 'operator',
+    docs: 'etcd.md#snapshots',
     options: [clusterOption],
-    start: onCluster(etcdSnapshot, () => ({})),
+    action: onCluster(etcdSnapshot, () => ({})),
   },
   {
     name: 'etcd snapshots',
     description: 'List the snapshots that Slipway keeps',
     role: 'viewer',
+    docs: 'etcd.md#snapshots',
     options: [clusterOption],
-    start: onCluster(etcdSnapshots, () => ({})),
+    action: onCluster(etcdSnapshots, () => ({})),
   },
   {
     name: 'etcd remove-member',
     description: 'Remove a dead or orphaned etcd member',
     role: 'admin',
+    docs: 'etcd.md',
     options: [
       memberOption(
         'member',
@@ -77,24 +82,26 @@ export const etcdCommands: Command[] = [
       clusterOption,
       dryRunOption,
     ],
-    start: onCluster(etcdRemoveMember, (given) => ({ member: given.text('member') })),
+    action: onCluster(etcdRemoveMember, (given) => ({ member: given.text('member') })),
   },
   {
     name: 'etcd promote',
     description: 'Make a learner a voter, once it has caught up',
     role: 'admin',
+    docs: 'etcd.md',
     options: [
       memberOption('member', 'Its node name or hex ID', ({ learner }) => learner),
       clusterOption,
       dryRunOption,
     ],
-    start: onCluster(etcdPromote, (given) => ({ member: given.text('member') })),
+    action: onCluster(etcdPromote, (given) => ({ member: given.text('member') })),
   },
   {
     name: 'etcd defrag',
     description: "Give etcd's free space back, and clear a NOSPACE alarm",
     role: 'operator',
+    docs: 'etcd.md',
     options: [clusterOption, dryRunOption],
-    start: onCluster(etcdDefrag, () => ({})),
+    action: onCluster(etcdDefrag, () => ({})),
   },
 ];

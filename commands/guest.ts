@@ -5,7 +5,7 @@ import { guestRestart } from '../jobs/guest/restart.ts';
 import { guestStop } from '../jobs/guest/stop.ts';
 import type { Runbook } from '../jobs/world.ts';
 import { findGuest } from '../src/config/inventory.ts';
-import { starting } from '../src/dispatch/command.ts';
+import { starts } from '../src/dispatch/command.ts';
 import {
   type Command,
   clusterOption,
@@ -19,45 +19,49 @@ import {
 function onGuest<Input extends { guest: string }>(
   runbook: Runbook<Input>,
   rest: Omit<Input, 'guest'>,
-): Command['start'] {
-  return (given, { config }) => {
+): Command['action'] {
+  return starts(runbook, (given, { config }) => {
     const { name, cluster } = findGuest(config, given.text('guest'));
-    return { runbook, input: { ...rest, guest: name }, cluster };
-  };
+    return { input: { ...rest, guest: name } as Input, cluster };
+  });
 }
 
-const changing = (name: string, description: string, start: Command['start']): Command => ({
+const changing = (name: string, description: string, action: Command['action']): Command => ({
   name: `guest ${name}`,
   description,
   role: 'operator',
+  docs: 'rollouts.md',
   options: [guestOption, dryRunOption],
-  start,
+  action,
 });
 
-export const guestCommands: Command[] = [
+export const commands: Command[] = [
   {
     name: 'guest list',
     description: 'List the guests by physical host, and which are behind',
     role: 'viewer',
+    docs: 'rollouts.md',
     options: [clusterOption],
-    start: onCluster(guestList, () => ({})),
+    action: onCluster(guestList, () => ({})),
   },
   {
     name: 'guest logs',
     description: "Attach the recent journal of a guest's unit",
     role: 'viewer',
+    docs: 'rollouts.md',
     options: [guestOption],
-    start: onGuest(guestLogs, {}),
+    action: onGuest(guestLogs, {}),
   },
   {
     name: 'guest build',
     description: 'Build a guest and show the diff, without deploying it',
     role: 'operator',
+    docs: 'rollouts.md',
     options: [guestOption, refOption((world, { guest }) => findGuest(world.config, String(guest)).cluster)],
-    start(given, world) {
+    action: starts(guestBuild, (given, world) => {
       const { name, cluster } = findGuest(world.config, given.text('guest'));
-      return starting(guestBuild, { guest: name, ref: refIn(given, world, cluster) }, cluster);
-    },
+      return { input: { guest: name, ref: refIn(given, world, cluster) }, cluster };
+    }),
   },
   changing('start', 'Start a stopped guest, and gate it', onGuest(guestRestart, { action: 'start' })),
   changing('stop', 'Drain a guest, and stop it on its host', onGuest(guestStop, {})),

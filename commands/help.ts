@@ -1,6 +1,6 @@
 import { help } from '../jobs/help.ts';
 import { pickName } from '../src/common/names.ts';
-import { starting } from '../src/dispatch/command.ts';
+import { starts } from '../src/dispatch/command.ts';
 import { usageOf } from '../src/dispatch/command-text.ts';
 import { holds } from '../src/policy/roles.ts';
 import type { Command } from './options.ts';
@@ -25,7 +25,7 @@ export function helpCommand(all: () => readonly Command[]): Command {
         suggest: () => topicsOf(all()).map((value) => ({ value, cluster: undefined })),
       },
     ],
-    start(given, _world, requester) {
+    action: starts(help, (given, _world, requester) => {
       const typed = given.optional('command')?.replace(/^\//, '');
       const topic = typed && pickName('command', typed, topicsOf(all()));
       const commands = all()
@@ -38,7 +38,7 @@ export function helpCommand(all: () => readonly Command[]): Command {
           allowed: holds(requester, command.role),
           options: topic ? command.options.map(({ name, description }) => ({ name, description })) : [],
         }));
-      return starting(help, { topic, commands });
-    },
+      return { input: { topic, commands } };
+    }),
   };
 }

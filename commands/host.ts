@@ -6,32 +6,19 @@ import { raise, UsageError } from '../src/common/errors.ts';
 import { pickName } from '../src/common/names.ts';
 import { allMachines, findCluster, findPhysical } from '../src/config/inventory.ts';
 import { INSTALL_PHASES, installOf } from '../src/config/lifecycle.ts';
-import { type Given, starting } from '../src/dispatch/command.ts';
-import { type Actor, type Role, requireRole } from '../src/policy/roles.ts';
+import type { Given } from '../src/dispatch/command.ts';
+import { starts } from '../src/dispatch/command.ts';
 import { type Command, clusterOption, dryRunOption, type Option, refIn, refOption } from './options.ts';
 
-const STRICTNESS = ['off', 'irreversible', 'all'];
-
-/** A run follows one cluster's rules, so for a host that serves several it takes the strictest. */
+/** A run is shown under the first, and follows the rules of all. */
 function clustersOn({ config }: World, host: string): [string, ...string[]] {
-  const strictness = (cluster: string): number =>
-    STRICTNESS.indexOf(config.clusters[cluster]?.twoPerson ?? 'off');
-  const [first, ...rest] = [
-    ...new Set(findPhysical(config, host).members.map(({ cluster }) => cluster)),
-  ].sort((a, b) => strictness(b) - strictness(a));
+  const [first, ...rest] = [...new Set(findPhysical(config, host).members.map(({ cluster }) => cluster))];
   return [first ?? findCluster(config)[0], ...rest];
 }
 
-export function requireOperatorOn(
-  world: World,
-  host: string,
-  requester: Actor,
-  role: Role = 'operator',
-): { cluster: string; host: string } {
-  const { name } = findPhysical(world.config, host);
-  const clusters = clustersOn(world, name);
-  for (const cluster of clusters) requireRole(requester, role, `Changing ${name}`, cluster);
-  return { cluster: clusters[0], host: name };
+function hostIn(given: Given, world: World): { cluster: string; host: string } {
+  const { name } = findPhysical(world.config, given.text('host'));
+  return { cluster: clustersOn(world, name)[0], host: name };
 }
 
 const hostOption: Option = {
@@ -76,31 +63,34 @@ function clusterWithFlake(world: World, host: string, retire: string | undefined
   );
 }
 
-export const hostCommands: Command[] = [
+export const commands: Command[] = [
   {
     name: 'host switch',
     description: "Activate a NixOS machine's configuration, with a revert if that cuts it off",
     role: 'operator',
+    docs: 'rollouts.md#host-switch',
     options: [hostOption, refOption((world, { host }) => clustersOn(world, String(host))[0]), dryRunOption],
-    start(given, world, requester) {
-      const target = requireOperatorOn(world, given.text('host'), requester);
-      return starting(hostSwitch, { ...target, ref: refIn(given, world, target.cluster) }, target.cluster);
-    },
+    action: starts(hostSwitch, (given, world) => {
+      const target = hostIn(given, world);
+      return { input: { ...target, ref: refIn(given, world, target.cluster) }, cluster: target.cluster };
+    }),
   },
   {
     name: 'host reboot',
     description: 'Drain all the guests of a physical host, and reboot it',
     role: 'operator',
+    docs: 'rollouts.md#reboots',
     options: [hostOption, dryRunOption],
-    start(given, world, requester) {
-      const target = requireOperatorOn(world, given.text('host'), requester);
-      return starting(hostReboot, target, target.cluster);
-    },
+    action: starts(hostReboot, (given, world) => {
+      const target = hostIn(given, world);
+      return { input: target, cluster: target.cluster };
+    }),
   },
   {
     name: 'host install',
     description: "Erase a machine's disks, and install NixOS on it with nixos-anywhere",
     role: 'admin',
+    docs: 'migration.md#host-install',
     options: [
       {
         ...hostOption,
@@ -131,16 +121,15 @@ export const hostCommands: Command[] = [
       refOption((world, { host }) => clusterWithFlake(world, String(host), undefined)),
       dryRunOption,
     ],
-    start(given, world, requester) {
-      const { host, cluster } = requireOperatorOn(world, given.text('host'), requester, 'admin');
+    action: starts(hostInstall, (given, world) => {
+      const { host, cluster } = hostIn(given, world);
       const retiring = given.optional('retire');
       const retire = retiring && findCluster(world.config, retiring)[0];
       const flakeCluster = clusterWithFlake(world, host, retire);
-      for (const other of [retire ?? cluster, flakeCluster])
-        requireRole(requester, 'admin', `Installing ${host}`, other);
+
       const ref = refIn(given, world, flakeCluster);
       const options = { phases: phasesIn(given), hostKey: given.optional('host-key'), retire, ref };
-      return starting(hostInstall, { host, flakeCluster, ...options }, cluster);
-    },
+      return { input: { host, flakeCluster, ...options }, cluster };
+    }),
   },
 ];

@@ -1,26 +1,24 @@
-import { clusterCommands } from './cluster.ts';
-import { deployCommand } from './deploy.ts';
-import { etcdCommands } from './etcd.ts';
-import { freezeCommands } from './freeze.ts';
-import { guestCommands } from './guest.ts';
+import { readdirSync } from 'node:fs';
+import { extname } from 'node:path';
 import { helpCommand } from './help.ts';
-import { hostCommands } from './host.ts';
-import { nodeCommands } from './node.ts';
 import type { Command } from './options.ts';
-import { rolloutCommand } from './rollout.ts';
-import { runsCommands } from './runs.ts';
-import { workloadCommands } from './workload.ts';
 
+/** The order in /help and the manual. Files that are not named here follow. */
+const FIRST = ['deploy', 'rollout', 'guest', 'host', 'etcd', 'node', 'workload', 'cluster', 'freeze', 'runs'];
+
+const extension = extname(import.meta.url);
+const found = readdirSync(new URL('.', import.meta.url))
+  .filter((file) => extname(file) === extension)
+  .map((file) => file.slice(0, -extension.length))
+  .filter((name) => name !== 'index');
+const files: { commands?: Command[] }[] = await Promise.all(
+  [...new Set([...FIRST, ...found.sort()])].map(
+    (name) => import(new URL(name + extension, import.meta.url).href),
+  ),
+);
+
+/** Whatever the files in this folder export as `commands`. */
 export const commands: Command[] = [
-  deployCommand,
-  rolloutCommand,
-  ...guestCommands,
-  ...hostCommands,
-  ...etcdCommands,
-  ...nodeCommands,
-  ...workloadCommands,
-  ...clusterCommands,
-  ...freezeCommands,
-  ...runsCommands,
+  ...files.flatMap((file) => file.commands ?? []),
   helpCommand(() => commands),
 ];

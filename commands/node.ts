@@ -1,9 +1,9 @@
-import { nodeReboot } from '../jobs/host/reboot.ts';
 import { nodeCordon, nodeUncordon } from '../jobs/node/cordon.ts';
 import { nodeDrain } from '../jobs/node/drain.ts';
 import { nodeList } from '../jobs/node/list.ts';
 import { harvesterPromotion } from '../jobs/node/promote/harvester.ts';
 import { nodePromote } from '../jobs/node/promote/index.ts';
+import { nodeReboot } from '../jobs/node/reboot.ts';
 import { nodeRemove } from '../jobs/node/remove/index.ts';
 import type { Cluster } from '../jobs/world.ts';
 import { raise, UsageError } from '../src/common/errors.ts';
@@ -11,9 +11,9 @@ import { formatDuration } from '../src/common/format.ts';
 import { normalise, pickName } from '../src/common/names.ts';
 import { findCluster, type NodeMachine } from '../src/config/inventory.ts';
 import { duration } from '../src/config/values.ts';
-import { type Given, starting } from '../src/dispatch/command.ts';
+import type { Given } from '../src/dispatch/command.ts';
+import { starts } from '../src/dispatch/command.ts';
 import { type Actor, requireRole } from '../src/policy/roles.ts';
-import { requireOperatorOn } from './host.ts';
 import {
   type Command,
   clusterIn,
@@ -62,51 +62,57 @@ function windowIn(given: Given, { name, config }: Cluster, requester: Actor): nu
   return windowMs;
 }
 
-export const nodeCommands: Command[] = [
+export const commands: Command[] = [
   {
     name: 'node list',
     description: 'List the Nodes, problems first',
     role: 'viewer',
+    docs: 'nodes.md',
     options: [clusterOption],
-    start: onCluster(nodeList, () => ({})),
+    action: onCluster(nodeList, () => ({})),
   },
   {
     name: 'node cordon',
     description: 'Keep new pods off a node',
     role: 'operator',
+    docs: 'nodes.md',
     options: [nodeOption, dryRunOption, clusterOption],
-    start: onCluster(nodeCordon, nodeIn),
+    action: onCluster(nodeCordon, nodeIn),
   },
   {
     name: 'node uncordon',
     description: 'Put a node back in service, out of maintenance mode too',
     role: 'operator',
+    docs: 'nodes.md',
     options: [nodeOption, dryRunOption, clusterOption],
-    start: onCluster(nodeUncordon, nodeIn),
+    action: onCluster(nodeUncordon, nodeIn),
   },
   {
     name: 'node drain',
     description: "Move a node's pods and VMs elsewhere",
     role: 'operator',
+    docs: 'nodes.md#drain',
     options: [nodeOption, dryRunOption, forceOption, clusterOption],
-    start: onCluster(nodeDrain, (given) => ({ ...nodeIn(given), force: given.flag('force') })),
+    action: onCluster(nodeDrain, (given) => ({ ...nodeIn(given), force: given.flag('force') })),
   },
   {
     name: 'node reboot',
     description: 'Drain a node, reboot it, and put it back once its gates pass',
     role: 'operator',
+    docs: 'rollouts.md#reboots',
     options: [nodeOption, dryRunOption, clusterOption],
-    start(given, world, requester) {
+    action: starts(nodeReboot, (given, world) => {
       const [cluster] = findCluster(world.config, given.optional('cluster'));
-      const { machine, isGuest } = machineIn(given, world.cluster(cluster));
-      if (!isGuest) requireOperatorOn(world, machine, requester);
-      return starting(nodeReboot, { machine }, cluster);
-    },
+      const { machine } = machineIn(given, world.cluster(cluster));
+
+      return { input: { machine }, cluster };
+    }),
   },
   {
     name: 'node promote',
     description: 'Make an agent a server, or bring back a former server',
     role: 'admin',
+    docs: 'migration.md#promotion',
     options: [
       {
         ...nodeOption,
@@ -123,22 +129,26 @@ export const nodeCommands: Command[] = [
       refOption((world, given) => clusterIn(world, given).name),
       clusterOption,
     ],
-    start(given, world) {
-      const [cluster, { distribution }] = findCluster(world.config, given.optional('cluster'));
-      if (distribution === 'harvester')
-        return starting(harvesterPromotion, { cluster, ...nodeIn(given) }, cluster);
-      const ref = given.optional('ref') && refIn(given, world, cluster);
-      return starting(
-        nodePromote,
-        { machine: machineIn(given, world.cluster(cluster)).machine, ref },
-        cluster,
-      );
+    action: {
+      runbooks: [nodePromote, harvesterPromotion],
+      start(given, world) {
+        const [cluster, { distribution }] = findCluster(world.config, given.optional('cluster'));
+        if (distribution === 'harvester')
+          return { runbook: harvesterPromotion, input: { cluster, ...nodeIn(given) }, cluster };
+        const ref = given.optional('ref') && refIn(given, world, cluster);
+        return {
+          runbook: nodePromote,
+          input: { machine: machineIn(given, world.cluster(cluster)).machine, ref },
+          cluster,
+        };
+      },
     },
   },
   {
     name: 'node remove',
     description: 'Drain a node, watch the cluster, then take the node out for good',
     role: 'operator',
+    docs: 'nodes.md#removal',
     options: [
       nodeOption,
       dryRunOption,
@@ -149,7 +159,7 @@ export const nodeCommands: Command[] = [
       },
       clusterOption,
     ],
-    start: onCluster(nodeRemove, (given, cluster, requester) => ({
+    action: onCluster(nodeRemove, (given, cluster, requester) => ({
       ...nodeIn(given),
       force: given.flag('force'),
       windowMs: windowIn(given, cluster, requester),

@@ -2,6 +2,7 @@ import { flakeOf } from '../jobs/steps/nix/build.ts';
 import type { Cluster, Runbook, World } from '../jobs/world.ts';
 import { allGuests, findCluster } from '../src/config/inventory.ts';
 import type * as requests from '../src/dispatch/command.ts';
+import { starts } from '../src/dispatch/command.ts';
 import { checkRef, refMeantBy } from '../src/nix/flake.ts';
 import type { Actor } from '../src/policy/roles.ts';
 
@@ -28,11 +29,11 @@ export function clusterIn(world: World, { cluster }: requests.Values): Cluster {
 export function onCluster<Input extends { cluster: string }>(
   runbook: Runbook<Input>,
   rest: (given: requests.Given, cluster: Cluster, requester: Actor) => Omit<Input, 'cluster'>,
-): Command['start'] {
-  return (given, world, requester) => {
+): Command['action'] {
+  return starts(runbook, (given, world, requester) => {
     const [cluster] = findCluster(world.config, given.optional('cluster'));
-    return { runbook, input: { ...rest(given, world.cluster(cluster), requester), cluster }, cluster };
-  };
+    return { input: { ...rest(given, world.cluster(cluster), requester), cluster } as Input, cluster };
+  });
 }
 
 export const guestOption: Option = {

@@ -2,7 +2,7 @@ import { rollout } from '../jobs/rollout.ts';
 import { UsageError } from '../src/common/errors.ts';
 import { pickName } from '../src/common/names.ts';
 import { findCluster } from '../src/config/inventory.ts';
-import { starting } from '../src/dispatch/command.ts';
+import { starts } from '../src/dispatch/command.ts';
 import {
   type Command,
   clusterIn,
@@ -15,39 +15,42 @@ import {
 
 const namesIn = (text: string): string[] => text.split(/[\s,]+/).filter(Boolean);
 
-export const rolloutCommand: Command = {
-  name: 'rollout',
-  description: "Deploy a cluster's guests at one commit, one at a time",
-  role: 'operator',
-  options: [
-    clusterOption,
-    {
-      name: 'guests',
-      description: 'Only these, separated by commas',
-      suggest(world, given) {
-        const { name, config } = clusterIn(world, given);
-        const typed = String(given.guests ?? '').replace(/[^,]*$/, '');
-        return suggesting(
-          name,
-          Object.keys(config.guests)
-            .filter((guest) => !namesIn(typed).includes(guest))
-            .map((guest) => typed + guest)
-            .filter((value) => value.length <= 100),
-        );
+export const commands: Command[] = [
+  {
+    name: 'rollout',
+    description: "Deploy a cluster's guests at one commit, one at a time",
+    role: 'operator',
+    docs: 'rollouts.md',
+    options: [
+      clusterOption,
+      {
+        name: 'guests',
+        description: 'Only these, separated by commas',
+        suggest(world, given) {
+          const { name, config } = clusterIn(world, given);
+          const typed = String(given.guests ?? '').replace(/[^,]*$/, '');
+          return suggesting(
+            name,
+            Object.keys(config.guests)
+              .filter((guest) => !namesIn(typed).includes(guest))
+              .map((guest) => typed + guest)
+              .filter((value) => value.length <= 100),
+          );
+        },
       },
-    },
-    refOption((world, given) => clusterIn(world, given).name),
-    dryRunOption,
-  ],
+      refOption((world, given) => clusterIn(world, given).name),
+      dryRunOption,
+    ],
 
-  start(given, world) {
-    const [cluster, config] = findCluster(world.config, given.optional('cluster'));
-    const typed = given.optional('guests');
-    const guests =
-      typed === undefined
-        ? undefined
-        : namesIn(typed).map((name) => pickName('guest', name, Object.keys(config.guests)));
-    if (guests?.length === 0) throw new UsageError('guests must name at least one guest.');
-    return starting(rollout, { cluster, guests, ref: refIn(given, world, cluster) }, cluster);
+    action: starts(rollout, (given, world) => {
+      const [cluster, config] = findCluster(world.config, given.optional('cluster'));
+      const typed = given.optional('guests');
+      const guests =
+        typed === undefined
+          ? undefined
+          : namesIn(typed).map((name) => pickName('guest', name, Object.keys(config.guests)));
+      if (guests?.length === 0) throw new UsageError('guests must name at least one guest.');
+      return { input: { cluster, guests, ref: refIn(given, world, cluster) }, cluster };
+    }),
   },
-};
+];

@@ -1,6 +1,7 @@
-import { runsCancel, runsHold, runsList, runsResume, runsShow } from '../jobs/runs/index.ts';
-import { starting } from '../src/dispatch/command.ts';
-import { hasEnded, type Run } from '../src/runs/api/record.ts';
+import { runsCancel, runsList, runsPause, runsResume, runsShow } from '../jobs/runs/index.ts';
+import { starts } from '../src/dispatch/command.ts';
+import type { Run } from '../src/runs/api/index.ts';
+import { hasEnded } from '../src/runs/api/index.ts';
 import type { Command, Option } from './options.ts';
 
 function runOption(fits: (run: Run) => boolean): Option {
@@ -17,49 +18,54 @@ function runOption(fits: (run: Run) => boolean): Option {
   };
 }
 
-export const runsCommands: Command[] = [
+export const commands: Command[] = [
   {
     name: 'runs list',
     description: 'List the latest changing runs',
     role: 'viewer',
+    docs: 'runs.md',
     options: [],
-    start: () => starting(runsList, {}),
+    action: starts(runsList, () => ({ input: {} })),
   },
   {
     name: 'runs show',
     description: "Show a run's steps and how it ended",
     role: 'viewer',
+    docs: 'runs.md',
     options: [runOption(() => true)],
-    start: (given) => starting(runsShow, { id: given.text('id') }),
+    action: starts(runsShow, (given) => ({ input: { id: given.text('id') } })),
   },
   {
     name: 'runs cancel',
     description: 'Stop a run, and put back what it has changed',
     role: 'operator',
+    docs: 'runs.md',
     options: [runOption((run) => !hasEnded(run))],
-    start: (given) => starting(runsCancel, { id: given.text('id') }),
+    action: starts(runsCancel, (given) => ({ input: { id: given.text('id') } })),
   },
   ...(['pause', 'stop'] as const).map(
-    (wish): Command => ({
-      name: `runs ${wish}`,
-      description: `Make a rollout or a cluster reboot ${wish} before its next machine`,
+    (action): Command => ({
+      name: `runs ${action}`,
+      description: `Make a rollout or a cluster reboot ${action} before its next machine`,
       role: 'operator',
+      docs: 'runs.md',
       options: [runOption((run) => run.board !== undefined && !hasEnded(run))],
-      start: (given) => starting(runsHold, { id: given.text('id'), wish }),
+      action: starts(runsPause, (given) => ({ input: { id: given.text('id'), action } })),
     }),
   ),
   {
     name: 'runs resume',
     description: 'Carry on with a run that is paused, or needs attention',
     role: 'operator',
+    docs: 'runs.md',
     options: [
       runOption(
-        ({ state, prompt, hold }) =>
+        ({ state, prompt, pauseRequest }) =>
           state === 'needs-attention' ||
-          (state === 'waiting' && hold !== undefined) ||
+          (state === 'waiting' && pauseRequest !== undefined) ||
           prompt?.kind === 'lapsed',
       ),
     ],
-    start: (given) => starting(runsResume, { id: given.text('id') }),
+    action: starts(runsResume, (given) => ({ input: { id: given.text('id') } })),
   },
 ];

@@ -57,19 +57,21 @@ function selectionIn(given: Given): Omit<Selection, 'cluster'> {
   return { namespace: namespaceFrom(given.text('namespace')), name: name && normalise(name) };
 }
 
-export const workloadCommands: Command[] = [
+export const commands: Command[] = [
   {
     name: 'workload pause',
     description: 'Scale Deployments and StatefulSets to zero, and record their replicas',
     role: 'operator',
+    docs: 'migration.md#pausing-workloads',
     options,
-    start: onCluster(workloadPause, selectionIn),
+    action: onCluster(workloadPause, selectionIn),
   },
   {
     name: 'workload resume',
     description: 'Give paused workloads their replicas back',
     role: 'operator',
+    docs: 'migration.md#pausing-workloads',
     options,
-    start: onCluster(workloadResume, selectionIn),
+    action: onCluster(workloadResume, selectionIn),
   },
 ];

@@ -7,10 +7,10 @@ import { type Build, buildRunner, pinCommit } from './steps/nix/build.ts';
 import { checkNotRemoved } from './steps/nix/removed-nodes.ts';
 import {
   observeReplacement,
-  putRunnerBack,
   type Replacement,
   replaceRunner,
   requireRecovered,
+  touchesGuest,
   wantedFrom,
 } from './steps/nix/replace-runner.ts';
 import { hostActivationWarning, planReplacement } from './steps/nix/replacement-plan.ts';
@@ -24,14 +24,14 @@ function describeCurrent({ subject, vm }: Replacement, build: Build): string[] {
       ? [`⚠️ Its next restart would boot ${shortPath(vm.current)}, where "current" points.`]
       : [];
   return [
-    `${subject.guest} already runs ${build.flake.commit.slice(0, 7)} (${shortPath(build.runner)}). Nothing to do.`,
+    `${subject.name} already runs ${build.flake.commit.slice(0, 7)} (${shortPath(build.runner)}). Nothing to do.`,
     ...drift,
   ];
 }
 
 export const deploy: Runbook<z.output<typeof input>> = {
   name: 'deploy',
-  version: 1,
+  version: 2,
   kind: 'change',
   input,
   title: ({ guest }) => `Deploy ${guest}`,
@@ -47,9 +47,9 @@ export const deploy: Runbook<z.output<typeof input>> = {
         const replacement = await observeReplacement(context, guest, wantedFrom(build));
         return { ...replacement, warnings: [...removal, ...replacement.warnings] };
       },
+      touches: touchesGuest,
       plan: planReplacement,
       steps: replaceRunner,
-      recovery: putRunnerBack,
     });
 
     if (!facts.isCurrent) await removalOf(run.world.config, cluster, node).remove();

@@ -1,7 +1,6 @@
 import { z } from 'zod';
 import { listed } from '../src/common/blocks.ts';
-import { hasChangedAnything } from '../src/runs/api/record.ts';
-import { done } from '../src/runs/api/runbook.ts';
+import { done, hasChangedAnything } from '../src/runs/api/index.ts';
 import { freezeOf } from '../src/state/freezes.ts';
 import type { Runbook, Step } from './world.ts';
 
@@ -33,8 +32,12 @@ export const freeze: Runbook<Input> = {
     };
     await run.phase({ id: 'freeze', observe: async () => null, steps: () => [step] });
     const underWay = (await run.world.client.store.activeRuns()).filter(
-      (other) => other.cluster === cluster && other.id !== run.runId && hasChangedAnything(other),
+      (other) =>
+        other.scope.clusters.includes(cluster) && other.id !== run.runId && hasChangedAnything(other),
     );
+    const carryingOn = underWay
+      .flatMap(({ phases }) => phases.flatMap(({ status, steps }) => (status === 'running' ? steps : [])))
+      .flatMap(({ status, carriesOn }) => (status === 'started' && carriesOn) || []);
     return {
       blocks: [
         `${cluster} is frozen: ${reason}`,
@@ -43,6 +46,7 @@ export const freeze: Runbook<Input> = {
           'These pause before their next change. A rollback, or irreversible steps already begun, will finish:',
           underWay.map(({ id, title }) => `${title} (run ${id})`),
         ),
+        ...carryingOn.map((what) => `⚠️ ${what}`),
       ],
       result: { cluster, frozen: true, reason },
     };

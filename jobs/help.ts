@@ -1,6 +1,6 @@
 import { z } from 'zod';
 import type { Block } from '../src/common/blocks.ts';
-import { describeFreeze } from '../src/policy/restrictions.ts';
+import { restrictionsOn } from '../src/policy/policy.ts';
 import { type Actor, ROLES, type Role, roleIn } from '../src/policy/roles.ts';
 import type { Runbook, World } from './world.ts';
 
@@ -18,14 +18,11 @@ const input = z.object({ topic: z.string().optional(), commands: z.array(entry) 
 
 /** A line for each cluster that this person may see: their role, and whatever stops changes there. */
 async function standingOf(world: World, actor: Actor): Promise<string[]> {
-  const lines = Object.entries(world.config.clusters).map(async ([cluster, { allowChanges }]) => {
+  const lines = Object.keys(world.config.clusters).map(async (cluster) => {
     const role = roleIn(actor, cluster);
     if (!role) return [];
-    const limit = !allowChanges
-      ? ' · read-only'
-      : (await describeFreeze(world.config, cluster))
-        ? ' · frozen'
-        : '';
+    const [restriction] = await restrictionsOn(world.config, [cluster]);
+    const limit = restriction ? ` · ${restriction.kind}` : '';
     return [`You are ${role === 'viewer' ? 'a' : 'an'} ${role} on ${cluster}${limit}`];
   });
   return (await Promise.all(lines)).flat();

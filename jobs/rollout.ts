@@ -4,17 +4,17 @@ import { count } from '../src/common/format.ts';
 import { allGuests, findGuest } from '../src/config/inventory.ts';
 import { shortPath } from '../src/nix/closure.ts';
 import { readMicrovm } from '../src/nix/microvm.ts';
-import { done, type Memo, type Plan, type RunContext, skipped } from '../src/runs/api/runbook.ts';
-import { Recovered } from '../src/runs/engine/phase-runner.ts';
+import type { Memo, Plan } from '../src/runs/api/index.ts';
+import { done, Recovered, skipped } from '../src/runs/api/index.ts';
 import { removalOf } from '../src/state/removals.ts';
 import { type Build, buildRunner, describeCommit, pinCommit } from './steps/nix/build.ts';
 import { shipToHosts } from './steps/nix/copy.ts';
 import {
   observeReplacement,
-  putRunnerBack,
   type Replacement,
   requireRecovered,
   restartOnRunner,
+  touchesGuest,
   type Wanted,
   wantedFrom,
 } from './steps/nix/replace-runner.ts';
@@ -23,13 +23,13 @@ import {
   askOnlyIfNew,
   awaitLonghorn,
   describeRisks,
+  downtimeIn,
   inRolloutOrder,
   termsOf,
-  typedIfDowntime,
   unwellVolumes,
   withPeersGate,
 } from './steps/rolling.ts';
-import { type Context, clusterLock, hostLock, type Runbook, type Step, type World } from './world.ts';
+import type { Context, Runbook, RunContext, Step } from './world.ts';
 
 const input = z.object({
   cluster: z.string(),
@@ -80,38 +80,33 @@ async function observe(context: Context, cluster: string, builds: Map<string, Bu
   };
 }
 
-function plan(
-  cluster: string,
-  intro: Block[],
-  leftOut: string[],
-  { due, current }: Rollout,
-): Plan | undefined {
+function plan(intro: Block[], leftOut: string[], { due, current }: Rollout): Plan | undefined {
   if (due.length === 0) return undefined;
   const line = ({ subject, wanted, diff, verdict }: Replacement): string =>
-    `${subject.guest}${verdict?.order.includes('move-leader') ? ' (leader)' : ''}: ${diff?.changes[0] ?? shortPath(wanted.runner)}${diff && diff.changes.length > 1 ? `, and ${diff.changes.length - 1} more` : ''}`;
+    `${subject.name}${verdict?.order.includes('move-leader') ? ' (leader)' : ''}: ${diff?.changes[0] ?? shortPath(wanted.runner)}${diff && diff.changes.length > 1 ? `, and ${diff.changes.length - 1} more` : ''}`;
   return {
     blocks: [
       { heading: `Roll out ${count(due.length, 'guest')}?` },
       ...intro,
       ...describeRisks(due),
       { heading: 'One at a time' },
-      ...bullets(due.map(line), 15),
-      ...listed('Skipped:', [...current.map(({ subject }) => `${subject.guest} is current`), ...leftOut], 8),
+      ...bullets(due.map(line), due.length),
+      ...listed('Skipped:', [...current.map(({ subject }) => `${subject.name} is current`), ...leftOut], 8),
       '',
       'Each is drained and gated. The first to fail is rolled back, and stops the rest.',
     ],
     label: 'Confirm rollout',
-    typed: typedIfDowntime(cluster, due),
-    locks: [clusterLock(cluster), ...[...new Set(due.map(({ subject }) => hostLock(subject.host)))].sort()],
+    downtimeIn: downtimeIn(due),
+    laterSteps: due.flatMap(restartOnRunner),
     boundTo: {
-      runners: due.map(({ subject, wanted }) => `${subject.guest} ${wanted.runner}`).sort(),
+      runners: due.map(({ subject, wanted }) => `${subject.name} ${wanted.runner}`).sort(),
       terms: termsOf(due),
     },
   };
 }
 
 async function restartGuest(
-  run: RunContext<World>,
+  run: RunContext,
   id: string,
   guest: string,
   wanted: Wanted,
@@ -123,36 +118,37 @@ async function restartGuest(
       const seen = await observeReplacement(context, guest, wanted);
       return await withPeersGate(context.world.cluster(seen.subject.cluster), seen);
     },
+    touches: touchesGuest,
     plan: (seen) => askOnlyIfNew(planReplacement(seen), termsOf([seen]), approved),
-    disturbs: ({ subject, verdict }) => [verdict?.decision === 'downtime' ? '*' : subject.node],
+
     steps: restartOnRunner,
-    recovery: putRunnerBack,
   });
   await requireRecovered(run.world, facts, steps);
   return facts;
 }
 
 async function isRollbackWanted(
-  run: RunContext<World>,
+  run: RunContext,
   failure: Recovered,
   updated: Replacement[],
 ): Promise<boolean> {
   const wanted: Memo<boolean> = { key: 'wanted' };
-  const names = updated.map(({ subject }) => subject.guest);
+  const names = updated.map(({ subject }) => subject.name);
   const step: Step = {
     id: 'offer',
     title: 'Roll back the earlier guests',
     effect: 'read',
     async act(context) {
       const answer =
-        context.answerTo('offer') ??
+        context.answerTo('offer', names) ??
         (await context.ask({
           key: 'offer',
+          covers: names,
           blocks: [
             { heading: 'The rollout has stopped' },
             failure.message,
             'That guest has been put back. These are on the new release:',
-            ...bullets(names, 15),
+            ...bullets(names, names.length),
             'Roll them back too, one at a time?',
           ],
           choices: [
@@ -173,7 +169,7 @@ async function isRollbackWanted(
 
 export const rollout: Runbook<Input> = {
   name: 'rollout',
-  version: 1,
+  version: 2,
   kind: 'change',
   input,
   title: () => 'Rollout',
@@ -190,7 +186,8 @@ export const rollout: Runbook<Input> = {
     const { facts } = await run.phase<Rollout>({
       id: 'rollout',
       observe: (context) => observe(context, cluster, builds),
-      plan: (seen) => plan(cluster, [describeCommit(pinned)], leftOut, seen),
+      touches: ({ due }) => [{ cluster }, ...due.flatMap(touchesGuest)],
+      plan: (seen) => plan([describeCommit(pinned)], leftOut, seen),
       steps: ({ due }) =>
         due.length > 0
           ? [
@@ -202,7 +199,7 @@ export const rollout: Runbook<Input> = {
     });
     if (facts.due.length > 0)
       await run.showBoard(
-        facts.due.map(({ subject: { guest } }) => ({
+        facts.due.map(({ subject: { name: guest } }) => ({
           label: guest,
           phase: `replace-${guest}`,
           undo: `undo-${guest}`,
@@ -213,9 +210,9 @@ export const rollout: Runbook<Input> = {
     const updated: Replacement[] = [];
     try {
       for (const { subject, wanted } of facts.due) {
-        updated.push(await restartGuest(run, `replace-${subject.guest}`, subject.guest, wanted, approved));
+        updated.push(await restartGuest(run, `replace-${subject.name}`, subject.name, wanted, approved));
         if (facts.unwellVolumes)
-          await awaitLonghorn(run, run.world.cluster(cluster), subject.guest, facts.unwellVolumes);
+          await awaitLonghorn(run, run.world.cluster(cluster), subject.name, facts.unwellVolumes);
       }
     } catch (error) {
       const undoable = updated.filter(
@@ -232,8 +229,8 @@ export const rollout: Runbook<Input> = {
       for (const { subject, previous = '' } of undoable.toReversed()) {
         await restartGuest(
           run,
-          `undo-${subject.guest}`,
-          subject.guest,
+          `undo-${subject.name}`,
+          subject.name,
           { runner: previous, verb: 'Roll back' },
           terms,
         );
@@ -265,8 +262,8 @@ export const rollout: Runbook<Input> = {
       ],
       result: {
         commit: pinned.commit,
-        updated: updated.map(({ subject }) => subject.guest),
-        current: facts.current.map(({ subject }) => subject.guest),
+        updated: updated.map(({ subject }) => subject.name),
+        current: facts.current.map(({ subject }) => subject.name),
         hostsBehind: behind,
       },
     };

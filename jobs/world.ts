@@ -7,9 +7,8 @@ import type { Member } from '../src/etcd/view.ts';
 import type { KubeApi } from '../src/kube/api.ts';
 import type { Workload } from '../src/kube/workloads.ts';
 import type { Nix } from '../src/nix/nix.ts';
-import type * as engine from '../src/runs/api/runbook.ts';
-import type { RunClient } from '../src/runs/client.ts';
-import type { Notices } from '../src/runs/store/notices.ts';
+import type * as engine from '../src/runs/api/index.ts';
+
 import type { SshClient } from '../src/ssh/client.ts';
 import type { Journal } from '../src/state/journal.ts';
 import type { SnapshotFolder } from '../src/state/snapshots.ts';
@@ -32,8 +31,8 @@ export interface World {
   cluster(name: string): Cluster;
   machine(name: string): SshClient;
   nix: Nix;
-  client: RunClient;
-  notices: Notices;
+  client: engine.RunClient;
+  notices: engine.Notices;
   journal: Journal;
 }
 
@@ -42,9 +41,8 @@ export type StepContext = engine.StepContext<World>;
 export type Step = engine.Step<World>;
 export type Consent = engine.Consent<World>;
 export type Phase<Facts> = engine.Phase<World, Facts>;
+export type RunContext = engine.RunContext<World>;
 export type Runbook<Input = unknown> = engine.Runbook<World, Input>;
 
-export const clusterLock = (cluster: string): string => `cluster:${cluster}`;
-export const hostLock = (host: string): string => `host:${host}`;
 /** For a plan's `disturbs`: a whole cluster, which need not be the run's own. */
 export const allOf = (cluster: string): string => `${cluster}/*`;

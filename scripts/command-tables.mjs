@@ -1,29 +1,3 @@
-/** Where to read more, by a command's name or else its first word. */
-const PAGES = {
-  deploy: 'deploy.md',
-  rollout: 'rollouts.md',
-  guest: 'rollouts.md',
-  'host switch': 'rollouts.md#host-switch',
-  'host reboot': 'rollouts.md#reboots',
-  etcd: 'etcd.md',
-  'etcd snapshot': 'etcd.md#snapshots',
-  'etcd snapshots': 'etcd.md#snapshots',
-  node: 'nodes.md',
-  'node drain': 'nodes.md#drain',
-  'node reboot': 'rollouts.md#reboots',
-  'node remove': 'nodes.md#removal',
-  'node promote': 'migration.md#promotion',
-  workload: 'migration.md#pausing-workloads',
-  'host install': 'migration.md#host-install',
-  'cluster shutdown': 'power.md#shutdown',
-  'cluster start': 'power.md#start',
-  'cluster health': 'nodes.md#health',
-  'cluster reboot': 'rollouts.md#reboots',
-  freeze: 'security.md#freezes',
-  unfreeze: 'security.md#freezes',
-  runs: 'runs.md',
-};
-
 const MOST_OPTIONS_IN_A_ROW = 5;
 
 /** Unpadded, so that a new command changes one line. */
@@ -33,8 +7,7 @@ function table(header, rows) {
 }
 
 function slashRow(command, usageOf) {
-  const page = PAGES[command.name] ?? PAGES[command.name.split(' ')[0]];
-  const does = page ? `[${command.description}](${page})` : command.description;
+  const does = command.docs ? `[${command.description}](${command.docs})` : command.description;
   return [`\`${usageOf(command)}\``, command.role, does];
 }
 

@@ -2,8 +2,8 @@ import { mkdirSync } from 'node:fs';
 import { readFile } from 'node:fs/promises';
 import { delimiter } from 'node:path';
 import { commands } from '../commands/index.ts';
-import { runbooks } from '../jobs/index.ts';
 import { scheduledJobsOf } from '../jobs/scheduled/index.ts';
+import { disruptionGuard } from '../jobs/steps/disruption/guard.ts';
 import type { Cluster, World } from '../jobs/world.ts';
 import { dialDirectly, parseAddress } from './common/dial.ts';
 import { messageOf } from './common/errors.ts';
@@ -15,6 +15,7 @@ import { SECOND } from './common/time.ts';
 import { machineNames, type NodeMachine, nodeMachines } from './config/inventory.ts';
 import { type LoadedConfig, loadConfig } from './config/load.ts';
 import type { ClusterConfig, Config } from './config/schema.ts';
+import { runbooksOf } from './dispatch/command.ts';
 import { CommandDispatcher } from './dispatch/dispatcher.ts';
 import { programOf, readEtcdCertificates } from './distros/distribution.ts';
 import { type EtcdAccess, EtcdCluster } from './etcd/cluster.ts';
@@ -23,8 +24,8 @@ import { loadLogin } from './kube/kubeconfig.ts';
 import { isWitness, listNodes, memberNameOf } from './kube/nodes.ts';
 import { listWorkloads } from './kube/workloads.ts';
 import { Nix } from './nix/nix.ts';
-import { describeFreeze } from './policy/restrictions.ts';
-import type { Engine, Policy } from './runs/engine/advance.ts';
+import { policyOf } from './policy/policy.ts';
+import type { Engine } from './runs/engine/advance.ts';
 import { RunSystem } from './runs/run-system.ts';
 import { SshClient } from './ssh/client.ts';
 import { loginProblems } from './ssh/identities.ts';
@@ -117,16 +118,21 @@ function connectCluster(
   machine: World['machine'],
   stateDir: string,
 ): Cluster {
-  const kube = new KubeApi(loadLogin(config.kubeconfig, config.context), undefined, () =>
-    serversOf(config).map(({ machine: server, apiAddress }) => ({
-      name: server,
-      host: machine(server).settings.address,
-      address: parseAddress(apiAddress),
-      dial: machine(server).dial,
-    })),
+  const kube = new KubeApi(
+    loadLogin(config.kubeconfig, config.context),
+    undefined,
+    () =>
+      serversOf(config).map(({ machine: server, apiAddress }) => ({
+        name: server,
+        host: machine(server).settings.address,
+        address: parseAddress(apiAddress),
+        dial: machine(server).dial,
+      })),
+    name,
   );
   const { seeds, credentials } = wayToEtcd(config, machine);
   const etcd = new EtcdCluster({
+    cluster: name,
     get seeds() {
       return seeds();
     },
@@ -149,17 +155,6 @@ function connectCluster(
       members: new Recent(async () => (await etcd.observe()).members),
       nodes: new Recent(async () => (await listNodes(kube)).map(({ metadata }) => metadata.name)),
     },
-  };
-}
-
-function policyFor(config: Config, cluster = ''): Policy {
-  const { allowChanges = false, twoPerson = 'off' } = config.clusters[cluster] ?? {};
-  return {
-    readOnly: allowChanges
-      ? undefined
-      : `The cluster ${cluster} is read-only. To allow changes, set clusters.${cluster}.allowChanges to true in the config.`,
-    frozen: () => describeFreeze(config, cluster),
-    twoPerson,
   };
 }
 
@@ -237,10 +232,11 @@ export async function openApp(configFile: string, logLevel?: string): Promise<Ap
   const engine: Engine<World> = {
     ...shared,
     world,
-    runbooks,
+    runbooks: runbooksOf(commands),
     confirmWithinMs: config.runs.confirmWithin,
     retryForMs: config.runs.retryFor,
-    policyFor: (cluster) => policyFor(config, cluster),
+    policy: policyOf(config),
+    disruptionGuard,
   };
 
   return {

@@ -3,20 +3,27 @@ import { bullets, listed } from '../../src/common/blocks.ts';
 import { Refusal } from '../../src/common/errors.ts';
 import { count } from '../../src/common/format.ts';
 import { allMachines } from '../../src/config/inventory.ts';
+import type { ClusterConfig } from '../../src/config/schema.ts';
 import { listNodes } from '../../src/kube/nodes.ts';
 import { isTrue } from '../../src/kube/objects.ts';
-import type { Plan } from '../../src/runs/api/runbook.ts';
-import { type NodeReboot, nodeRebootPhase, observeNodeReboot, partsOf } from '../steps/reboot/node.ts';
+import type { Plan } from '../../src/runs/api/index.ts';
+import {
+  type NodeReboot,
+  nodeRebootPhase,
+  nodeRebootSteps,
+  observeNodeReboot,
+  partsOf,
+} from '../steps/reboot/node.ts';
 import {
   askOnlyIfNew,
   awaitLonghorn,
   describeRisks,
+  downtimeIn,
   inRolloutOrder,
   termsOf,
-  typedIfDowntime,
   unwellVolumes,
 } from '../steps/rolling.ts';
-import { type Context, clusterLock, hostLock, type Runbook } from '../world.ts';
+import type { Context, Runbook } from '../world.ts';
 
 const input = z.object({ cluster: z.string(), role: z.enum(['server', 'agent']).optional() });
 type Input = z.output<typeof input>;
@@ -67,7 +74,7 @@ async function observe(context: Context, { cluster: name, role }: Input): Promis
   };
 }
 
-function plan(cluster: string, { turns, leftOut }: Facts): Plan {
+function plan({ turns, leftOut }: Facts, timeouts: ClusterConfig['timeouts']): Plan {
   const parts = turns.flatMap(({ reboot }) => partsOf(reboot));
   return {
     blocks: [
@@ -76,27 +83,22 @@ function plan(cluster: string, { turns, leftOut }: Facts): Plan {
       { heading: 'One at a time' },
       ...bullets(
         turns.map(({ machine }) => machine),
-        20,
+        turns.length,
       ),
       ...listed('Left out:', leftOut),
       '',
       'Each is drained and gated, and Longhorn gets time to rebuild before the next.',
     ],
     label: 'Confirm reboot',
-    typed: typedIfDowntime(cluster, parts),
-    locks: [
-      ...new Set([
-        clusterLock(cluster),
-        ...parts.flatMap(({ subject }) => [clusterLock(subject.cluster), hostLock(subject.host)]),
-      ]),
-    ].sort(),
+    downtimeIn: downtimeIn(parts),
+    laterSteps: turns.flatMap(({ reboot }) => nodeRebootSteps(reboot, timeouts)),
     boundTo: termsOf(parts),
   };
 }
 
 export const clusterReboot: Runbook<Input> = {
   name: 'cluster-reboot',
-  version: 1,
+  version: 2,
   kind: 'change',
   input,
   title: ({ role }) => `Reboot the ${role === 'server' ? 'servers' : role ? 'workers' : 'cluster'}`,
@@ -106,7 +108,8 @@ export const clusterReboot: Runbook<Input> = {
     const { facts } = await run.phase<Facts>({
       id: 'cluster',
       observe: (context) => observe(context, given),
-      plan: (seen) => plan(cluster.name, seen),
+      touches: ({ turns }) => turns.map(({ machine }) => ({ machine })),
+      plan: (seen) => plan(seen, cluster.config.timeouts),
       steps: () => [],
     });
     const machines = facts.turns.map(({ machine }) => machine);
@@ -114,11 +117,11 @@ export const clusterReboot: Runbook<Input> = {
 
     const approved = termsOf(facts.turns.flatMap(({ reboot }) => partsOf(reboot)));
     for (const machine of machines) {
-      const phase = nodeRebootPhase(machine, cluster.config.timeouts);
-      await run.phase<NodeReboot>({
-        ...phase,
-        plan: (seen) => askOnlyIfNew(phase.plan?.(seen), termsOf(partsOf(seen)), approved),
-      });
+      await run.phase(
+        nodeRebootPhase(machine, cluster.config.timeouts, (own, seen) =>
+          askOnlyIfNew(own, termsOf(partsOf(seen)), approved),
+        ),
+      );
       await awaitLonghorn(run, cluster, machine, facts.unwellVolumes);
     }
     return {

@@ -2,10 +2,11 @@ import { z } from 'zod';
 import { Refusal, raise } from '../../src/common/errors.ts';
 import { chooseLeader, describeCondition, isHealthy } from '../../src/etcd/quorum.ts';
 import { type EtcdView, labelOf, type Member } from '../../src/etcd/view.ts';
-import { retryThenRefuse } from '../../src/runs/api/runbook.ts';
-import { findMember, type MemberRef, observeEtcd, plannedMember, refTo } from '../steps/etcd/observe.ts';
-import { agreedLeader, quorumRefusal, transferLeadership } from '../steps/etcd/quorum.ts';
-import { clusterLock, type Runbook, type Step } from '../world.ts';
+import type { MemberRef } from '../../src/runs/api/index.ts';
+import { done, retry, retryThenRefuse } from '../../src/runs/api/index.ts';
+import { findMember, observeEtcd, plannedMember, refTo } from '../steps/etcd/observe.ts';
+import { agreedLeader, quorumRefusal } from '../steps/etcd/quorum.ts';
+import type { Runbook, Step } from '../world.ts';
 
 const input = z.object({ cluster: z.string(), to: z.string().optional() });
 
@@ -43,16 +44,18 @@ function moveLeaderTo(to: MemberRef): Step {
       if (!leader) return retryThenRefuse(noLeader());
       const successor = plannedMember(view, to);
       const objection = objectionTo(view, leader, successor);
-      return objection
-        ? retryThenRefuse(objection)
-        : await transferLeadership(step, cluster, leader, successor);
+      if (objection) return retryThenRefuse(objection);
+      await cluster.etcd.using(leader, (client) => client.moveLeader(to.id));
+      return agreedLeader(await cluster.etcd.observe())?.id === to.id
+        ? done(`Moved etcd's leader to ${to.label}`)
+        : retry(`the members do not all name ${to.label} as leader`);
     },
   };
 }
 
 export const etcdMoveLeader: Runbook<z.output<typeof input>> = {
   name: 'etcd-move-leader',
-  version: 1,
+  version: 2,
   kind: 'change',
   input,
   title: () => "Move etcd's leader",
@@ -75,6 +78,7 @@ export const etcdMoveLeader: Runbook<z.output<typeof input>> = {
         const objection = successor === leader ? undefined : objectionTo(view, leader, successor);
         return objection ? raise(objection) : { from: refTo(cluster, leader), to: refTo(cluster, successor) };
       },
+      touches: () => [{ cluster }],
       plan: ({ from, to }) =>
         from.id === to.id
           ? undefined
@@ -86,7 +90,7 @@ export const etcdMoveLeader: Runbook<z.output<typeof input>> = {
                 'Writes pause for a moment, and none is lost.',
               ],
               label: 'Confirm move',
-              locks: [clusterLock(cluster)],
+
               boundTo: [from.id, to.id],
             },
       steps: ({ from, to }) => (from.id === to.id ? [] : [moveLeaderTo(to)]),

@@ -1,11 +1,12 @@
 import { z } from 'zod';
 import { raise, Unreachable } from '../../src/common/errors.ts';
 import { chooseLeader, describeTolerance, isHealthy, judgePromotion } from '../../src/etcd/quorum.ts';
-import { done, type Outcome, retry, retryThenRefuse } from '../../src/runs/api/runbook.ts';
-import { findMember, type MemberRef, observeEtcd, plannedMember, refTo } from '../steps/etcd/observe.ts';
+import type { MemberRef, Outcome } from '../../src/runs/api/index.ts';
+import { done, retry, retryThenRefuse } from '../../src/runs/api/index.ts';
+import { findMember, observeEtcd, plannedMember, refTo } from '../steps/etcd/observe.ts';
 import { quorumRefusal, requireAllowed } from '../steps/etcd/quorum.ts';
 import { takeSnapshot } from '../steps/etcd/snapshot.ts';
-import { clusterLock, type Runbook, type Step, type StepContext } from '../world.ts';
+import type { Runbook, Step, StepContext } from '../world.ts';
 
 const input = z.object({ cluster: z.string(), member: z.string() });
 
@@ -58,7 +59,7 @@ function promote(member: MemberRef, timeoutMs: number): Step[] {
 
 export const etcdPromote: Runbook<z.output<typeof input>> = {
   name: 'etcd-promote',
-  version: 1,
+  version: 2,
   kind: 'change',
   input,
   title: ({ member }) => `Promote etcd member ${member}`,
@@ -75,6 +76,7 @@ export const etcdPromote: Runbook<z.output<typeof input>> = {
           effect: verdict && `etcd: ${verdict.reason} ${describeTolerance(verdict.toleratedAfter)}`,
         };
       },
+      touches: () => [{ cluster }],
       plan: ({ member, effect }) =>
         effect === undefined
           ? undefined
@@ -86,7 +88,7 @@ export const etcdPromote: Runbook<z.output<typeof input>> = {
                 'Once it has caught up, and after a snapshot.',
               ],
               label: 'Confirm promotion',
-              locks: [clusterLock(cluster)],
+
               boundTo: [member.id, effect],
             },
       steps: ({ member, effect }) =>

@@ -3,11 +3,13 @@ import type { Block } from '../../src/common/blocks.ts';
 import { Refusal } from '../../src/common/errors.ts';
 import { describeCondition } from '../../src/etcd/quorum.ts';
 import { type EtcdView, labelOf, type Member } from '../../src/etcd/view.ts';
-import { findMember, type MemberRef, observeEtcd, plannedMember, refTo } from '../steps/etcd/observe.ts';
-import { moveLeaderAway, quorumRefusal } from '../steps/etcd/quorum.ts';
+import type { MemberRef } from '../../src/runs/api/index.ts';
+import { checkQuorum } from '../steps/disruption/out-of-service.ts';
+import { findMember, observeEtcd, plannedMember, refTo } from '../steps/etcd/observe.ts';
+import { quorumRefusal } from '../steps/etcd/quorum.ts';
 import { describeRemoval, judgeRemoval, removeMember } from '../steps/etcd/remove-member.ts';
 import { takeSnapshot } from '../steps/etcd/snapshot.ts';
-import { type Consent, clusterLock, type Runbook } from '../world.ts';
+import type { Consent, Runbook } from '../world.ts';
 
 const input = z.object({ cluster: z.string(), member: z.string() });
 
@@ -55,11 +57,7 @@ function consentTo(member: MemberRef): Consent {
       const view = await observeEtcd(world, member.cluster);
       const { blocks, boundTo } = assess(member.cluster, view, plannedMember(view, member));
       return {
-        blocks: [
-          { heading: "This can't be undone" },
-          `• remove the etcd member of ${member.label}`,
-          ...blocks,
-        ],
+        blocks: [{ heading: `Remove the etcd member of ${member.label} now?` }, ...blocks],
         label: 'Confirm removal',
         typed: member.label,
         boundTo,
@@ -70,7 +68,7 @@ function consentTo(member: MemberRef): Consent {
 
 export const etcdRemoveMember: Runbook<z.output<typeof input>> = {
   name: 'etcd-remove-member',
-  version: 1,
+  version: 2,
   kind: 'change',
   input,
   title: ({ member }) => `Remove etcd member ${member}`,
@@ -83,6 +81,7 @@ export const etcdRemoveMember: Runbook<z.output<typeof input>> = {
         const view = await observeEtcd(world, cluster);
         return assess(cluster, view, findMember(view, typed));
       },
+      touches: () => [{ cluster }],
       plan: ({ member, blocks, boundTo }) => ({
         blocks: [
           { heading: `Remove the etcd member of ${member.label}?` },
@@ -90,14 +89,14 @@ export const etcdRemoveMember: Runbook<z.output<typeof input>> = {
           'An admin then types its name, and a snapshot is taken first.',
         ],
         label: 'Confirm plan',
-        locks: [clusterLock(cluster)],
+
         disturbs: [member.label],
         boundTo,
       }),
       steps({ member }) {
         const consent = consentTo(member);
         return [
-          moveLeaderAway(member),
+          checkQuorum({ action: 'remove', member }),
           ...takeSnapshot(cluster).map((step) => ({ ...step, consent })),
           removeMember(member, consent),
         ];

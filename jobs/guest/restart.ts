@@ -3,10 +3,10 @@ import { listed } from '../../src/common/blocks.ts';
 import { shortPath } from '../../src/nix/closure.ts';
 import { observeRestart, VERBS } from '../steps/nix/installed-runner.ts';
 import {
-  putRunnerBack,
   type Replacement,
   replaceRunner,
   requireRecovered,
+  touchesGuest,
 } from '../steps/nix/replace-runner.ts';
 import { hostActivationWarning, planReplacement } from '../steps/nix/replacement-plan.ts';
 import type { Runbook } from '../world.ts';
@@ -16,7 +16,7 @@ const input = z.object({ guest: z.string(), action: z.enum(['start', 'restart', 
 /** A deploy without the build. */
 export const guestRestart: Runbook<z.output<typeof input>> = {
   name: 'guest-restart',
-  version: 1,
+  version: 2,
   kind: 'change',
   input,
   title: ({ guest, action }) => `${VERBS[action]} ${guest}`,
@@ -25,9 +25,9 @@ export const guestRestart: Runbook<z.output<typeof input>> = {
     const { facts, steps } = await run.phase<Replacement>({
       id: `replace-${guest}`,
       observe: (context) => observeRestart(context, guest, action),
+      touches: touchesGuest,
       plan: planReplacement,
       steps: replaceRunner,
-      recovery: putRunnerBack,
     });
     const failing = await requireRecovered(run.world, facts, steps);
     const { runner } = facts.wanted;

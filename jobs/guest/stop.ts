@@ -1,90 +1,55 @@
 import { z } from 'zod';
 import { listed } from '../../src/common/blocks.ts';
-import { Refusal } from '../../src/common/errors.ts';
-import { judge, type Verdict } from '../../src/etcd/quorum.ts';
-import { memberOnNode } from '../../src/etcd/view.ts';
-import { type Plan, retryThenRefuse } from '../../src/runs/api/runbook.ts';
-import { hasChangeBegun } from '../../src/ssh/change.ts';
+import type { Plan } from '../../src/runs/api/index.ts';
 import { deploymentsOf } from '../../src/state/deployments.ts';
-import {
-  factsFrom,
-  identityOf,
-  type MachineFacts,
-  type Observation,
-  observeMachine,
-} from '../steps/disruption/observe.ts';
-import { slipwayPartOn } from '../steps/disruption/own-machine.ts';
-import { restartVerdict } from '../steps/disruption/verdict.ts';
+import type { MachineFacts } from '../steps/disruption/observe.ts';
+import { factsFrom, observeMachine } from '../steps/disruption/observe.ts';
+import { disruptionOf } from '../steps/disruption/out-of-service.ts';
+import { verdictsFor } from '../steps/disruption/verdict.ts';
 import { describeDrain, drainConsequences } from '../steps/drain/facts.ts';
-import { describeInterruption, quorumRefusal, requireAllowed } from '../steps/etcd/quorum.ts';
+import { describeInterruption, requireAllowed } from '../steps/etcd/quorum.ts';
 import { stopGuest } from '../steps/nix/guest-power.ts';
-import { putRunnerBack, takeOutOfService } from '../steps/nix/replace-runner.ts';
-import { lastLook } from '../steps/nix/restart-guest.ts';
-import { clusterLock, hostLock, type Runbook, type Step, type World } from '../world.ts';
-
-/** Downtime that a restart may cost for a minute, a stop would cost for good. */
-function stopVerdict(seen: Observation): Verdict | undefined {
-  const verdict = restartVerdict(seen);
-  if (verdict?.decision !== 'downtime') return verdict;
-  const member = memberOnNode(seen.etcd, seen.guest.node);
-  if (member) return judge(seen.etcd, { action: 'stop', targets: [member.id] });
-  return {
-    ...verdict,
-    decision: 'refused',
-    rule: 'majority-must-remain',
-    reason: `The cluster would be down for as long as ${seen.guest.name} is.`,
-  };
-}
+import { takeGuestOutOfService } from '../steps/nix/replace-runner.ts';
+import type { Runbook, Step, World } from '../world.ts';
 
 async function observe(world: World, guest: string): Promise<MachineFacts | null> {
   const seen = await observeMachine(world, guest);
   if (seen.vm.isStopped) return null;
-  const resident = await slipwayPartOn(world.config, identityOf(seen));
-  if (resident) throw new Refusal(`${resident} runs on ${guest}, and could not start it again.`);
-  const verdict = stopVerdict(seen);
-  return { ...(await factsFrom(world, seen)), verdict: verdict && requireAllowed(verdict) };
+  const [verdict] = verdictsFor('stop', [seen]).map(requireAllowed);
+  return { ...(await factsFrom(world, seen)), verdict };
 }
 
 function plan({ subject, verdict, drain, skipped, node, memberId }: MachineFacts): Plan {
   return {
     blocks: [
-      { heading: `Stop ${subject.guest} on ${subject.host}?` },
+      { heading: `Stop ${subject.name} on ${subject.host}?` },
       ...(verdict ? describeInterruption(verdict) : []),
       ...(drain ? describeDrain(drain) : []),
       ...listed('Skipped:', skipped),
       `It stays off until /guest start, or until ${subject.host} boots or is switched.`,
     ],
     label: 'Confirm stop',
-    locks: [clusterLock(subject.cluster), hostLock(subject.host)],
     disturbs: [subject.node],
     boundTo: [subject, node?.uid, memberId, verdict?.toleratedAfter, drain && drainConsequences(drain)],
   };
 }
 
-function stop(facts: MachineFacts): Step {
-  const { guest, host } = facts.subject;
-  const plain = stopGuest(facts.subject);
+function stopAndRecord(facts: MachineFacts): Step {
+  const stop = stopGuest(facts.subject, disruptionOf('stop', [facts]));
   return {
-    ...plain,
+    ...stop,
     commits: true,
-    async guard(step) {
-      if (await hasChangeBegun(step.world.machine(host), step.changeId)) return undefined;
-      const verdict = stopVerdict(await observeMachine(step.world, guest));
-      return verdict?.decision === 'refused'
-        ? retryThenRefuse(quorumRefusal(verdict))
-        : await lastLook(step, facts);
-    },
     async act(step) {
-      const file = deploymentsOf(step.world.config, guest);
-      await file.write({ runners: [], ...(await file.read()), stoppedBy: step.runId });
-      return await plain.act(step);
+      const file = deploymentsOf(step.world.config, facts.subject.name);
+      await file.write({ runners: [], ...(await file.read()), stoppedBy: step.runId, stoppedAt: Date.now() });
+      return await stop.act(step);
     },
   };
 }
 
 export const guestStop: Runbook<{ guest: string }> = {
   name: 'guest-stop',
-  version: 1,
+  version: 2,
   kind: 'change',
   input: z.object({ guest: z.string() }),
   title: ({ guest }) => `Stop ${guest}`,
@@ -93,9 +58,9 @@ export const guestStop: Runbook<{ guest: string }> = {
     const { facts } = await run.phase<MachineFacts | null>({
       id: 'stop',
       observe: ({ world }) => observe(world, guest),
+      touches: () => [{ machine: guest }],
       plan: (seen) => (seen ? plan(seen) : undefined),
-      steps: (seen) => (seen ? [...takeOutOfService(seen), stop(seen)] : []),
-      recovery: (seen, hasBegun) => (seen ? putRunnerBack(seen, hasBegun) : []),
+      steps: (seen) => (seen ? [...takeGuestOutOfService(seen, 'stop'), stopAndRecord(seen)] : []),
     });
     return {
       blocks: facts

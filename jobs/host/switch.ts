@@ -3,19 +3,15 @@ import { findPhysical } from '../../src/config/inventory.ts';
 import type { ClusterConfig } from '../../src/config/schema.ts';
 import { shortPath } from '../../src/nix/closure.ts';
 import { deploymentsOf } from '../../src/state/deployments.ts';
+import { takeHostOutOfService } from '../steps/disruption/host.ts';
 import type { MachineFacts } from '../steps/disruption/observe.ts';
-import {
-  forEachMember,
-  noRestart,
-  refillAll,
-  returnAllToService,
-  takeAllOutOfService,
-} from '../steps/disruption/out-of-service.ts';
+import { returnToService } from '../steps/disruption/out-of-service.ts';
+import { passHealthGates } from '../steps/gates/index.ts';
 import { type Activation, observeActivation, planActivation, stageSystem } from '../steps/nix/activation.ts';
 import { pinCommit } from '../steps/nix/build.ts';
-import { passHealthGates } from '../steps/nix/replace-runner.ts';
-import { beforeRestart, beforeRollback, restoreRunner } from '../steps/nix/restart-guest.ts';
-import { activate, armRevert, keepSystem, reconnect, revertSystem } from '../steps/nix/test-activation.ts';
+import { restoreRunner } from '../steps/nix/restart-guest.ts';
+import { activate, keepSystem, reconnect } from '../steps/nix/test-activation.ts';
+import { forEachMachine } from '../steps/scoped.ts';
 import type { Runbook, Step, World } from '../world.ts';
 
 const input = z.object({ cluster: z.string(), host: z.string(), ref: z.string().optional() });
@@ -30,21 +26,17 @@ async function lastDeployedCommit(world: World, host: string): Promise<string | 
   );
 }
 
-function switchSteps(facts: Activation, { drain, revert }: ClusterConfig['timeouts']): Step[] {
+function switchSteps(facts: Activation, { revert }: ClusterConfig['timeouts']): Step[] {
+  const { machines, guests } = facts;
   return [
-    ...takeAllOutOfService(facts, drain),
-    armRevert(facts, revert),
-    activate(facts, revert),
+    ...takeHostOutOfService(facts),
+    activate(facts, revert, forEachMachine(machines, putGuestBack)),
     reconnect(facts, revert),
-    ...forEachMember(facts, (member) =>
-      passHealthGates(
-        member,
-        facts.guests[member.subject.guest]?.after,
-        member.subject.isGuest ? beforeRestart : noRestart,
-      ),
+    ...forEachMachine(machines, (machine) =>
+      passHealthGates(machine, guests[machine.subject.name]?.after, machine.subject.isGuest),
     ),
     ...keepSystem(facts),
-    ...returnAllToService(facts),
+    ...returnToService(machines),
   ];
 }
 
@@ -52,21 +44,13 @@ function switchSteps(facts: Activation, { drain, revert }: ClusterConfig['timeou
 function putGuestBack(member: MachineFacts): Step[] {
   const { booted } = member.vm;
   return member.subject.isGuest && booted
-    ? [restoreRunner(member, booted), ...passHealthGates(member, booted, beforeRollback)]
-    : passHealthGates(member, undefined, noRestart);
-}
-
-function switchBack(facts: Activation, revertAfterMs: number, hasBegun: (stepId: string) => boolean): Step[] {
-  return [
-    ...(hasBegun('arm-revert') ? [revertSystem(facts, revertAfterMs, hasBegun('activate'))] : []),
-    ...(hasBegun('activate') ? forEachMember(facts, putGuestBack) : []),
-    ...refillAll(facts, hasBegun),
-  ];
+    ? restoreRunner(member, booted)
+    : passHealthGates(member, undefined, false);
 }
 
 export const hostSwitch: Runbook<z.output<typeof input>> = {
   name: 'host-switch',
-  version: 1,
+  version: 2,
   kind: 'change',
   input,
   title: ({ host }) => `Switch ${host}`,
@@ -76,6 +60,7 @@ export const hostSwitch: Runbook<z.output<typeof input>> = {
     const { facts: deployed } = await run.phase({
       id: 'choose',
       observe: ({ world }) => lastDeployedCommit(world, host),
+      touches: () => [{ machine: host }],
       steps: () => [],
     });
     const pinned = await pinCommit(run, cluster, ref ?? deployed ?? undefined);
@@ -84,9 +69,9 @@ export const hostSwitch: Runbook<z.output<typeof input>> = {
     const { facts } = await run.phase<Activation | null>({
       id: 'switch',
       observe: (context) => observeActivation(context, host, build),
-      plan: (seen) => (seen ? planActivation(seen, cluster, timeouts.revert) : undefined),
+      touches: () => [{ machine: host }],
+      plan: (seen) => (seen ? planActivation(seen, timeouts.revert) : undefined),
       steps: (seen) => (seen ? switchSteps(seen, timeouts) : []),
-      recovery: (seen, hasBegun) => (seen ? switchBack(seen, timeouts.revert, hasBegun) : []),
     });
     const system = `${pinned.commit.slice(0, 7)} (${shortPath(build.toplevel)})`;
     return {

@@ -1,5 +1,5 @@
 import { z } from 'zod';
-import { listed } from '../../src/common/blocks.ts';
+import { listedInFull } from '../../src/common/blocks.ts';
 import { takesPods } from '../../src/kube/drain/scheduling.ts';
 import { hasMaintenanceMarks } from '../../src/kube/harvester/nodes.ts';
 import { vmsStoppedFor } from '../../src/kube/kubevirt/vms.ts';
@@ -8,14 +8,14 @@ import { vmLabel } from '../steps/drain/facts.ts';
 import { endMaintenance } from '../steps/drain/maintenance.ts';
 import { type ClusterNode, findNode, targetOf } from '../steps/drain/node.ts';
 import { startVms } from '../steps/drain/vms.ts';
-import { clusterLock, type Runbook } from '../world.ts';
+import type { Runbook } from '../world.ts';
 
 const input = z.object({ cluster: z.string(), node: z.string() });
 type Input = z.output<typeof input>;
 
 export const nodeCordon: Runbook<Input> = {
   name: 'node-cordon',
-  version: 1,
+  version: 2,
   kind: 'change',
   input,
   title: ({ node }) => `Cordon ${node}`,
@@ -31,6 +31,7 @@ export const nodeCordon: Runbook<Input> = {
           isLast: !nodes.some((other) => other !== node && takesPods(other)),
         };
       },
+      touches: () => [{ cluster }],
       plan: ({ target, isNeeded, isLast }) =>
         isNeeded
           ? {
@@ -40,12 +41,11 @@ export const nodeCordon: Runbook<Input> = {
                 ...(isLast ? ['⚠️ No other node takes pods.'] : []),
               ],
               label: 'Confirm cordon',
-              locks: [clusterLock(cluster)],
+
               boundTo: [target.uid, isLast],
             }
           : undefined,
       steps: ({ target, isNeeded }) => (isNeeded ? [cordonNode(target)] : []),
-      recovery: ({ target }, hasBegun) => (hasBegun('cordon') ? [uncordonNode(target)] : []),
     });
     const { name } = facts.target;
     return {
@@ -67,7 +67,7 @@ const isNeeded = ({ isCordoned, isInMaintenance, vms }: Return): boolean =>
 
 export const nodeUncordon: Runbook<Input> = {
   name: 'node-uncordon',
-  version: 1,
+  version: 2,
   kind: 'change',
   input,
   title: ({ node }) => `Uncordon ${node}`,
@@ -88,6 +88,7 @@ export const nodeUncordon: Runbook<Input> = {
           vms,
         };
       },
+      touches: () => [{ cluster }],
       plan: (seen) =>
         isNeeded(seen)
           ? {
@@ -96,10 +97,10 @@ export const nodeUncordon: Runbook<Input> = {
                 seen.isInMaintenance
                   ? 'It leaves maintenance mode, and takes pods again.'
                   : 'It takes pods again.',
-                ...listed('These VMs start again:', seen.vms.map(vmLabel), 10),
+                ...listedInFull('These VMs start again:', seen.vms.map(vmLabel)),
               ],
               label: 'Confirm uncordon',
-              locks: [clusterLock(cluster)],
+
               boundTo: seen,
             }
           : undefined,

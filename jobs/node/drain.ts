@@ -1,6 +1,7 @@
 import { z } from 'zod';
 import { listed } from '../../src/common/blocks.ts';
 import { isTrue } from '../../src/kube/objects.ts';
+import { takeOutOfService } from '../steps/disruption/out-of-service.ts';
 import {
   type DrainFacts,
   describeDrain,
@@ -9,15 +10,14 @@ import {
   requireDrainable,
   vmLabel,
 } from '../steps/drain/facts.ts';
-import { emptyNode, undoDrain } from '../steps/drain/index.ts';
 import { type ClusterNode, findNode, targetOf } from '../steps/drain/node.ts';
-import { clusterLock, type Runbook } from '../world.ts';
+import type { Runbook } from '../world.ts';
 
 const input = z.object({ cluster: z.string(), node: z.string(), force: z.boolean() });
 
 export const nodeDrain: Runbook<z.output<typeof input>> = {
   name: 'node-drain',
-  version: 1,
+  version: 2,
   kind: 'change',
   input,
   title: ({ node }) => `Drain ${node}`,
@@ -34,6 +34,7 @@ export const nodeDrain: Runbook<z.output<typeof input>> = {
         );
         return { target: targetOf(name, node), isReady, drain };
       },
+      touches: () => [{ cluster: name }],
       plan: ({ target, isReady, drain }) => ({
         blocks: [
           { heading: `Drain ${target.name}${drain.usesMaintenance ? ', through maintenance mode' : ''}?` },
@@ -43,11 +44,10 @@ export const nodeDrain: Runbook<z.output<typeof input>> = {
           ...describeDrain(drain),
         ],
         label: 'Confirm drain',
-        locks: [clusterLock(name)],
+
         boundTo: [target.uid, isReady, drainConsequences(drain)],
       }),
-      steps: ({ target, drain }) => emptyNode(target, drain, cluster.config.timeouts.drain),
-      recovery: ({ target, drain }, hasBegun) => undoDrain(target, drain, hasBegun),
+      steps: ({ target, drain }) => takeOutOfService([{ subject: target, node: target, drain }]),
     });
     const { target, drain } = facts;
     const off = drain.vms

@@ -4,8 +4,8 @@ import { Refusal, raise, UsageError } from '../../src/common/errors.ts';
 import { formatDuration } from '../../src/common/format.ts';
 import { normalise } from '../../src/common/names.ts';
 import { holds } from '../../src/policy/roles.ts';
-import { hasEnded, NewerFormat, type Run } from '../../src/runs/api/record.ts';
-import { STATE_MARKS, stepLine } from '../../src/runs/engine/reports.ts';
+import type { Run } from '../../src/runs/api/index.ts';
+import { hasEnded, STATE_MARKS, stepLine, UnreadableRun } from '../../src/runs/api/index.ts';
 import type { Runbook } from '../world.ts';
 import { saveTimeline, timelineOf } from './timeline.ts';
 
@@ -68,7 +68,7 @@ export const runsShow: Runbook<OneRun> = {
       // The journal outlives the run's record.
       const entries = /^\w{7}$/.test(id) ? await timelineOf(world, { id: normalise(id) }) : [];
       const cluster = z.string().safeParse(entries[0]?.cluster).data;
-      return error instanceof NewerFormat || entries.length === 0 || !holds(requester, 'viewer', cluster)
+      return error instanceof UnreadableRun || entries.length === 0 || !holds(requester, 'viewer', cluster)
         ? raise(error)
         : entries;
     });
@@ -119,7 +119,9 @@ export const runsCancel: Runbook<OneRun> = {
       .catch(asRefusal);
     const outlook = hasEnded(run)
       ? 'Cancelled, with everything left as it is'
-      : 'Cancelling, and putting back what it has changed';
+      : run.cancelledBy
+        ? 'Cancelling, and putting back what it has changed'
+        : "Stopping once the machine in hand is back in service, since that can't be put back";
     return { blocks: [`${outlook}: ${run.title} (run ${run.id}).`], result: summaryOf(run) };
   },
 };
@@ -141,18 +143,18 @@ export const runsResume: Runbook<OneRun> = {
   },
 };
 
-export const runsHold: Runbook<OneRun & { wish: 'pause' | 'stop' }> = {
+export const runsPause: Runbook<OneRun & { action: 'pause' | 'stop' }> = {
   name: 'runs-hold',
-  version: 1,
+  version: 2,
   kind: 'read',
-  input: oneRun.extend({ wish: z.enum(['pause', 'stop']) }),
-  title: ({ id, wish }) => `Make run ${id} ${wish}`,
-  async run({ world, requester }, { id, wish }) {
+  input: oneRun.extend({ action: z.enum(['pause', 'stop']) }),
+  title: ({ id, action }) => `Make run ${id} ${action}`,
+  async run({ world, requester }, { id, action }) {
     const run = await world.client
-      .hold((await world.client.find(id, requester)).id, wish, requester)
+      .pause((await world.client.find(id, requester)).id, action, requester)
       .catch(asRefusal);
     return {
-      blocks: [`${run.title} (run ${run.id}) will ${wish} before its next machine.`],
+      blocks: [`${run.title} (run ${run.id}) will ${action} before its next machine.`],
       result: summaryOf(run),
     };
   },

@@ -12,7 +12,8 @@ import {
 import { type EtcdView, labelOf } from '../../src/etcd/view.ts';
 import { listNodes } from '../../src/kube/nodes.ts';
 import { isTrue } from '../../src/kube/objects.ts';
-import { hasActed, hasStopped, type Run } from '../../src/runs/api/record.ts';
+import type { Run } from '../../src/runs/api/index.ts';
+import { hasActed, hasStopped } from '../../src/runs/api/index.ts';
 import { isOnSqlite } from '../steps/etcd/observe.ts';
 import { allOf, type Cluster, type World } from '../world.ts';
 import { whyAtRest } from './at-rest.ts';

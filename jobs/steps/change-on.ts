@@ -1,26 +1,29 @@
 import { OutcomeUnknown, raise } from '../../src/common/errors.ts';
-import { outputOf, type ProgramResult } from '../../src/common/program.ts';
+import type { ProgramResult } from '../../src/common/program.ts';
+import { outputOf } from '../../src/common/program.ts';
 import { MINUTE } from '../../src/common/time.ts';
-import { applyChange, type ChangeTarget } from '../../src/ssh/change.ts';
+import { skipped, TICKET_LIFE_MS } from '../../src/runs/api/index.ts';
+import type { ChangeTarget } from '../../src/ssh/change.ts';
+import { applyChange, hasChangeBegun } from '../../src/ssh/change.ts';
 import type { Script } from '../../src/ssh/shell.ts';
-import type { StepContext } from '../world.ts';
-
-/** systemd gives a microVM 150 s to stop, and as long to start. After this, the change is waited for again. */
-const CHANGE_TIMEOUT_MS = 6 * MINUTE;
+import { sh } from '../../src/ssh/shell.ts';
+import type { Step, StepContext } from '../world.ts';
 
 /** A change on a machine, exactly once for this step and `part`. */
-export async function attemptOn(
+export function attemptOn(
   step: StepContext,
   machine: string | ChangeTarget,
   script: Script,
-  part = '',
+  { part = '', timeoutMs = step.world.config.runs.changeTimeout } = {},
 ): Promise<ProgramResult> {
-  const { id, fence } = await step.ticket();
-  return await applyChange(typeof machine === 'string' ? step.world.machine(machine) : machine, {
-    id: id + part,
-    fence,
+  return applyChange(typeof machine === 'string' ? step.world.machine(machine) : machine, {
+    async ticket() {
+      const { id, fence } = await step.ticket();
+      return { id: id + part, fence };
+    },
+    startWithinMs: TICKET_LIFE_MS,
     script,
-    timeoutMs: CHANGE_TIMEOUT_MS,
+    timeoutMs,
     signal: step.signal,
   });
 }
@@ -33,7 +36,7 @@ export async function changeOn(
   script: Script,
   part = '',
 ): Promise<void> {
-  outputOf(await attemptOn(step, machine, script, part), `${what} on ${machine}`);
+  outputOf(await attemptOn(step, machine, script, { part }), `${what} on ${machine}`);
 }
 
 /** For a reboot or a power-off. The machine may well go down before the command can leave its outcome. */
@@ -47,4 +50,22 @@ export async function bringDown(
     error instanceof OutcomeUnknown ? undefined : raise(error),
   );
   if (result && result.code < 128) outputOf(result, `${what} ${machine}`);
+}
+
+/** A step's `isUnderWay`, if its change runs on this machine. */
+export const underWayOn =
+  (machine: string) =>
+  (step: StepContext): Promise<boolean> =>
+    hasChangeBegun(step.world.machine(machine), step.changeId);
+
+/** An undo's first step. It waits for a change that is still under way, and shuts out one that has yet to arrive. */
+export function fenceOff(machine: string): Step {
+  return {
+    id: `fence-${machine}`,
+    title: `Wait for the last change on ${machine} to end`,
+    effect: 'reversible',
+    // systemd gives a microVM 150 s to stop, and as long to start.
+    timeoutMs: 6 * MINUTE,
+    act: (step) => changeOn(step, machine, 'Fencing', sh`true`).then(() => skipped()),
+  };
 }

@@ -6,8 +6,9 @@ import { volumeFindings } from '../../src/kube/health.ts';
 import { readLonghorn } from '../../src/kube/longhorn/volumes.ts';
 import { listNodes } from '../../src/kube/nodes.ts';
 import { isTrue } from '../../src/kube/objects.ts';
-import { done, type Plan, type RunContext, retry, skipped } from '../../src/runs/api/runbook.ts';
-import type { Cluster, Phase, Step, World } from '../world.ts';
+import type { Plan } from '../../src/runs/api/index.ts';
+import { done, retry, skipped } from '../../src/runs/api/index.ts';
+import type { Cluster, Phase, RunContext, Step } from '../world.ts';
 import type { MachineFacts } from './disruption/observe.ts';
 import { vmLabel } from './drain/facts.ts';
 import type { Gate } from './gates/index.ts';
@@ -24,16 +25,7 @@ export function inRolloutOrder(machines: Machine[], view: EtcdView): Machine[] {
   );
 }
 
-function lossesOf({ drain }: MachineFacts): string[] {
-  return [
-    ...(drain?.losingData ?? []).map((workload) => `the emptyDir data of ${workload}`),
-    ...(drain?.vms ?? [])
-      .filter(({ fate }) => fate === 'shuts-down')
-      .map((vm) => `the VM ${vmLabel(vm)} is shut down`),
-  ];
-}
-
-/** Everything about these machines that the one confirmation covers. Losses are not tied to a node, since pods move. */
+/** What the one confirmation covers, beyond what the steps destroy. */
 export function termsOf(machines: (MachineFacts & { warnings?: string[] })[]): string[] {
   const terms = machines.flatMap((facts) => {
     const { subject, vm, node, memberId, verdict, gates, skipped, warnings = [] } = facts;
@@ -42,7 +34,7 @@ export function termsOf(machines: (MachineFacts & { warnings?: string[] })[]): s
       ...skipped,
       ...gates.flatMap(({ id, failingBefore }) => (failingBefore ? `unguarded ${id}` : [])),
     ];
-    return [...own.map((term) => `${subject.guest} ${term}`), ...warnings, ...lossesOf(facts)];
+    return [...own.map((term) => `${subject.name} ${term}`), ...warnings];
   });
   return [...new Set(terms)].sort();
 }
@@ -56,7 +48,7 @@ export function describeRisks(machines: (MachineFacts & { warnings?: string[] })
     ...all(({ warnings = [], verdict }) => [...warnings, ...(verdict?.warnings ?? [])]).map(
       (warning) => `⚠️ ${warning}`,
     ),
-    ...listed('⚠️ Lost on the way:', all(lossesOf), 5),
+
     ...listed(
       '⚠️ These will hold up a drain:',
       all(({ drain }) => [
@@ -66,7 +58,7 @@ export function describeRisks(machines: (MachineFacts & { warnings?: string[] })
     ),
     ...listed(
       'Skipped:',
-      all(({ subject, skipped }) => skipped.map((text) => `${subject.guest}: ${text}`)),
+      all(({ subject, skipped }) => skipped.map((text) => `${subject.name}: ${text}`)),
     ),
     ...listed(
       'Failing already, so no cause for a rollback:',
@@ -75,15 +67,24 @@ export function describeRisks(machines: (MachineFacts & { warnings?: string[] })
   ];
 }
 
-/** The name to type, if any of the restarts takes the cluster down. */
-export function typedIfDowntime(cluster: string, machines: MachineFacts[]): string | undefined {
-  return machines.some(({ verdict }) => verdict?.decision === 'downtime') ? cluster : undefined;
+/** The clusters that any of the restarts takes down. */
+export function downtimeIn(machines: MachineFacts[]): string[] {
+  return [
+    ...new Set(
+      machines.flatMap(({ verdict, subject }) => (verdict?.decision === 'downtime' ? subject.cluster : [])),
+    ),
+  ];
 }
 
 /** A machine's own plan is shown only if its turn has brought something that the first one didn't cover. */
 export function askOnlyIfNew(plan: Plan | undefined, terms: string[], approved: string[]): Plan | undefined {
-  if (!plan || terms.every((term) => approved.includes(term))) return undefined;
-  return { ...plan, blocks: ['🔁 This one has changed since the plan was confirmed.', ...plan.blocks] };
+  if (!plan) return undefined;
+  const [question = '', ...rest] = plan.blocks;
+  return {
+    ...plan,
+    blocks: [question, '🔁 This one has changed since the plan was confirmed.', ...rest],
+    wasShownEarlier: terms.every((term) => approved.includes(term)),
+  };
 }
 
 /** Adds the cluster's gate: whatever was well before this machine's turn must still be. */
@@ -119,7 +120,7 @@ export async function unwellVolumes({ kube }: Cluster): Promise<{ key: string; t
 
 /** `unwellBefore` are the volumes that were so at the plan, and are not waited for. */
 export async function awaitLonghorn(
-  run: RunContext<World>,
+  run: RunContext,
   cluster: Cluster,
   after: string,
   unwellBefore: string[],

@@ -2,7 +2,7 @@ import { Failure } from '../../src/common/errors.ts';
 import { count } from '../../src/common/format.ts';
 import { workloadProblem } from '../../src/kube/readiness.ts';
 import { livePodsOf, readScale, scale, type WorkloadRef } from '../../src/kube/workloads.ts';
-import { done, retry } from '../../src/runs/api/runbook.ts';
+import { done, retry } from '../../src/runs/api/index.ts';
 import type { Step } from '../world.ts';
 
 /** A workload, and the replicas that it had or is to have again. */
@@ -16,11 +16,13 @@ export function namesOf(workloads: WorkloadRef[]): string {
     : workloads.map(({ name }) => name).join(', ');
 }
 
-export function scaleToZero(cluster: string, workloads: WorkloadRef[]): Step {
+export function scaleToZero(cluster: string, workloads: Scaled[]): Step {
   return {
     id: 'scale-down',
     title: `Scale ${namesOf(workloads)} to zero`,
     effect: 'reversible',
+    disrupts: { action: 'stop', cluster, workloads },
+    undo: [scaleBack(cluster, workloads)],
     async act({ world }) {
       for (const workload of workloads) await scale(world.cluster(cluster).kube, workload, 0);
       return done(`Scaled ${namesOf(workloads)} to zero`);

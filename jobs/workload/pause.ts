@@ -1,16 +1,13 @@
-import { hostname } from 'node:os';
 import { bullets, listed } from '../../src/common/blocks.ts';
-import { parseAddress } from '../../src/common/dial.ts';
 import { Refusal } from '../../src/common/errors.ts';
 import { readReconcilers, whatUndoesPause } from '../../src/kube/reconcilers.ts';
-import { livePodsOf, refOf, type Workload } from '../../src/kube/workloads.ts';
-import type { Plan } from '../../src/runs/api/runbook.ts';
-import { awaitPodsGone, type Scaled, scaleBack, scaleToZero } from '../steps/scale.ts';
+import { refOf, type Workload } from '../../src/kube/workloads.ts';
+import type { Plan } from '../../src/runs/api/index.ts';
+import { awaitPodsGone, type Scaled, scaleToZero } from '../steps/scale.ts';
 import type { Runbook, World } from '../world.ts';
 import {
   forgetPause,
   labelOf,
-  namespaceLock,
   recordPause,
   type Selection,
   selection,
@@ -24,28 +21,16 @@ interface Pause {
   undoers: string[];
 }
 
-async function requirePausable(
-  world: World,
-  { cluster, namespace }: Selection,
-  workload: Workload,
-): Promise<void> {
-  const { name } = workload.metadata;
-  if (workload.spec.persistentVolumeClaimRetentionPolicy?.whenScaled === 'Delete') {
-    throw new Refusal(`Scaling ${name} down would delete its volumes.`, {
-      details: ['Set its persistentVolumeClaimRetentionPolicy.whenScaled to Retain first.'],
-    });
-  }
-  const pods = await livePodsOf(world.cluster(cluster).kube, refOf(workload));
-  if (pods.some(({ metadata }) => metadata.name === hostname()))
-    throw new Refusal(`Slipway itself runs in ${name}, and could not resume it.`);
-  const { url } = world.config.redis;
-  if (url && `${parseAddress(url).host}.`.startsWith(`${name}.${namespace}.`))
-    throw new Refusal(`${name} is Slipway's Redis, without which nothing could resume it.`);
+function requirePausable({ metadata, spec }: Workload): void {
+  if (spec.persistentVolumeClaimRetentionPolicy?.whenScaled !== 'Delete') return;
+  throw new Refusal(`Scaling ${metadata.name} down would delete its volumes.`, {
+    details: ['Set its persistentVolumeClaimRetentionPolicy.whenScaled to Retain first.'],
+  });
 }
 
 async function observe(world: World, selected: Selection): Promise<Pause> {
   const running = (await selectWorkloads(world, selected)).filter(({ spec }) => spec.replicas > 0);
-  for (const workload of running) await requirePausable(world, selected, workload);
+  for (const workload of running) requirePausable(workload);
   const reconcilers = await readReconcilers(world.cluster(selected.cluster).kube, selected.namespace);
   return {
     workloads: running.map((workload) => ({ ...refOf(workload), replicas: workload.spec.replicas })),
@@ -66,19 +51,19 @@ function plan(selected: Selection, { workloads, undoers }: Pause): Plan | undefi
       ...(undoers.length > 0 ? [''] : []),
       ...bullets(
         workloads.map(({ kind, name, replicas }) => `${name} (${kind}): ${replicas} → 0`),
-        12,
+        workloads.length,
       ),
     ],
     label: 'Confirm pause',
     typed: isVital ? selected.namespace : undefined,
-    locks: [namespaceLock(selected)],
+
     boundTo: [workloads, undoers],
   };
 }
 
 export const workloadPause: Runbook<Selection> = {
   name: 'workload-pause',
-  version: 1,
+  version: 2,
   kind: 'change',
   input: selection,
   title: (selected) => `Pause ${labelOf(selected)}`,
@@ -89,17 +74,16 @@ export const workloadPause: Runbook<Selection> = {
     const { facts } = await run.phase<Pause>({
       id: 'pause',
       observe: ({ world }) => observe(world, selected),
+      touches: () => [{ cluster, namespace }],
       plan: (seen) => plan(selected, seen),
       steps: ({ workloads }) =>
         workloads.length === 0
           ? []
           : [
-              recordPause(selected, workloads),
+              { ...recordPause(selected, workloads), undo: [forgetPause(selected, workloads)] },
               scaleToZero(cluster, workloads),
               awaitPodsGone(cluster, workloads, timeouts.drain),
             ],
-      recovery: ({ workloads }, hasBegun) =>
-        hasBegun('record-pause') ? [scaleBack(cluster, workloads), forgetPause(selected, workloads)] : [],
     });
     const { workloads, undoers } = facts;
     const resume = `/workload resume namespace:${namespace}${name ? ` name:${name}` : ''}`;

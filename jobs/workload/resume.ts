@@ -1,16 +1,8 @@
 import { bullets, listed } from '../../src/common/blocks.ts';
-import type { Plan } from '../../src/runs/api/runbook.ts';
+import type { Plan } from '../../src/runs/api/index.ts';
 import { awaitAvailable, type Scaled, scaleBack } from '../steps/scale.ts';
 import type { Runbook, World } from '../world.ts';
-import {
-  forgetPause,
-  labelOf,
-  namespaceLock,
-  readPauses,
-  type Selection,
-  selection,
-  selectWorkloads,
-} from './selection.ts';
+import { forgetPause, labelOf, readPauses, type Selection, selection, selectWorkloads } from './selection.ts';
 
 interface Resumption {
   due: Scaled[];
@@ -44,30 +36,31 @@ function plan(selected: Selection, facts: Resumption): Plan | undefined {
       { heading: `Resume ${labelOf(selected)}?` },
       ...bullets(
         facts.due.map(({ kind, name, replicas }) => `${name} (${kind}): 0 → ${replicas}`),
-        12,
+        facts.due.length,
       ),
       ...listed('Left as they are, and no longer counted as paused:', describeOvertaken(facts), 5),
     ],
     label: 'Confirm resume',
-    locks: [namespaceLock(selected)],
+
     boundTo: facts,
   };
 }
 
 export const workloadResume: Runbook<Selection> = {
   name: 'workload-resume',
-  version: 1,
+  version: 2,
   kind: 'change',
   input: selection,
   title: (selected) => `Resume ${labelOf(selected)}`,
   next: ({ cluster }) => `/cluster health cluster:${cluster}`,
 
   async run(run, selected) {
-    const { cluster } = selected;
+    const { cluster, namespace } = selected;
     const { timeouts } = run.world.cluster(cluster).config;
     const { facts } = await run.phase<Resumption>({
       id: 'resume',
       observe: ({ world }) => observe(world, selected),
+      touches: () => [{ cluster, namespace }],
       plan: (seen) => plan(selected, seen),
       steps: ({ due, overtaken }) => [
         ...(due.length > 0 ? [scaleBack(cluster, due)] : []),

@@ -1,7 +1,7 @@
 import { z } from 'zod';
 import { pickName } from '../../src/common/names.ts';
 import { listNamespaces, listWorkloads, type Workload } from '../../src/kube/workloads.ts';
-import { skipped } from '../../src/runs/api/runbook.ts';
+import { skipped } from '../../src/runs/api/index.ts';
 import { pausesOf } from '../../src/state/pauses.ts';
 import type { Scaled } from '../steps/scale.ts';
 import type { Step, World } from '../world.ts';
@@ -15,10 +15,6 @@ export type Selection = z.output<typeof selection>;
 
 export const labelOf = ({ namespace, name }: Selection): string =>
   name ? `${namespace}/${name}` : namespace;
-
-/** Not the cluster's lock: a pause is how a drain or a shutdown that holds that one gets unstuck. */
-export const namespaceLock = ({ cluster, namespace }: Selection): string =>
-  `namespace:${cluster}/${namespace}`;
 
 export async function readPauses(world: World, selected: Selection): Promise<Scaled[]> {
   return (await pausesOf(world.config, selected).read())?.workloads ?? [];

@@ -1,6 +1,7 @@
 import { formatDuration, printable, progressBar, truncate } from '../common/format.ts';
 import { SECOND } from '../common/time.ts';
-import { isSettled, type Run } from '../runs/api/record.ts';
+import type { Run } from '../runs/api/record.ts';
+import { isSettled } from '../runs/api/status.ts';
 
 const CLEAR_LINE = '\r\x1b[2K';
 const WRAP = { off: '\x1b[?7l', on: '\x1b[?7h' };

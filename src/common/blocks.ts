@@ -32,3 +32,8 @@ export function bullets(items: readonly string[], most = 3): string[] {
 export function listed(title: Block, items: readonly string[], most = 3): Block[] {
   return items.length > 0 ? [title, ...bullets(items, most)] : [];
 }
+
+/** For what a person is asked to agree to. */
+export function listedInFull(title: Block, items: readonly string[]): Block[] {
+  return listed(title, items, items.length);
+}

@@ -226,6 +226,7 @@ export function configSchema(around: Surroundings) {
       .strictObject({
         confirmWithin: duration.prefault('15m'),
         retryFor: duration.prefault('2m'),
+        changeTimeout: duration.prefault('15m'),
         keepFor: duration.prefault('21d'),
       })
       .prefault({}),

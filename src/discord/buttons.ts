@@ -1,5 +1,6 @@
 import { type APIActionRowComponent, type APIButtonComponent, ButtonStyle, ComponentType } from 'discord.js';
-import { hasStopped, type Prompt, type Run } from '../runs/api/record.ts';
+import type { Prompt, Run } from '../runs/api/record.ts';
+import { hasStopped } from '../runs/api/status.ts';
 
 export interface ButtonTarget {
   run: string;
@@ -44,13 +45,15 @@ export const ON_CARD = 0;
 export function cardButtonsFor({
   id,
   board,
-  hold,
+  pauseRequest,
   role,
   state,
   phases,
 }: Run): APIActionRowComponent<APIButtonComponent>[] {
   if (!board || hasStopped({ state }) || phases.some(({ status }) => status === 'recovered')) return [];
-  const labels = hold ? ['Resume', ...(hold.wish === 'pause' ? ['Stop'] : [])] : ['Pause', 'Stop'];
+  const labels = pauseRequest
+    ? ['Resume', ...(pauseRequest.action === 'pause' ? ['Stop'] : [])]
+    : ['Pause', 'Stop'];
   return buttonsFor(id, {
     number: ON_CARD,
     choices: labels.map((label) => ({ id: label.toLowerCase(), label, style: 'plain', role })),

@@ -1,7 +1,14 @@
 import type { Block } from '../common/blocks.ts';
 import { capitalise, formatDuration, progressBar, truncate } from '../common/format.ts';
-import { hasStopped, isSettled, type Run } from '../runs/api/record.ts';
-import { boardLines, isWorthShowing, STATE_MARKS, stepLine } from '../runs/engine/reports.ts';
+import type { Run } from '../runs/api/record.ts';
+import {
+  boardLines,
+  hasStopped,
+  isSettled,
+  isWorthShowing,
+  STATE_MARKS,
+  stepLine,
+} from '../runs/api/status.ts';
 import { escapeText, render } from './markdown.ts';
 
 const STEPS_SHOWN = 4;
@@ -23,8 +30,8 @@ function statusOf(run: Run): string[] {
     return [
       `⏸ Waiting for ${run.prompt.choices.some(({ id }) => id === 'confirm') ? 'confirmation' : 'a decision'}`,
     ];
-  if (run.hold && run.state !== 'waiting')
-    return [`${run.hold.by.name} asked it to ${run.hold.wish} after this one`];
+  if (run.pauseRequest && run.state !== 'waiting')
+    return [`${run.pauseRequest.by.name} asked it to ${run.pauseRequest.action} after this one`];
   return run.activity ? [run.activity] : [];
 }
 

@@ -157,7 +157,7 @@ export class Interactions<W> {
     if (target.prompt === ON_CARD) {
       await (target.choice === 'resume'
         ? client.resume(run, actor)
-        : client.hold(run, target.choice === 'stop' ? 'stop' : 'pause', actor));
+        : client.pause(run, target.choice === 'stop' ? 'stop' : 'pause', actor));
       await interaction.deferUpdate();
       return;
     }

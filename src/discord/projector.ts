@@ -1,7 +1,7 @@
 import { DiscordAPIError, type REST, Routes } from 'discord.js';
 import type { Log } from '../common/log.ts';
 import { MINUTE, pause, SECOND, withTimeLimit } from '../common/time.ts';
-import { hasEnded } from '../runs/api/record.ts';
+import { hasEnded } from '../runs/api/status.ts';
 import type { RunSystem } from '../runs/run-system.ts';
 import { Drawing, type View, viewSchema } from './drawing.ts';
 import { render } from './markdown.ts';

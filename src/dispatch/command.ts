@@ -1,5 +1,5 @@
 import type { Actor, Role } from '../policy/roles.ts';
-import type { Runbook } from '../runs/api/runbook.ts';
+import type { Runbook } from '../runs/api/phase.ts';
 
 export interface Suggestion {
   value: string;
@@ -28,10 +28,18 @@ export interface Given {
   flag(name: string): boolean;
 }
 
-export interface Start<W> {
+interface Start<W> {
   runbook: Runbook<W>;
   input: unknown;
   cluster?: string;
+}
+
+/** How a command turns into a run. */
+export interface Action<W> {
+  /** Every runbook that it may start. A worker knows no others. */
+  runbooks: Runbook<W>[];
+  /** Checks the targets against the config, throwing a `UsageError`. It must not wait for anything. */
+  start(given: Given, world: W, requester: Actor): Start<W>;
 }
 
 /** A slash command, free of any front end. */
@@ -44,11 +52,19 @@ export interface Command<W> {
   isPrivate?: boolean;
   /** Required ones first. A flag named `dry-run` makes the run stop at its plan. */
   options: Option<W>[];
-  /** Checks the targets against the config, throwing a `UsageError`. It must not wait for anything. */
-  start(given: Given, world: W, requester: Actor): Start<W>;
+  action: Action<W>;
+  /** The page of the manual that says more, such as `nodes.md#drain`. */
+  docs?: string;
 }
 
 /** Pairs a runbook with an input of its own type. */
-export function starting<W, Input>(runbook: Runbook<W, Input>, input: Input, cluster?: string): Start<W> {
-  return { runbook, input, cluster };
+export function starts<W, Input>(
+  runbook: Runbook<W, Input>,
+  targetOf: (given: Given, world: W, requester: Actor) => { input: Input; cluster?: string },
+): Action<W> {
+  return { runbooks: [runbook], start: (...request) => ({ runbook, ...targetOf(...request) }) };
+}
+
+export function runbooksOf<W>(commands: readonly Command<W>[]): Runbook<W>[] {
+  return [...new Set(commands.flatMap(({ action }) => action.runbooks))];
 }

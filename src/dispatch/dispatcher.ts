@@ -114,7 +114,7 @@ export class CommandDispatcher<W> {
     requireRole(requester, command.role, `/${name}`);
     const values = tidy(rawValues);
     const given = givenFrom(values);
-    const { runbook, input, cluster } = command.start(given, this.world, requester);
+    const { runbook, input, cluster } = command.action.start(given, this.world, requester);
     requireRole(requester, command.role, `/${name}`, cluster);
     return {
       runbook: runbook.name,

@@ -1,5 +1,5 @@
 import type { SshClient } from '../ssh/client.ts';
-import { parseFields, type Script, sh } from '../ssh/shell.ts';
+import { disruptive, parseFields, type Script, sh } from '../ssh/shell.ts';
 import type { Program } from './distribution.ts';
 
 /** k3s or RKE2 on a machine, as seen from inside it. */
@@ -78,18 +78,19 @@ export function onlyOn(machine: SshClient, machineId: string, script: Script): S
 }
 
 export function eachUnit(verb: 'disable' | 'stop', { units }: Install): Script {
-  return sh`for unit in ${units.map(({ name }) => `${name}.service`)}; do systemctl ${verb} "$unit"; done`;
+  const script = sh`for unit in ${units.map(({ name }) => `${name}.service`)}; do systemctl ${verb} "$unit"; done`;
+  return verb === 'stop' ? disruptive(script) : script;
 }
 
 /** k3s's script leaves Cilium's interfaces and rules behind, and they can cut the machine off the network. */
 export function uninstall(program: Program, uninstaller: string): Script {
-  if (program === 'rke2') return sh`${uninstaller}`;
-  return sh`
+  if (program === 'rke2') return disruptive(sh`${uninstaller}`);
+  return disruptive(sh`
     if ip -o link show | grep -q cilium_; then
       for link in cilium_host cilium_net cilium_vxlan; do ip link delete "$link" || true; done
       for tables in iptables ip6tables; do
         rules=$("$tables-save") && printf '%s\n' "$rules" | grep -iv cilium | "$tables-restore" || true
       done
     fi
-    ${uninstaller}`;
+    ${uninstaller}`);
 }

@@ -22,6 +22,8 @@ export interface Route {
 }
 
 export interface EtcdAccess {
+  /** Its name in the config, by which a run's changes are checked. */
+  cluster?: string;
   /** Where to start. The members that these list are found from there. */
   seeds: Route[];
   credentials(): Promise<Credentials>;
@@ -151,7 +153,7 @@ export class EtcdCluster {
 
   async #open(route: Route): Promise<MemberClient> {
     this.#credentials ??= this.access.credentials();
-    return await MemberClient.open(route, await this.#credentials, this.access.serverName);
+    return await MemberClient.open(route, await this.#credentials, this.access);
   }
 
   /** The next probe gets a fresh client, not one that is backing off. Those under way keep this one to their deadline. */

@@ -3,6 +3,7 @@ import { noop } from 'cockatiel';
 import { Etcd3 } from 'etcd3';
 import type { Address, Dial } from '../common/dial.ts';
 import { Failure, messageOf, Unreachable } from '../common/errors.ts';
+import type { RemoteCall } from '../common/remote-calls.ts';
 import { auditCall } from '../common/remote-calls.ts';
 import { MINUTE, SECOND } from '../common/time.ts';
 import { Tunnel } from './tunnel.ts';
@@ -55,13 +56,13 @@ export class MemberClient {
   private constructor(
     private readonly etcd: Etcd3,
     private readonly tunnel: Tunnel,
-    private readonly target: string,
+    private readonly origin: { target: string; cluster?: string },
   ) {}
 
   static async open(
     { via, dial, address }: { via: string; dial: Dial; address: Address },
     credentials: Credentials,
-    serverName: string,
+    { serverName, cluster }: { serverName: string; cluster?: string },
   ): Promise<MemberClient> {
     const tunnel = await Tunnel.open(dial, address);
     const etcd = new Etcd3({
@@ -79,7 +80,7 @@ export class MemberClient {
       // Left to itself, etcd3 sends a mutation up to three times.
       faultHandling: { host: () => noop, global: noop },
     });
-    return new MemberClient(etcd, tunnel, `${address.host}:${address.port} via ${via}`);
+    return new MemberClient(etcd, tunnel, { target: `${address.host}:${address.port} via ${via}`, cluster });
   }
 
   async status(deadline: number): Promise<MemberStatus> {
@@ -128,7 +129,7 @@ export class MemberClient {
   }
 
   async remove(id: string): Promise<void> {
-    await this.#auditCall(`member remove ${id}`);
+    await this.#auditCall(`member remove ${id}`, { disrupts: true });
     await this.#call(this.etcd.cluster.memberRemove({ ID: decimalId(id) }, within(CHANGE_TIMEOUT_MS)));
   }
 
@@ -145,7 +146,7 @@ export class MemberClient {
 
   /** The member serves nothing until this returns. */
   async defragment(): Promise<void> {
-    await this.#auditCall('defrag');
+    await this.#auditCall('defrag', { disrupts: true });
     await this.#call(this.etcd.maintenance.defragment(within(LONG_TIMEOUT_MS)));
   }
 
@@ -157,7 +158,7 @@ export class MemberClient {
 
   /** The database and then its hash, at the pace of the reader. */
   async *snapshot(signal: AbortSignal): AsyncGenerator<Buffer> {
-    await this.#auditCall('snapshot save', false);
+    await this.#auditCall('snapshot save', { changes: false });
     // etcd3's own type hides that this is a Node stream.
     const stream = (await this.etcd.maintenance.snapshot(within(LONG_TIMEOUT_MS))) as unknown as Readable & {
       cancel(): void;
@@ -184,8 +185,8 @@ export class MemberClient {
     this.tunnel.close();
   }
 
-  #auditCall(command: string, changes = true): Promise<void> {
-    return auditCall({ system: 'etcd', target: this.target, command, changes });
+  #auditCall(command: string, effect: Partial<Pick<RemoteCall, 'changes' | 'disrupts'>> = {}): Promise<void> {
+    return auditCall({ system: 'etcd', ...this.origin, command, changes: true, ...effect });
   }
 
   async #call<T>(call: Promise<T>): Promise<T> {

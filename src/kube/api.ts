@@ -85,6 +85,8 @@ export class KubeApi {
     private readonly detour?: { dial: Dial; address: Address },
     /** Where to look as well, if the kubeconfig points at localhost. */
     servers?: () => ServerRoute[],
+    /** Its name in the config, by which a run's changes are checked. */
+    private readonly cluster?: string,
   ) {
     this.#server = new URL((config.getCurrentCluster() ?? raise(new Error('No current cluster'))).server);
     const address = parseAddress(this.#server.href);
@@ -108,7 +110,7 @@ export class KubeApi {
 
   /** The same credentials, to one server's own API instead of the kubeconfig's address. */
   through(dial: Dial, address: Address): KubeApi {
-    return new KubeApi(this.config, { dial, address });
+    return new KubeApi(this.config, { dial, address }, undefined, this.cluster);
   }
 
   /** Sent once. If it throws `Unreachable`, a change may or may not have been applied. */
@@ -118,7 +120,10 @@ export class KubeApi {
         system: 'kubernetes',
         target: this.#server.host,
         command: `${method} ${path} ${JSON.stringify(call.body)}`,
+        cluster: this.cluster,
         changes: true,
+        // k3s and RKE2 remove a deleted Node's etcd member.
+        disrupts: method === 'DELETE' && path.startsWith('/api/v1/nodes/'),
       });
     }
     return await withTimeLimit(call.timeoutMs ?? DEFAULT_TIMEOUT_MS, call.signal, async (signal) => {

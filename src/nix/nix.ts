@@ -167,6 +167,7 @@ export class Nix {
       target: machine.name,
       command: argv.slice(NIX.length).join(' '),
       changes: false,
+      stages: args.includes('--to') && !args.includes('--derivation'),
     });
     const result = await runProgram(argv, { ...options, cwd, env });
     if (result.code !== 0 && /lacks a (valid )?signature/.test(result.stderr)) {

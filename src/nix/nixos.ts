@@ -1,6 +1,6 @@
 import { MINUTE, SECOND } from '../common/time.ts';
 import type { SshClient } from '../ssh/client.ts';
-import { parseFields, type Script, sh } from '../ssh/shell.ts';
+import { disruptive, parseFields, type Script, sh } from '../ssh/shell.ts';
 import { pointCurrentAt } from './microvm.ts';
 
 const activate = (system: string, how: string): Script => sh`${system}/bin/switch-to-configuration ${how}`;
@@ -35,13 +35,14 @@ export async function dryActivate(machine: SshClient, system: string): Promise<D
   return parseDryActivation(
     await machine.output('A dry activation', sh`${activate(system, 'dry-activate')} 2>&1`, {
       timeoutMs: 5 * MINUTE,
+      stages: true,
     }),
   );
 }
 
 /**
- * An activation on trial. The new system is only tested, not made the one to boot, and a timer on the machine
- * goes back to the old one unless the trial is ended first. Whoever makes the folder `decided` decides.
+ * A test activation. The new system is not made the one to boot, and a timer on the machine goes back to the
+ * old one unless the new one is kept first. Whoever makes the folder `decided` decides.
  */
 export class TestActivation {
   readonly #folder: string;
@@ -67,15 +68,18 @@ export class TestActivation {
         ${activate(oldSystem, 'test')} > revert.log 2>&1`,
     );
     return sh`
-      mkdir -p ${folder}
-      printf '%s\n' ${revert.text} 'touch reverted' > ${folder}/revert
-      systemd-run --unit=${this.#timer} --on-active=${Math.ceil(afterMs / SECOND)} --timer-property=AccuracySec=1s --setenv=PATH="$PATH" "$(command -v sh)" ${folder}/revert`;
+      if [ ! -e ${folder}/armed ]; then
+        mkdir -p ${folder}
+        printf '%s\n' ${revert.text} 'touch reverted' > ${folder}/revert
+        systemd-run --unit=${this.#timer} --on-active=${Math.ceil(afterMs / SECOND)} --timer-property=AccuracySec=1s --setenv=PATH="$PATH" "$(command -v sh)" ${folder}/revert
+        touch ${folder}/armed
+      fi`;
   }
 
   begin(system: string): Script {
-    return sh`
-      [ ! -d ${this.#folder}/decided ] || { echo 'the time for the trial has run out'; exit 1; }
-      ${activate(system, 'test')}`;
+    return disruptive(sh`
+      [ ! -d ${this.#folder}/decided ] || { echo 'the time for the test activation has run out'; exit 1; }
+      ${activate(system, 'test')}`);
   }
 
   /** Fails if the timer came first. */
@@ -84,17 +88,23 @@ export class TestActivation {
   }
 
   revertNow(): Script {
-    return sh`if [ -e ${this.#folder}/revert ]; then sh ${this.#folder}/revert now; ${this.#disarm()}; fi`;
+    return disruptive(
+      sh`if [ -e ${this.#folder}/revert ]; then sh ${this.#folder}/revert now; ${this.#disarm()}; fi`,
+    );
   }
 
-  async read(): Promise<{ hasFired: boolean; isReverted: boolean }> {
+  async read(): Promise<{ isArmed: boolean; hasFired: boolean; isReverted: boolean }> {
     const found = parseFields(
       await this.machine.output(
-        'Reading the trial',
-        sh`for name in decided kept reverted; do [ ! -e ${this.#folder}/"$name" ] || echo "$name=yes"; done`,
+        'Reading the test activation',
+        sh`for name in armed decided kept reverted; do [ ! -e ${this.#folder}/"$name" ] || echo "$name=yes"; done`,
       ),
     );
-    return { hasFired: 'decided' in found && !('kept' in found), isReverted: 'reverted' in found };
+    return {
+      isArmed: 'armed' in found,
+      hasFired: 'decided' in found && !('kept' in found),
+      isReverted: 'reverted' in found,
+    };
   }
 
   #disarm(): Script {
@@ -107,7 +117,7 @@ export function makeBootDefault(machine: SshClient, system: string): Script {
 }
 
 function endBoot(machine: SshClient, bootId: string, verb: string): Script {
-  return sh`[ "$(cat ${machine.paths.bootId})" != ${bootId} ] || systemctl ${verb}`;
+  return disruptive(sh`[ "$(cat ${machine.paths.bootId})" != ${bootId} ] || systemctl ${verb}`);
 }
 
 export const reboot = (machine: SshClient, bootId: string): Script => endBoot(machine, bootId, 'reboot');

@@ -25,6 +25,8 @@ export interface Survey {
   bootId: string;
   /** It runs NixOS's installer, from a stick or after kexec. */
   isInstaller: boolean;
+  /** k3s or RKE2 has its data folder there. */
+  hasNodeData: boolean;
   erased: Disk[];
   spared: Disk[];
   /** As `guest/file`. An installer has not mounted the disks, and sees none. */
@@ -50,7 +52,7 @@ async function diskAt(machine: SshClient, device: string): Promise<Disk[]> {
 }
 
 export async function surveyMachine(machine: SshClient, devices: string[]): Promise<Survey> {
-  const { etc, bootId, microvms } = machine.paths;
+  const { etc, bootId, microvms, rancher } = machine.paths;
   const output = await machine.output(
     'Looking at the machine',
     sh`
@@ -59,6 +61,7 @@ export async function surveyMachine(machine: SshClient, devices: string[]): Prom
       echo "MachineId=$(cat ${etc}/machine-id 2> /dev/null)"
       echo "BootId=$(cat ${bootId})"
       if ${isInstaller(machine)}; then echo Installer=yes; fi
+      if [ -d ${rancher}/k3s ] || [ -d ${rancher}/rke2 ]; then echo NodeData=yes; fi
       printf '\0'; ${listDisks([])}
       printf '\0'
       [ -d ${microvms} ] || exit 0
@@ -80,6 +83,7 @@ export async function surveyMachine(machine: SshClient, devices: string[]): Prom
     machineId: fields.MachineId ?? '',
     bootId: fields.BootId ?? '',
     isInstaller: fields.Installer === 'yes',
+    hasNodeData: fields.NodeData === 'yes',
     erased,
     spared: parseDisks(all).filter(
       ({ name, type }) => type === 'disk' && !erased.some((disk) => disk.name === name),

@@ -68,3 +68,9 @@ export function requireRole(actor: Actor, needed: Role, what: string, cluster?: 
     `${what} needs the ${needed} role${cluster ? ` on ${cluster}` : ''}, and yours is ${roleIn(actor, cluster) ?? 'none'}.`,
   );
 }
+
+/** With no clusters, the role must be held in any one. */
+export function requireRoleOnAll(actor: Actor, needed: Role, what: string, clusters: string[]): void {
+  requireRole(actor, needed, what, clusters[0]);
+  for (const cluster of clusters) requireRole(actor, needed, what, cluster);
+}

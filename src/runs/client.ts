@@ -2,10 +2,11 @@ import { randomInt } from 'node:crypto';
 import { raise, Unreachable, UsageError } from '../common/errors.ts';
 import { normalise, unknownName } from '../common/names.ts';
 import { type Actor, holds } from '../policy/roles.ts';
+import { joinScopes } from '../policy/scope.ts';
 import type { Entry, Journal } from '../state/journal.ts';
-import { type Choice, hasStopped, RUN_FORMAT, type Run } from './api/record.ts';
-import { requestHold } from './engine/pause-requests.ts';
-import { answer, type Click, pressable, requestCancel, resume } from './engine/transitions.ts';
+import { type Choice, RUN_FORMAT, type Run } from './api/record.ts';
+import { hasStopped } from './api/status.ts';
+import { answer, type Click, pressable, requestCancel, requestPause, resume } from './engine/transitions.ts';
 import type { Changes } from './store/changes.ts';
 import type { RunQueues } from './store/queues.ts';
 import type { Edit, RunStore } from './store/store.ts';
@@ -50,7 +51,9 @@ export class RunClient {
       format: RUN_FORMAT,
       id: newRunId(),
       state: 'queued',
+      scope: joinScopes({ clusters: request.cluster ? [request.cluster] : [] }),
       createdAt: Date.now(),
+      workedAt: Date.now(),
       attempt: 1,
       phases: [],
       promptCount: 0,
@@ -115,8 +118,8 @@ export class RunClient {
     return this.#updateAndWake(id, (run, effects) => requestCancel(run, effects, actor));
   }
 
-  hold(id: string, wish: 'pause' | 'stop', actor: Actor): Promise<Run> {
-    return this.#updateAndWake(id, (run, effects) => requestHold(run, effects, wish, actor));
+  pause(id: string, action: 'pause' | 'stop', actor: Actor): Promise<Run> {
+    return this.#updateAndWake(id, (run, effects) => requestPause(run, effects, action, actor));
   }
 
   resume(id: string, actor: Actor): Promise<Run> {

@@ -1,14 +1,20 @@
-import { OutcomeUnknown } from '../common/errors.ts';
+import { OutcomeUnknown, Unreachable } from '../common/errors.ts';
+import { formatDuration, lastLines } from '../common/format.ts';
 import type { ProgramResult } from '../common/program.ts';
+import { SECOND } from '../common/time.ts';
 import type { SshClient } from './client.ts';
 import { type Script, sh } from './shell.ts';
 
 export interface Change {
-  /** A change with this id happens at most once on a machine. */
-  id: string;
-  /** A machine that has seen a higher number refuses the change. */
-  fence: number;
+  /**
+   * A change with the ticket's id happens at most once on a machine, and a machine that has seen a higher fencing
+   * number refuses it. Called once the machine's clock has been read.
+   */
+  ticket(): Promise<{ id: string; fence: number }>;
+  /** The machine refuses the change if it could not begin this soon after the ticket. */
+  startWithinMs: number;
   script: Script;
+  /** The machine ends the change after this long. */
   timeoutMs: number;
   signal?: AbortSignal;
 }
@@ -19,25 +25,39 @@ export type ChangeTarget = Pick<SshClient, 'name' | 'output'> & {
 
 const MARKERS_KEPT_DAYS = 90;
 const MOST_OUTPUT_BYTES = 65536;
+const LOCK_WAIT_S = 2;
+const KILL_AFTER_S = 10;
+const REPLY_WITHIN_MS = 30 * SECOND;
+
+const seconds = (ms: number): number => Math.ceil(ms / SECOND);
 
 /** Holds the machine's lock while it runs, and leaves `<marker>.begun`, `.log` and `.exit`. */
-function underLock({ id, fence, script }: Change): Script {
+function underLock({ script, timeoutMs }: Change, marker: string, fence: number, notAfter: number): Script {
   return sh`
-    marker=${`markers/${id}`}
+    marker=${marker}
     if [ ${fence} -lt "$(cat fence 2>/dev/null || echo 0)" ]; then : > "$marker".fenced-${fence}; exit; fi
     echo ${fence} > fence.new && mv fence.new fence || exit
     [ -e "$marker.begun" ] && exit
+    began=$(date +%s)
+    [ "$began" -lt ${notAfter} ] || exit
     : > "$marker.begun" && sync fence "$marker.begun" markers || exit
-    sh -ec ${script.text} > "$marker.log" 2>&1
-    echo $? > "$marker.new" && sync "$marker.new" && mv "$marker.new" "$marker.exit"`;
+    timeout -k ${KILL_AFTER_S} ${seconds(timeoutMs)} sh -ec ${script.text} > "$marker.log" 2>&1
+    code=$?
+    [ $code = 0 ] || [ $(($(date +%s) - began)) -lt ${seconds(timeoutMs)} ] || code=overdue
+    echo $code > "$marker.new" && sync "$marker.new" && mv "$marker.new" "$marker.exit"`;
 }
 
 /**
  * Carries out a change so that it survives the SSH connection and the bot. Calling it again with the same id
  * is safe: that waits for the first to finish and reads its outcome. A non-zero exit is returned, not thrown.
+ * It never queues behind another change, since by its turn its checks would be stale, or its run over.
  */
 export async function applyChange(machine: ChangeTarget, change: Change): Promise<ProgramResult> {
-  const marker = `markers/${change.id}`;
+  const { signal, timeoutMs } = change;
+  const now = Number(await machine.output('Reading the clock', sh`date +%s`, { signal }));
+  const { id, fence } = await change.ticket();
+  const marker = `markers/${id}`;
+  const locked = underLock(change, marker, fence, now + Math.floor(change.startWithinMs / SECOND));
   const output = await machine.output(
     'Starting a change',
     sh`
@@ -46,16 +66,26 @@ export async function applyChange(machine: ChangeTarget, change: Change): Promis
       chmod 700 ${machine.paths.slipway}
       cd ${machine.paths.slipway}
       find markers -type f -mtime +${MARKERS_KEPT_DAYS} -exec rm -f {} +
-      setsid -w flock -o lock sh -c ${underLock(change).text} > /dev/null 2> last-error.log || true
-      if [ -e ${marker}.fenced-${change.fence} ]; then echo fenced
+      setsid -w flock -w ${LOCK_WAIT_S} -o lock sh -c ${locked.text} > /dev/null 2> last-error.log || true
+      if [ -e ${marker}.begun ] && [ ! -e ${marker}.exit ]; then flock lock true; fi
+      if [ -e ${marker}.fenced-${fence} ]; then echo fenced
       elif [ -e ${marker}.exit ]; then cat ${marker}.exit; tail -c ${MOST_OUTPUT_BYTES} ${marker}.log
       elif [ -e ${marker}.begun ]; then echo interrupted
-      else cat last-error.log >&2; exit 1
+      elif [ -s last-error.log ]; then cat last-error.log >&2; exit 1
+      else echo busy
       fi`,
-    { ...change, change: change.script },
+    { signal, timeoutMs: timeoutMs + REPLY_WITHIN_MS, change: change.script },
   );
   const [status = '', ...log] = output.split('\n');
   if (/^\d+$/.test(status)) return { code: Number(status), stdout: log.join('\n'), stderr: '' };
+  if (status === 'busy')
+    throw new Unreachable(`${machine.name} did not start the change in time: another may hold its lock`);
+  if (status === 'overdue') {
+    throw new OutcomeUnknown(
+      `A change on ${machine.name} was still running after ${formatDuration(timeoutMs)}, and was ended halfway.`,
+      { details: [{ code: lastLines(log.join('\n'), 8) || '(no output)' }] },
+    );
+  }
   throw new OutcomeUnknown(
     status === 'fenced'
       ? `${machine.name} has taken a newer change than this one, from another worker or another Slipway.`
@@ -65,7 +95,7 @@ export async function applyChange(machine: ChangeTarget, change: Change): Promis
 
 export async function hasChangeBegun(machine: ChangeTarget, id: string): Promise<boolean> {
   const marker = `${machine.paths.slipway}/markers/${id}.begun`;
-  return (await machine.output('Reading a marker', sh`if [ -e ${marker} ]; then echo yes; fi`)) !== '';
+  return (await machine.output('Reading a marker', sh`if [ -e ${marker} ]; then echo yes; fi`)) === 'yes\n';
 }
 
 export const logOfChange = (machine: ChangeTarget, id: string): string =>

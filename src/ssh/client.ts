@@ -22,6 +22,8 @@ export type RemoteOptions = Partial<ProgramOptions> & {
   /** Without sudo. */ asLoginUser?: boolean;
   /** What the script carries out, if it is the wrapping around a change. */
   change?: Script;
+  /** It runs the code of a system that is not active yet. */
+  stages?: boolean;
 };
 
 /** One machine, over one SSH connection that is opened on demand and again after it drops. */
@@ -57,6 +59,8 @@ export class SshClient {
       target: this.name,
       command: (change ?? script).text.trim(),
       changes: change !== undefined,
+      disrupts: (change ?? script).disrupts,
+      stages: options.stages,
     });
     return await this.#sessions(() =>
       withTimeLimit(timeoutMs, options.signal, async (signal) => {

@@ -14,7 +14,13 @@ export function fromHere(stateDir: string, subject: string, env: NodeJS.ProcessE
     paths: { slipway: join(stateDir, 'changes', subject) },
     async output(what, script, { change, timeoutMs = MINUTE, signal } = {}) {
       const command = (change ?? script).text.trim();
-      await auditCall({ system: 'local', target: subject, command, changes: change !== undefined });
+      await auditCall({
+        system: 'local',
+        target: subject,
+        command,
+        changes: change !== undefined,
+        disrupts: change?.disrupts,
+      });
       // As over SSH, running out of time ends the wait and not the change.
       const result = await withTimeLimit(timeoutMs, signal, (limited) =>
         runProgram(['sh', '-c', script.text], { timeoutMs: timeoutMs + MINUTE, signal: limited, env }),

@@ -1,6 +1,7 @@
 import { beforeAll, expect, test } from 'vitest';
-import { runbooks } from '../../jobs/index.ts';
+import { commands } from '../../commands/index.ts';
 import { until } from '../../lab/wait.ts';
+import { runbooksOf } from '../../src/dispatch/command.ts';
 import { useLab } from './lab.ts';
 import { tapRedis } from './redis-tap.ts';
 
@@ -81,7 +82,7 @@ export function sweep({ topology, scenarios, adjust }, isChosen = () => true) {
     '%s keeps the rules, and ends as an undisturbed one does when the bot is killed',
     { timeout: 540_000 },
     async (_, { runbook, prepare, check, typed, state = 'succeeded' }) => {
-      const { harmless } = runbooks.find(({ name }) => name === runbook);
+      const { harmless } = runbooksOf(commands).find(({ name }) => name === runbook);
       tap.onWrite = undefined;
       await lab.lab.untilBotConnects();
       const command = await prepare(lab);

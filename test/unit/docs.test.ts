@@ -9,7 +9,7 @@ import { program } from '../../src/cli/program.ts';
 import { loadConfig } from '../../src/config/load.ts';
 import { configSchema } from '../../src/config/schema.ts';
 import { usageOf } from '../../src/dispatch/command-text.ts';
-import { STATE_MARKS } from '../../src/runs/engine/reports.ts';
+import { STATE_MARKS } from '../../src/runs/api/status.ts';
 
 const page = (name) => readFileSync(`docs/${name}.md`, 'utf8');
 const example = (name) => /```yaml\n([\s\S]*?)```/.exec(page(name))[1];

@@ -2,25 +2,16 @@ import { describe, expect, test } from 'vitest';
 import { plainText } from '../../src/common/blocks.ts';
 import { Refusal, Unreachable } from '../../src/common/errors.ts';
 import { auditCall } from '../../src/common/remote-calls.ts';
-import { sleep } from '../../src/common/time.ts';
-import { decodeRun } from '../../src/runs/api/record.ts';
-import { done, requeueAfter, retry, retryThenRefuse } from '../../src/runs/api/runbook.ts';
+import { done, requeueAfter, retry, retryThenRefuse } from '../../src/runs/api/index.ts';
 import { Claim } from '../../src/runs/engine/claim.ts';
-import { GUARD_TIMEOUT_MS } from '../../src/runs/engine/step-runner.ts';
+import { decodeRun } from '../../src/runs/store/formats.ts';
 import { Disowned } from '../../src/runs/store/store.ts';
-import { actor, useEngine } from '../support/engine.ts';
+import { actor, consent, stepIs, untilAborted, useEngine } from '../support/engine.ts';
 
 const engine = useEngine();
 
-const failing = (id, error = new Error('boom')) => engine.step(id, { act: () => Promise.reject(error) });
-const hanging = (id) => engine.step(id, { act: ({ signal }) => sleep(60_000, signal) });
-const stepIs = (status, index = 0) => ({
-  phases: [{ steps: Object.assign(Array(index + 1).fill(expect.anything()), { [index]: { status } }) }],
-});
-const consent = (boundTo = () => 1) => ({
-  key: 'erase',
-  describe: async () => ({ blocks: ['Erase?'], label: 'Confirm erase', typed: 'disk', boundTo: boundTo() }),
-});
+const failing = (id, rest) => engine.failing(id, rest);
+const hanging = (id, rest) => engine.step(id, { act: untilAborted, ...rest });
 
 describe('a confirmation', () => {
   test('comes before any step, and counts once however many click', async () => {
@@ -74,10 +65,11 @@ describe('a confirmation', () => {
   });
 
   test('that expires later in a run leaves it parked, and can be asked again', async () => {
-    engine.settings = { confirmWithinMs: 700 };
     const id = await engine.confirmed({
       steps: () => [engine.step('a'), engine.step('b', { effect: 'irreversible', consent: consent() })],
     });
+    await engine.reaches(id, { prompt: { number: 2 } });
+    engine.skip(60_000);
     const { prompt } = await engine.reaches(id, { state: 'waiting', prompt: { kind: 'lapsed' } });
     expect(plainText(prompt.blocks)).toMatch(/Done\n• a\n\nNot done\n• b/);
     await expect(
@@ -113,7 +105,9 @@ describe('a step', () => {
 
   test('that says "not yet" for too long fails with its last reason', async () => {
     const id = await engine.confirmed({
-      steps: () => [engine.step('a', { act: async () => retry('s3cret-value is cold') })],
+      steps: () => [
+        engine.step('a', { act: async () => retry(engine.skip(1000) ?? 's3cret-value is cold') }),
+      ],
     });
     expect((await engine.reaches(id, 'failed')).result.reason).toBe('[redacted] is cold (waited 1s)');
   });
@@ -142,16 +136,11 @@ describe('a step', () => {
 });
 
 describe('recovery', () => {
-  const undo = (_, hasBegun) =>
-    ['a', 'b', 'c']
-      .filter(hasBegun)
-      .reverse()
-      .map((id) => engine.step(`undo-${id}`));
+  const undoable = (step) => ({ ...step, undo: [engine.step(`undo-${step.id}`)] });
 
   test('undoes what had begun, and the report says what, and what comes next', async () => {
     const id = await engine.confirmed({
-      steps: () => [engine.step('a'), failing('b'), engine.step('c')],
-      recovery: undo,
+      steps: () => [engine.step('a'), failing('b'), engine.step('c')].map(undoable),
     });
     const { report } = await engine.reaches(id, 'rolled-back');
     expect(engine.effects).toEqual(['a', 'undo-b', 'undo-a']);
@@ -161,7 +150,7 @@ describe('recovery', () => {
   });
 
   test('runs on a cancel, which interrupts the step', async () => {
-    const id = await engine.confirmed({ steps: () => [hanging('a')], recovery: undo });
+    const id = await engine.confirmed({ steps: () => [undoable(hanging('a'))] });
     await engine.reaches(id, stepIs('started'));
     await engine.client.cancel(id, actor('operator'));
     await engine.reaches(id, 'cancelled');
@@ -171,8 +160,7 @@ describe('recovery', () => {
   test("has nothing to do after a guard's refusal", async () => {
     const guard = () => Promise.reject(new Refusal('no'));
     const id = await engine.confirmed({
-      steps: () => [engine.step('a', { guard })],
-      recovery: undo,
+      steps: () => [undoable(engine.step('a', { guard }))],
     });
     expect(plainText((await engine.reaches(id, 'refused')).report.blocks)).toContain('Nothing was changed');
   });
@@ -180,8 +168,7 @@ describe('recovery', () => {
   test('that fails needs attention, and carries on when resumed', async () => {
     let isFixed = false;
     const id = await engine.confirmed({
-      steps: () => [failing('a')],
-      recovery: () => [isFixed ? engine.step('undo') : failing('undo')],
+      steps: () => [failing('a', { undo: [isFixed ? engine.step('undo') : failing('undo')] })],
     });
     await engine.reaches(id, 'needs-attention');
     isFixed = true;
@@ -193,8 +180,7 @@ describe('recovery', () => {
 
   test('is not tried past the point of no return', async () => {
     const id = await engine.confirmed({
-      steps: () => [engine.step('a', { commits: true }), failing('b')],
-      recovery: undo,
+      steps: () => [engine.step('a', { commits: true }), failing('b')].map(undoable),
     });
     await engine.reaches(id, 'needs-attention');
     expect(engine.effects).toEqual(['a']);
@@ -221,7 +207,7 @@ describe('locks', () => {
   });
 
   test('stay with a run that needs attention, until an admin takes over', async () => {
-    const stuck = await engine.submit({ steps: () => [failing('a')], recovery: () => [failing('undo')] });
+    const stuck = await engine.submit({ steps: () => [failing('a', { undo: [failing('undo')] })] });
     await engine.press(stuck, 'confirm');
     await engine.reaches(stuck, 'needs-attention');
     const next = await engine.submit({ steps: () => [engine.step('b')] });
@@ -273,12 +259,12 @@ describe('the store', () => {
   });
 
   test('refuses a record in a newer format', () => {
-    expect(() => decodeRun('{"format":2,"id":"abc"}')).toThrow('Upgrade Slipway');
+    expect(() => decodeRun('abc', '{"format":3,"id":"abc"}')).toThrow('Upgrade Slipway');
   });
 
-  test('stops a run that began with another version of its runbook', async () => {
-    const id = await engine.submit({ steps: () => [engine.step('a')] }, { runbookVersion: 0 });
-    expect((await engine.reaches(id, 'failed')).result.reason).toContain('version 0');
+  test('stops a run that began with a later version of its runbook', async () => {
+    const id = await engine.submit({ steps: () => [engine.step('a')] }, { runbookVersion: 2 });
+    expect((await engine.reaches(id, 'failed')).result.reason).toContain('version 2');
     expect(engine.effects).toEqual([]);
   });
 });
@@ -301,21 +287,20 @@ describe('the rules that no runbook can opt out of', () => {
 
   test('a freeze pauses a run before its next change, and the run goes on afterwards', async () => {
     const freezing = engine.step('a', {
-      act: async () => done(Object.assign(engine, { frozen: 'frozen' }).frozen),
+      act: () => engine.freeze().then(() => done()),
     });
     const id = await engine.confirmed({ steps: () => [freezing, engine.step('b')] });
-    await engine.reaches(id, { activity: '⏸ Paused. frozen' });
+    await engine.reaches(id, { activity: '⏸ Paused. someone has frozen lab: holidays' });
     expect(engine.effects).toEqual([]);
-    engine.frozen = undefined;
+    await engine.unfreeze();
     await engine.reaches(id, 'succeeded');
   });
 
   test('a freeze never holds back a rollback', async () => {
-    const act = () => Promise.reject(new Error(Object.assign(engine, { frozen: 'frozen' }).frozen));
+    const act = () => engine.freeze().then(() => Promise.reject(new Error('boom')));
     await engine.reaches(
       await engine.confirmed({
-        steps: () => [engine.step('a', { act })],
-        recovery: () => [engine.step('undo')],
+        steps: () => [engine.step('a', { act, undo: [engine.step('undo')] })],
       }),
       'rolled-back',
     );
@@ -329,7 +314,7 @@ describe('the rules that no runbook can opt out of', () => {
   ])(
     'with the two-person rule %s, the requester is turned away at the plan and the typed confirmation: %j',
     async (twoPerson, expected) => {
-      engine.policy = { twoPerson };
+      engine.config.clusters.lab.twoPerson = twoPerson;
       const [requester, other] = ['one', 'two'].map((name) => ({ ...actor('admin', name), via: 'discord' }));
       const id = await engine.submit(
         { steps: () => [engine.step('a', { effect: 'irreversible', consent: consent() })] },
@@ -358,7 +343,7 @@ describe('the rules that no runbook can opt out of', () => {
   });
 
   test('a run is forgotten after its retention, and the journal keeps it', async () => {
-    engine.settings = { keepMs: 500 };
+    engine.settings = { keepMs: 200 };
     const id = await engine.confirmed({ steps: () => [engine.step('a')] });
     await engine.reaches(id, 'succeeded');
     await expect.poll(() => engine.client.store.get(id)).toBeUndefined();
@@ -379,14 +364,14 @@ describe('the rules that no runbook can opt out of', () => {
   });
 });
 
-test('a guard that says "not now" gets its seconds, however long the step has waited already', async () => {
+test('a guard that says "retry, then refuse" gets its seconds, however long the step has waited already', async () => {
   const tries = [
-    () => sleep(GUARD_TIMEOUT_MS + 100).then(() => retry('slow')),
+    () => retry(engine.skip(21_000) ?? 'slow'),
     () => retryThenRefuse(new Refusal('an election')),
   ];
   const guard = async () => tries.shift()?.();
   const id = await engine.confirmed({ steps: () => [engine.step('a', { guard, timeoutMs: 60_000 })] });
-  await sleep(GUARD_TIMEOUT_MS);
+
   await engine.reaches(id, 'succeeded');
   expect(engine.effects).toEqual(['a']);
 });

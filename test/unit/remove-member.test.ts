@@ -1,15 +1,16 @@
 import { expect, test } from 'vitest';
+import { disruptionGuard } from '../../jobs/steps/disruption/guard.ts';
 import { removeMember } from '../../jobs/steps/etcd/remove-member.ts';
 import { observed, seats } from '../support/members.ts';
 
 const removal = removeMember({ cluster: 'lab', id: '2', label: 'm2' });
-const seeing = (view) => ({ world: { cluster: () => ({ etcd: { observe: async () => view } }) } });
+const seeing = (view) => ({ world: { config: { redis: {} }, cluster: () => ({ etcd: { observe: async () => view } }) } });
 
 test('a member that is off the list is waited for until a quorum says so, and is no cause to refuse', async () => {
   const unproven = seeing(observed(seats('no-quorum*'), { quorumProven: false }));
   expect(await removal.isDone(unproven)).toBe(false);
-  expect(await removal.guard(unproven)).toEqual({
-    status: 'not-yet',
+  expect(await disruptionGuard.check(unproven, removal.disrupts)).toEqual({
+    status: 'retry',
     reason: expect.stringContaining('no longer lists m2'),
   });
   expect(await removal.isDone(seeing(observed(seats('healthy*'), { quorumProven: true })))).toBe(true);
@@ -18,5 +19,7 @@ test('a member that is off the list is waited for until a quorum says so, and is
 test('silence from every member is not taken for a removal', async () => {
   const silent = seeing(observed([], { quorumProven: false }));
   expect(await removal.isDone(silent)).toBe(false);
-  expect((await removal.guard(silent)).refusal.message).toContain('No etcd member answers');
+  expect((await disruptionGuard.check(silent, removal.disrupts)).refusal.message).toContain(
+    'No etcd member answers',
+  );
 });

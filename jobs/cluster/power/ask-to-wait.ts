@@ -1,16 +1,14 @@
-import type { Block } from '../../../src/common/blocks.ts';
+import type { Question } from '../../../src/runs/api/index.ts';
 import type { StepContext } from '../../world.ts';
 
 /** For a wait that has run out. The step starts over with the answer. */
 export function askWhetherToWait(
   step: StepContext,
-  key: string,
-  blocks: Block[],
+  question: Omit<Question, 'choices'>,
   goOn: string,
 ): Promise<never> {
   return step.ask({
-    key,
-    blocks,
+    ...question,
     choices: [
       { id: 'wait', label: 'Keep waiting', style: 'primary' },
       { id: 'go-on', label: goOn, style: 'danger' },
@@ -19,4 +17,6 @@ export function askWhetherToWait(
   });
 }
 
-export const choseToGoOn = (step: StepContext, key: string): boolean => step.answerTo(key) === 'go-on';
+/** Only if the question showed all of `covers`. */
+export const choseToGoOn = (step: StepContext, key: string, covers: string[]): boolean =>
+  step.answerTo(key, covers) === 'go-on';

@@ -1,6 +1,6 @@
 import type { KubeApi } from '../../../src/kube/api.ts';
 import { getWorkload, refOf, type Workload, workloadPath } from '../../../src/kube/workloads.ts';
-import { done } from '../../../src/runs/api/runbook.ts';
+import { done } from '../../../src/runs/api/index.ts';
 import type { StoppedWorkloads } from '../../../src/state/shutdowns.ts';
 import { awaitPodsGone, type Scaled, scaleBack, scaleToZero } from '../../steps/scale.ts';
 import type { Step } from '../../world.ts';
@@ -29,7 +29,8 @@ export async function readRancher(api: KubeApi): Promise<Rancher | undefined> {
   };
 }
 
-function setAutoscaling(cluster: string, { server, scaleAvailable }: Rancher, isOn: boolean): Step[] {
+function setAutoscaling(cluster: string, rancher: Rancher, isOn: boolean): Step[] {
+  const { server, scaleAvailable } = rancher;
   if (!server || !scaleAvailable) return [];
   const [state, value] = isOn ? ['on', scaleAvailable] : ['off', ''];
   return [
@@ -37,6 +38,7 @@ function setAutoscaling(cluster: string, { server, scaleAvailable }: Rancher, is
       id: `rancher-autoscaling-${state}`,
       title: `Switch Rancher's own scaling ${state}`,
       effect: 'reversible',
+      undo: isOn ? undefined : setAutoscaling(cluster, rancher, true),
       isDone: async ({ world }) =>
         (await getWorkload(world.cluster(cluster).kube, server))?.metadata.annotations[SCALE_AVAILABLE] ===
         value,
@@ -52,7 +54,10 @@ function setAutoscaling(cluster: string, { server, scaleAvailable }: Rancher, is
 
 export function suspendRancher(cluster: string, rancher: Rancher, timeoutMs: number): Step[] {
   const stop = (workload: Scaled): Step[] => [
-    renamed(`stop-${workload.name}`, scaleToZero(cluster, [workload])),
+    {
+      ...renamed(`stop-${workload.name}`, scaleToZero(cluster, [workload])),
+      undo: [renamed(`start-${workload.name}`, scaleBack(cluster, [workload]))],
+    },
     renamed(`await-${workload.name}`, awaitPodsGone(cluster, [workload], timeoutMs)),
   ];
   return [

@@ -1,7 +1,8 @@
-import { done } from '../../../src/runs/api/runbook.ts';
+import type { Touch } from '../../../src/policy/scope.ts';
+import { done } from '../../../src/runs/api/index.ts';
 import type { PoweredMachine, ShutdownRecord, Stopping } from '../../../src/state/shutdowns.ts';
 import { shutdownOf } from '../../../src/state/shutdowns.ts';
-import { clusterLock, hostLock, type Step } from '../../world.ts';
+import type { Step } from '../../world.ts';
 
 /** A shutdown that follows an unfinished one finds less running, and must not forget the rest. */
 export function addedTo(earlier: Stopping | undefined, now: Stopping): Stopping {
@@ -50,6 +51,6 @@ export function dropRecord(cluster: string, earlier?: ShutdownRecord): Step {
   };
 }
 
-export function locksOver(cluster: string, machines: PoweredMachine[]): string[] {
-  return [clusterLock(cluster), ...[...new Set(machines.map(({ host }) => host))].sort().map(hostLock)];
+export function touchesAll({ cluster, machines }: { cluster: string; machines: PoweredMachine[] }): Touch[] {
+  return [{ cluster }, ...machines.map(({ name }) => ({ machine: name }))];
 }

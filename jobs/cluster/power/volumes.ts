@@ -1,7 +1,7 @@
-import { type Block, bullets, listed } from '../../../src/common/blocks.ts';
+import { type Block, bullets, listedInFull } from '../../../src/common/blocks.ts';
 import { count } from '../../../src/common/format.ts';
 import { type Attachment, readAttachments } from '../../../src/kube/longhorn/volumes.ts';
-import { done, retry, warned } from '../../../src/runs/api/runbook.ts';
+import { done, retry, warned } from '../../../src/runs/api/index.ts';
 import type { Step, StepContext } from '../../world.ts';
 import { askWhetherToWait, choseToGoOn } from './ask-to-wait.ts';
 
@@ -30,19 +30,21 @@ function howToRelease(attachments: Attachment[]): Block[] {
 
 export function describeHeld(held: Attachment[]): Block[] {
   return [
-    ...listed('⚠️ These volumes will not detach by themselves:', held.map(describeHolder), 4),
+    ...listedInFull('⚠️ These volumes will not detach by themselves:', held.map(describeHolder)),
     ...howToRelease(held),
   ];
 }
 
+const volumesOf = (attached: Attachment[]): string[] => attached.map(({ volume }) => volume);
+
 function askAbout(step: StepContext, attached: Attachment[]): Promise<never> {
   const blocks = [
     { heading: `${count(attached.length, 'volume is', 'volumes are')} still attached` },
-    ...bullets(attached.map(describeHolder), 6),
+    ...bullets(attached.map(describeHolder), attached.length),
     ...howToRelease(attached),
     'Powering off under an attached volume can cost its latest writes, and a rebuild.',
   ];
-  return askWhetherToWait(step, QUESTION, blocks, 'Power off anyway');
+  return askWhetherToWait(step, { key: QUESTION, blocks, covers: volumesOf(attached) }, 'Power off anyway');
 }
 
 /** It asks at once when only the volumes in `held` are left, since no wait would help those. */
@@ -58,10 +60,12 @@ export function awaitDetached(cluster: string, held: Attachment[], timeoutMs: nu
       const attached = await read(step);
       const [first] = attached;
       if (!first) return done("Longhorn's volumes are detached");
-      if (choseToGoOn(step, QUESTION))
+      if (choseToGoOn(step, QUESTION, volumesOf(attached)))
         return warned(`going on with ${count(attached.length, 'volume')} attached`);
       const isHopeless = attached.every(({ volume }) => held.some((known) => known.volume === volume));
-      return isHopeless && !step.answerTo(QUESTION)
+      const answer = step.answerTo(QUESTION, []);
+      // "Power off anyway" was about other volumes than these.
+      return (isHopeless && !answer) || answer === 'go-on'
         ? await askAbout(step, attached)
         : retry(describeHolder(first));
     },

@@ -1,4 +1,4 @@
-import { count, firstFew } from '../../../src/common/format.ts';
+import { count } from '../../../src/common/format.ts';
 import type { ClusterConfig } from '../../../src/config/schema.ts';
 import {
   type Addon,
@@ -10,7 +10,7 @@ import {
 import { isHalted, listInstances, listVms } from '../../../src/kube/kubevirt/vms.ts';
 import { type Attachment, readAttachments } from '../../../src/kube/longhorn/volumes.ts';
 import { fullName, type Metadata } from '../../../src/kube/objects.ts';
-import { done, retry, warned } from '../../../src/runs/api/runbook.ts';
+import { done, retry, warned } from '../../../src/runs/api/index.ts';
 import type { StoppedWorkloads } from '../../../src/state/shutdowns.ts';
 import { vmLabel } from '../../steps/drain/facts.ts';
 import { startVms, stopVms } from '../../steps/drain/vms.ts';
@@ -80,7 +80,7 @@ export async function observeOccupancy({ kube, config }: Cluster): Promise<Occup
 export function describeWorkloads({ vms, addons, rancher }: StoppedWorkloads): string[] {
   return [
     ...(rancher ? ["the link to Rancher, with Harvester's web UI"] : []),
-    ...(vms.length > 0 ? [`${count(vms.length, 'VM')}: ${firstFew(vms.map(vmLabel))}`] : []),
+    ...(vms.length > 0 ? [`${count(vms.length, 'VM')}: ${vms.map(vmLabel).join(', ')}`] : []),
     ...addons.map(({ name }) => `the add-on ${name}`),
   ];
 }
@@ -119,44 +119,40 @@ export function stopWorkloads(cluster: string, occupancy: Occupancy, timeouts: T
   return [
     ...(rancher ? suspendRancher(cluster, rancher, timeouts.drain) : []),
     ...(vms.length > 0 ? [stopVms({ cluster }, vms, timeouts.drain)] : []),
-    ...(addons.length > 0 ? [switchAddons(cluster, addons, false, timeouts.gate)] : []),
+    ...(addons.length > 0
+      ? [
+          {
+            ...switchAddons(cluster, addons, false, timeouts.gate),
+            undo: [switchAddons(cluster, addons, true, timeouts.reboot)],
+          },
+        ]
+      : []),
     ...(occupancy.hasVolumes ? [awaitDetached(cluster, occupancy.held, timeouts.drain)] : []),
   ];
-}
-
-/** Those that `stopWorkloads` has got to. */
-export function touched(
-  { vms, addons, rancher }: StoppedWorkloads,
-  hasBegun: (stepId: string) => boolean,
-): StoppedWorkloads {
-  return { vms: hasBegun('stop-vms') ? vms : [], addons: hasBegun('disable-addons') ? addons : [], rancher };
 }
 
 function askingIfSlow(step: Step): Step {
   return {
     ...step,
-    guard: async (context) => (choseToGoOn(context, step.id) ? warned('not waited for') : undefined),
+    guard: async (context) => (choseToGoOn(context, step.id, []) ? warned('not waited for') : undefined),
     onTimeout: (context, reason) =>
       askWhetherToWait(
         context,
-        step.id,
-        [{ heading: `${step.title}: not done yet` }, reason],
+        { key: step.id, blocks: [{ heading: `${step.title}: not done yet` }, reason], covers: [] },
         'Go on regardless',
       ),
   };
 }
 
-/** Rancher comes last, or it would replace the VMs that have yet to start. A recovery can't ask, so it fails. */
+/** Rancher comes last, or it would replace the VMs that have yet to start.  */
 export function restoreWorkloads(
   cluster: string,
   { vms, addons, rancher }: StoppedWorkloads,
   timeouts: Timeouts,
-  ifSlow: 'ask' | 'fail',
 ): Step[] {
-  const orAsk = (step: Step): Step => (ifSlow === 'ask' ? askingIfSlow(step) : step);
   return [
-    ...(addons.length > 0 ? [orAsk(switchAddons(cluster, addons, true, timeouts.reboot))] : []),
-    ...(vms.length > 0 ? [orAsk({ ...startVms({ cluster }, vms), timeoutMs: timeouts.reboot })] : []),
+    ...(addons.length > 0 ? [askingIfSlow(switchAddons(cluster, addons, true, timeouts.reboot))] : []),
+    ...(vms.length > 0 ? [askingIfSlow({ ...startVms({ cluster }, vms), timeoutMs: timeouts.reboot })] : []),
     ...(rancher ? resumeRancher(cluster, rancher) : []),
   ];
 }

@@ -5,10 +5,10 @@ import { type EtcdView, type Member, memberOnNode } from '../../../src/etcd/view
 import { ipAddressesOf, requireSameBoot } from '../../../src/kube/nodes.ts';
 import { isTrue, type Node } from '../../../src/kube/objects.ts';
 import { shortPath } from '../../../src/nix/closure.ts';
+import type { MemberRef, PlannedMachine } from '../../../src/runs/api/index.ts';
 import type { PoweredMachine, ShutdownRecord } from '../../../src/state/shutdowns.ts';
 import { shutdownOf } from '../../../src/state/shutdowns.ts';
-import { slipwayPartOn } from '../../steps/disruption/own-machine.ts';
-import { type MemberRef, refTo } from '../../steps/etcd/observe.ts';
+import { refTo } from '../../steps/etcd/observe.ts';
 import type { World } from '../../world.ts';
 import { powerOffOrder } from '../power/order.ts';
 import { bootIdIfUp, nodesIfApiUp, poweredMachine, vmIfHostUp } from '../power/presence.ts';
@@ -18,6 +18,8 @@ export interface Shutdown {
   cluster: string;
   /** The ones that are on, in the order in which they go off. */
   machines: PoweredMachine[];
+  /** By name, to tell whether Slipway runs on one. */
+  identities: Record<string, PlannedMachine>;
   /** Off already, so they are not recorded, and no start brings them back. */
   off: string[];
   /** The member that goes last, and so must lead. */
@@ -33,6 +35,7 @@ export interface Shutdown {
 interface Seen {
   machine: PoweredMachine;
   isOn: boolean;
+  identity?: PlannedMachine;
   warning?: string;
 }
 
@@ -54,17 +57,12 @@ async function lookAt(world: World, member: Machine, node: Node | undefined, vie
   }
   if (vm?.isStopped) return { machine, isOn: false };
   requireSameBoot(name, bootId, node);
-  const addresses = [world.machine(name).settings.address, ...ipAddressesOf(node)];
-  const resident = await slipwayPartOn(world.config, { name, bootIds: [bootId], addresses });
-  if (resident)
-    throw new Refusal(
-      `${resident} runs on ${name}, and could neither finish the shutdown nor start the cluster.`,
-    );
+  const identity = { name, bootIds: bootId ? [bootId] : [], addresses: ipAddressesOf(node) };
   const warning =
     vm?.current && vm.booted !== vm.current
       ? `${name} will come back on another runner, ${shortPath(vm.current)}.`
       : undefined;
-  return { machine: { ...machine, bootId }, isOn: true, warning };
+  return { machine: { ...machine, bootId }, isOn: true, identity, warning };
 }
 
 /** A guest that is no Node stays on, unless it is on a machine that goes off. */
@@ -107,6 +105,9 @@ export async function observeShutdown(world: World, name: string): Promise<Shutd
   return {
     cluster: name,
     machines: powerOffOrder(on, on.find(({ node }) => node === last?.node)?.name),
+    identities: Object.fromEntries(
+      seen.flatMap(({ identity }) => (identity ? [[identity.name, identity]] : [])),
+    ),
     off: seen.filter(({ isOn }) => !isOn).map(({ machine }) => machine.name),
     last: last && refTo(name, last),
     witnessLeads: view.members.some(({ leader, witness }) => leader && witness),

@@ -1,14 +1,14 @@
 import { z } from 'zod';
-import { type Block, bullets, listed } from '../../../src/common/blocks.ts';
+import { type Block, bullets, listed, listedInFull } from '../../../src/common/blocks.ts';
 import { firstFew } from '../../../src/common/format.ts';
 import type { ClusterConfig } from '../../../src/config/schema.ts';
-import type { Plan } from '../../../src/runs/api/runbook.ts';
+import type { Plan } from '../../../src/runs/api/index.ts';
 import { NO_WORKLOADS } from '../../../src/state/shutdowns.ts';
 import { takeSnapshot } from '../../steps/etcd/snapshot.ts';
 import type { Runbook, Step } from '../../world.ts';
-import { addedTo, dropRecord, locksOver, recordShutdown } from '../power/record.ts';
+import { addedTo, dropRecord, recordShutdown, touchesAll } from '../power/record.ts';
 import { describeHeld } from '../power/volumes.ts';
-import { describeWorkloads, restoreWorkloads, stopWorkloads, touched } from '../power/workloads.ts';
+import { describeWorkloads, stopWorkloads } from '../power/workloads.ts';
 import { observeShutdown, type Shutdown } from './facts.ts';
 import { powerOffAll } from './power-off.ts';
 
@@ -18,10 +18,7 @@ function describeOrder({ machines, last, witnessLeads }: Shutdown): Block[] {
   );
   return [
     { heading: 'Then powers off, in this order' },
-    firstFew(
-      machines.map(({ name }) => name),
-      20,
-    ),
+    machines.map(({ name }) => name).join(', '),
     ...(last
       ? [
           `${last.label} ${witnessLeads ? 'takes over from the witness as' : 'is'} etcd's leader, and starts first.`,
@@ -53,7 +50,7 @@ function plan(facts: Shutdown, { distribution }: ClusterConfig): Plan | undefine
       ...(earlier
         ? [`The shutdown of ${earlier.at.slice(0, 10)} was never undone. What it stopped stays on record.`]
         : []),
-      ...listed({ heading: 'First it' }, first, 8),
+      ...listedInFull({ heading: 'First it' }, first),
       ...describeOrder(facts),
       ...listed({ heading: 'Skipped' }, [
         ...(hasEtcd ? [] : ['The snapshot: no etcd member answers']),
@@ -62,8 +59,7 @@ function plan(facts: Shutdown, { distribution }: ClusterConfig): Plan | undefine
       ]),
     ],
     label: 'Confirm shutdown',
-    typed: cluster,
-    locks: locksOver(cluster, machines),
+    downtimeIn: [cluster],
     disturbs: ['*'],
     boundTo: [machines, occupancy?.tenants, occupancy?.held.map(({ volume }) => volume), hasEtcd, warnings],
   };
@@ -74,7 +70,10 @@ function shutDown(facts: Shutdown, { timeouts }: ClusterConfig): Step[] {
   if (machines.length === 0) return [];
   return [
     ...(hasEtcd ? takeSnapshot(cluster) : []),
-    recordShutdown(cluster, addedTo(earlier, { machines, tenants: occupancy?.tenants ?? NO_WORKLOADS })),
+    {
+      ...recordShutdown(cluster, addedTo(earlier, { machines, tenants: occupancy?.tenants ?? NO_WORKLOADS })),
+      undo: [dropRecord(cluster, earlier)],
+    },
     ...(occupancy ? stopWorkloads(cluster, occupancy, timeouts) : []),
     ...powerOffAll(facts, timeouts.reboot),
   ];
@@ -82,7 +81,7 @@ function shutDown(facts: Shutdown, { timeouts }: ClusterConfig): Step[] {
 
 export const clusterShutdown: Runbook<{ cluster: string }> = {
   name: 'cluster-shutdown',
-  version: 1,
+  version: 2,
   kind: 'change',
   input: z.object({ cluster: z.string() }),
   title: ({ cluster }) => `Shut down ${cluster}`,
@@ -92,20 +91,9 @@ export const clusterShutdown: Runbook<{ cluster: string }> = {
     const { facts } = await run.phase<Shutdown>({
       id: 'shutdown',
       observe: ({ world }) => observeShutdown(world, cluster),
+      touches: touchesAll,
       plan: (seen) => plan(seen, config),
       steps: (seen) => shutDown(seen, config),
-      recovery: ({ occupancy, earlier }, hasBegun) =>
-        hasBegun('record')
-          ? [
-              ...restoreWorkloads(
-                cluster,
-                touched(occupancy?.tenants ?? NO_WORKLOADS, hasBegun),
-                config.timeouts,
-                'fail',
-              ),
-              dropRecord(cluster, earlier),
-            ]
-          : [],
     });
     const { machines, occupancy, last, warnings } = facts;
     const howToStart = ['To start it:', { code: `/cluster start cluster:${cluster}` }];

@@ -1,39 +1,14 @@
 import { Failure } from '../../../src/common/errors.ts';
-import { isHealthy } from '../../../src/etcd/quorum.ts';
 import { memberOnNode } from '../../../src/etcd/view.ts';
 import { powerOff } from '../../../src/nix/nixos.ts';
-import { done, type Memo, type Outcome, retry, skipped, warned } from '../../../src/runs/api/runbook.ts';
+import type { Disruption, Memo } from '../../../src/runs/api/index.ts';
+import { done, retry, warned } from '../../../src/runs/api/index.ts';
 import type { PoweredMachine } from '../../../src/state/shutdowns.ts';
-import { bringDown } from '../../steps/change-on.ts';
-import type { MemberRef } from '../../steps/etcd/observe.ts';
-import { agreedLeader, transferLeadership } from '../../steps/etcd/quorum.ts';
+import { bringDown, underWayOn } from '../../steps/change-on.ts';
 import { stopGuest } from '../../steps/nix/guest-power.ts';
 import type { Step, StepContext } from '../../world.ts';
-import { bootIdIfUp } from '../power/presence.ts';
+import { bootIdIfUp, unlessSilent } from '../power/presence.ts';
 import type { Shutdown } from './facts.ts';
-
-/** Only a leader is sure to hold every write. Nothing if `last` leads, or if there is no quorum to hand over with. */
-async function makeLead(step: StepContext, last: MemberRef): Promise<Outcome | undefined> {
-  const cluster = step.world.cluster(last.cluster);
-  const view = await cluster.etcd.observe();
-  const [from, to] = [agreedLeader(view), view.members.find(({ id }) => id === last.id)];
-  return from && to && from !== to && isHealthy(to)
-    ? await transferLeadership(step, cluster, from, to)
-    : undefined;
-}
-
-function handOverTo(last: MemberRef, beforeMachine: string): Step {
-  return {
-    id: `lead-before-${beforeMachine}`,
-    title: `Make ${last.label} etcd's leader`,
-    effect: 'reversible',
-    async guard({ world }) {
-      const leader = agreedLeader(await world.cluster(last.cluster).etcd.observe());
-      return leader && leader.id !== last.id ? undefined : skipped();
-    },
-    act: async (step) => (await makeLead(step, last)) ?? skipped(),
-  };
-}
 
 function powerOffMetal(
   cluster: string,
@@ -49,8 +24,8 @@ function powerOffMetal(
     id: `off-${name}`,
     title: `Power off ${name}`,
     effect: 'reversible',
-    commits: true,
     timeoutMs,
+    isUnderWay: async (step) => (await unlessSilent(underWayOn(name)(step))) ?? step.recall(wasTold) === true,
     async act(step) {
       if (step.recall(wasTold) && (await isSilent(step))) return done(`Powered off ${name}`);
       const now = await bootIdIfUp(step.world, name);
@@ -68,19 +43,17 @@ function powerOffMetal(
   };
 }
 
-/** The typed confirmation of the plan stands for the quorum rules here: the downtime is the point. */
-export function powerOffAll({ cluster, machines, last }: Shutdown, timeoutMs: number): Step[] {
-  const [first] = machines;
-  return machines.flatMap((machine) => [
-    ...(last && (machine === first || machine.role === 'server') && machine.node !== last.label
-      ? [handOverTo(last, machine.name)]
-      : []),
-    machine.isGuest
-      ? {
-          ...stopGuest({ guest: machine.name, host: machine.host }),
-          id: `off-${machine.name}`,
-          commits: true,
-        }
-      : powerOffMetal(cluster, machine, timeoutMs),
-  ]);
+/** The confirmed downtime stands for the quorum rules here: it is the point. */
+export function powerOffAll({ cluster, machines, identities, last }: Shutdown, timeoutMs: number): Step[] {
+  return machines.map((machine, index) => {
+    const { name, host, role, isGuest } = machine;
+    const disrupts: Disruption = {
+      action: 'shutdown',
+      cluster,
+      machines: [identities[name] ?? { name }],
+      leader: index === 0 || role === 'server' ? last : undefined,
+    };
+    const step = isGuest ? stopGuest({ name, host }, disrupts) : powerOffMetal(cluster, machine, timeoutMs);
+    return { ...step, id: `off-${name}`, disrupts, commits: true };
+  });
 }

@@ -26,15 +26,16 @@ export interface Startup {
   record?: ShutdownRecord;
 }
 
+/** A record may be old. It brings back no removed node, and no guest that was stopped on purpose since. */
 async function whyLeftOff(
-  world: World,
+  { config }: World,
   cluster: string,
   { name, node, isGuest }: PoweredMachine,
+  record: ShutdownRecord | undefined,
 ): Promise<string | undefined> {
-  if (await removalOf(world.config, cluster, node).read()) return 'it was removed from the cluster';
-  return isGuest && (await deploymentsOf(world.config, name).read())?.stoppedBy
-    ? '/guest stop stopped it'
-    : undefined;
+  if (await removalOf(config, cluster, node).read()) return 'it was removed from the cluster';
+  const { stoppedBy, stoppedAt = 0 } = (isGuest && (await deploymentsOf(config, name).read())) || {};
+  return stoppedBy && (!record || stoppedAt > Date.parse(record.at)) ? '/guest stop stopped it' : undefined;
 }
 
 export async function observeStartup(world: World, cluster: string): Promise<Startup> {
@@ -51,7 +52,7 @@ export async function observeStartup(world: World, cluster: string): Promise<Sta
     const { name, role, bootId } = recorded;
     const machine = configured.find((member) => member.name === name);
     if (!machine) return `${name}: it is no longer in the config`;
-    const reason = record ? undefined : await whyLeftOff(world, cluster, machine);
+    const reason = await whyLeftOff(world, cluster, machine, record);
     if (reason) return `${name}: ${reason}`;
     const vm = machine.isGuest ? await vmIfHostUp(world, machine) : undefined;
     if (vm && !vm.current) return `${name}: it is not installed`;

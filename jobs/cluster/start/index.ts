@@ -2,12 +2,12 @@ import { z } from 'zod';
 import { listed } from '../../../src/common/blocks.ts';
 import { firstFew } from '../../../src/common/format.ts';
 import type { ClusterConfig } from '../../../src/config/schema.ts';
-import type { Plan } from '../../../src/runs/api/runbook.ts';
-import { stepLine } from '../../../src/runs/engine/reports.ts';
+import type { Plan } from '../../../src/runs/api/index.ts';
+import { stepLine } from '../../../src/runs/api/index.ts';
 import { NO_WORKLOADS } from '../../../src/state/shutdowns.ts';
 import type { Runbook, Step } from '../../world.ts';
 import { startStages } from '../power/order.ts';
-import { dropRecord, locksOver } from '../power/record.ts';
+import { dropRecord, touchesAll } from '../power/record.ts';
 import { describeWorkloads, restoreWorkloads } from '../power/workloads.ts';
 import { type MachineToStart, observeStartup, type Startup } from './facts.ts';
 import { switchOn } from './power-on.ts';
@@ -21,7 +21,7 @@ function plan(facts: Startup): Plan | undefined {
   if (!hasWork(facts)) return undefined;
   const stages = Object.values(startStages(machines)).flatMap((stage: MachineToStart[]) => {
     const off = stage.filter(({ isOff }) => isOff).map(({ name }) => name);
-    return off.length > 0 ? firstFew(off, 12) : [];
+    return off.length > 0 ? off.join(', ') : [];
   });
   const poweredBy = (way: string): string[] => Object.keys(dark).filter((host) => dark[host] === way);
   const [commands, switches] = [poweredBy('command'), poweredBy('switch')];
@@ -44,7 +44,7 @@ function plan(facts: Startup): Plan | undefined {
       ...listed({ heading: 'Left off' }, leftOff, 5),
     ],
     label: 'Confirm start',
-    locks: locksOver(cluster, machines),
+
     disturbs: ['*'],
     boundTo: [machines.map(({ name }) => name), record?.at],
   };
@@ -63,13 +63,13 @@ function start(facts: Startup, { timeouts }: ClusterConfig): Step[] {
     ...(allServers.length > 0 ? [awaitReady('servers-ready', cluster, allServers, timeouts.reboot)] : []),
     ...switchOn(rest, allServers, facts, timeouts.gate),
     ...(workers.length > 0 ? [awaitReady('workers-ready', cluster, workers, timeouts.reboot)] : []),
-    ...(record ? [...restoreWorkloads(cluster, record.tenants, timeouts, 'ask'), dropRecord(cluster)] : []),
+    ...(record ? [...restoreWorkloads(cluster, record.tenants, timeouts), dropRecord(cluster)] : []),
   ];
 }
 
 export const clusterStart: Runbook<{ cluster: string }> = {
   name: 'cluster-start',
-  version: 1,
+  version: 2,
   kind: 'change',
   input: z.object({ cluster: z.string() }),
   title: ({ cluster }) => `Start ${cluster}`,
@@ -78,6 +78,7 @@ export const clusterStart: Runbook<{ cluster: string }> = {
     const { facts, steps } = await run.phase<Startup>({
       id: 'start',
       observe: ({ world }) => observeStartup(world, cluster),
+      touches: touchesAll,
       plan,
       steps: (seen) => (hasWork(seen) ? start(seen, run.world.cluster(cluster).config) : []),
     });

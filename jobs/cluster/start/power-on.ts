@@ -1,12 +1,15 @@
+import { bullets } from '../../../src/common/blocks.ts';
 import { Failure, messageOf, Refusal, raise, Unreachable } from '../../../src/common/errors.ts';
 import { firstFew } from '../../../src/common/format.ts';
 import { outputOf } from '../../../src/common/program.ts';
+import { MINUTE } from '../../../src/common/time.ts';
 import { powerOnOf } from '../../../src/config/lifecycle.ts';
 import { readMicrovm } from '../../../src/nix/microvm.ts';
-import { done, type Memo, retry, skipped, warned } from '../../../src/runs/api/runbook.ts';
+import type { Memo } from '../../../src/runs/api/index.ts';
+import { done, retry, skipped, warned } from '../../../src/runs/api/index.ts';
 import { fromHere } from '../../../src/ssh/local.ts';
 import { sh } from '../../../src/ssh/shell.ts';
-import { attemptOn } from '../../steps/change-on.ts';
+import { attemptOn, underWayOn } from '../../steps/change-on.ts';
 import { observeMachine } from '../../steps/disruption/observe.ts';
 import { bootOn } from '../../steps/nix/guest-power.ts';
 import { checkSecondClusterAsInstalled } from '../../steps/nix/second-cluster.ts';
@@ -19,7 +22,7 @@ import type { MachineToStart, Startup } from './facts.ts';
 export const givenUp: Memo<string[]> = { key: 'given-up' };
 const needsSwitch: Memo<string[]> = { key: 'needs-switch' };
 
-const COMMAND_TIMEOUT_S = 120;
+const COMMAND_TIMEOUT_MS = 2 * MINUTE;
 
 const note = (step: StepContext, memo: Memo<string[]>, names: string[]): Promise<void> =>
   step.remember(memo, [...new Set([...(step.recall(memo) ?? []), ...names])]);
@@ -38,10 +41,11 @@ function runPowerOnCommand(host: string): Step {
       const { config } = step.world;
       const { on, run } =
         powerOnOf(config, host) ?? raise(new Refusal(`${host} has lost its powerOn in the config.`));
+      const options = { timeoutMs: COMMAND_TIMEOUT_MS };
       try {
         const result = await (on
-          ? attemptOn(step, on, sh`${run}`)
-          : attemptOn(step, fromHere(config.stateDir, host), sh`timeout ${COMMAND_TIMEOUT_S} ${run}`));
+          ? attemptOn(step, on, sh`${run}`, options)
+          : attemptOn(step, fromHere(config.stateDir, host), sh`${run}`, options));
         outputOf(result, run[0] ?? '');
         return done(`Ran the power-on command of ${host}`);
       } catch (error) {
@@ -65,19 +69,20 @@ function awaitPower(hosts: string[], { dark }: Startup, timeoutMs: number): Step
     async act(step) {
       const waiting = await stillDark(step);
       if (waiting.length === 0) return done(`${firstFew(hosts)} ${hosts.length > 1 ? 'are' : 'is'} on`);
-      if (choseToGoOn(step, id)) {
+      if (choseToGoOn(step, id, waiting)) {
         await note(step, givenUp, waiting);
         return warned(`going on without ${firstFew(waiting)}`);
       }
       const byHand = waiting.filter(
         (host) => dark[host] === 'switch' || step.recall(needsSwitch)?.includes(host),
       );
-      if (byHand.length === 0 || step.answerTo(id))
+      if (byHand.length === 0 || step.answerTo(id, []))
         return retry(`${firstFew(waiting)}: no answer on SSH yet`);
       return await step.ask({
         key: id,
+        covers: byHand,
         blocks: [
-          { heading: `Press the power switch of ${firstFew(byHand, 12)}` },
+          { heading: `Press the power switch of ${byHand.join(', ')}` },
           'Then confirm, and Slipway waits for the boot.',
         ],
         choices: [
@@ -87,13 +92,16 @@ function awaitPower(hosts: string[], { dark }: Startup, timeoutMs: number): Step
         ],
       });
     },
-    onTimeout: (step, reason) =>
-      askWhetherToWait(
-        step,
-        id,
-        [{ heading: 'Still no sign of life' }, reason, 'Check the power and the network.'],
-        'Go on without',
-      ),
+    async onTimeout(step, reason) {
+      const covers = await stillDark(step);
+      const blocks = [
+        { heading: 'Still no sign of life' },
+        ...bullets(covers, covers.length),
+        reason,
+        'Check the power and the network.',
+      ];
+      return await askWhetherToWait(step, { key: id, blocks, covers }, 'Go on without');
+    },
   };
 }
 
@@ -103,6 +111,8 @@ function startGuest(guest: MachineToStart): Step {
     id: `start-${name}`,
     title: `Start ${name} on ${host}`,
     effect: 'reversible',
+    disrupts: { action: 'start', machines: [{ name }] },
+    isUnderWay: underWayOn(host),
     isDone: async (step) =>
       !isGivenUp(step, guest) && (await readMicrovm(step.world.machine(host), name)).isRunning,
     async guard(step) {
@@ -122,7 +132,7 @@ function startGuest(guest: MachineToStart): Step {
     async act(step) {
       const machine = step.world.machine(host);
       const { current = '' } = await readMicrovm(machine, name);
-      await bootOn(step, { guest: name, host }, current);
+      await bootOn(step, { name, host }, current);
       return (await readMicrovm(machine, name)).isRunning
         ? done(`Started ${name} on ${host}`)
         : retry(`microvm@${name} is not running`);

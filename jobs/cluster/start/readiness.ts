@@ -1,4 +1,4 @@
-import { bullets } from '../../../src/common/blocks.ts';
+import { listedInFull } from '../../../src/common/blocks.ts';
 import { firstFew } from '../../../src/common/format.ts';
 import { SECOND, withDeadline } from '../../../src/common/time.ts';
 import { readBootId } from '../../../src/distros/distribution.ts';
@@ -6,7 +6,7 @@ import { describeCondition, isHealthy, votersOf } from '../../../src/etcd/quorum
 import { isStaleSince, listNodes } from '../../../src/kube/nodes.ts';
 import { isTrue, type Node } from '../../../src/kube/objects.ts';
 import { readyzProblem } from '../../../src/kube/readiness.ts';
-import { done, retry, skipped, warned } from '../../../src/runs/api/runbook.ts';
+import { done, retry, skipped, warned } from '../../../src/runs/api/index.ts';
 import { isOnSqlite } from '../../steps/etcd/observe.ts';
 import type { Step, StepContext, World } from '../../world.ts';
 import { askWhetherToWait, choseToGoOn } from '../power/ask-to-wait.ts';
@@ -75,16 +75,17 @@ async function problemOf(
 export function awaitReady(id: string, cluster: string, machines: MachineToStart[], timeoutMs: number): Step {
   const expected = (step: StepContext): MachineToStart[] =>
     machines.filter((machine) => !isGivenUp(step, machine));
-  const problems = async (step: StepContext): Promise<string[]> => {
+  const problems = async (step: StepContext): Promise<{ node: string; text: string }[]> => {
     const nodes = await listNodes(step.world.cluster(cluster).kube);
-    const found = expected(step).map((machine) =>
-      problemOf(
+    const found = expected(step).map(async (machine) => {
+      const text = await problemOf(
         step.world,
         machine,
         nodes.find(({ metadata }) => metadata.name === machine.node),
-      ),
-    );
-    return (await Promise.all(found)).filter((problem) => problem !== undefined);
+      );
+      return text ? [{ node: machine.node, text }] : [];
+    });
+    return (await Promise.all(found)).flat();
   };
   const namesOf = (some: MachineToStart[]): string => firstFew(some.map(({ node }) => node).sort());
   return {
@@ -96,14 +97,27 @@ export function awaitReady(id: string, cluster: string, machines: MachineToStart
       if (expected(step).length === 0) return skipped();
       const found = await problems(step);
       if (found.length === 0) return done(`Ready: ${namesOf(expected(step))}`);
-      return (choseToGoOn(step, id) ? warned : retry)(firstFew(found, 3));
-    },
-    onTimeout: async (step, reason) =>
-      await askWhetherToWait(
+      const goesOn = choseToGoOn(
         step,
         id,
-        [{ heading: 'Not every Node is back' }, ...bullets(await problems(step).catch(() => [reason]), 6)],
+        found.map(({ node }) => node),
+      );
+      return (goesOn ? warned : retry)(
+        firstFew(
+          found.map(({ text }) => text),
+          3,
+        ),
+      );
+    },
+    async onTimeout(step, reason) {
+      const found = await problems(step).catch(() => []);
+      const lines = found.length > 0 ? found.map(({ text }) => text) : [reason];
+      const blocks = listedInFull({ heading: 'Not every Node is back' }, lines);
+      return await askWhetherToWait(
+        step,
+        { key: id, blocks, covers: found.map(({ node }) => node) },
         'Go on without',
-      ),
+      );
+    },
   };
 }

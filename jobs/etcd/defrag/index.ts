@@ -3,10 +3,10 @@ import { type Block, bullets, listed } from '../../../src/common/blocks.ts';
 import { formatBytes } from '../../../src/common/format.ts';
 import { describeCondition, judge, votersOf } from '../../../src/etcd/quorum.ts';
 import { labelOf } from '../../../src/etcd/view.ts';
-import type { Plan } from '../../../src/runs/api/runbook.ts';
+import type { Plan } from '../../../src/runs/api/index.ts';
 import { observeEtcd } from '../../steps/etcd/observe.ts';
 import { requireAllowed } from '../../steps/etcd/quorum.ts';
-import { clusterLock, type Runbook, type World } from '../../world.ts';
+import type { Runbook, World } from '../../world.ts';
 import { compact, defragmentInTurn, disarm, hasNoSpace, leaderLast, turnMemo } from './steps.ts';
 
 const input = z.object({ cluster: z.string() });
@@ -45,11 +45,7 @@ async function observe(world: World, cluster: string): Promise<Facts> {
 function plan({ cluster, members, leftOut, hasNoSpace, hasDowntime }: Facts): Plan {
   const blocks: Block[] = [
     { heading: hasNoSpace ? 'Compact, defragment and disarm?' : 'Defragment etcd?' },
-    ...(hasNoSpace
-      ? [
-          '🚨 etcd has a NOSPACE alarm, and refuses writes. Compacting drops old revisions, and keeps every current key.',
-        ]
-      : []),
+    ...(hasNoSpace ? ['🚨 etcd has a NOSPACE alarm, and refuses writes. '] : []),
     ...(hasDowntime
       ? ['⚠️ Downtime: with fewer than three voters, the cluster stalls while a member is defragmented.']
       : []),
@@ -63,8 +59,7 @@ function plan({ cluster, members, leftOut, hasNoSpace, hasDowntime }: Facts): Pl
   return {
     blocks,
     label: 'Confirm defrag',
-    typed: hasDowntime ? cluster : undefined,
-    locks: [clusterLock(cluster)],
+    downtimeIn: hasDowntime ? [cluster] : [],
     disturbs: hasDowntime ? ['*'] : members.map(({ label }) => label),
     boundTo: [members.map(({ id }) => id).sort(), hasNoSpace],
   };
@@ -72,7 +67,7 @@ function plan({ cluster, members, leftOut, hasNoSpace, hasDowntime }: Facts): Pl
 
 export const etcdDefrag: Runbook<z.output<typeof input>> = {
   name: 'etcd-defrag',
-  version: 1,
+  version: 2,
   kind: 'change',
   input,
   title: () => 'Defragment etcd',
@@ -81,13 +76,13 @@ export const etcdDefrag: Runbook<z.output<typeof input>> = {
     const { facts, recall } = await run.phase<Facts>({
       id: 'defrag',
       observe: ({ world }) => observe(world, cluster),
+      touches: () => [{ cluster }],
       plan,
-      steps: ({ members, hasNoSpace, hasDowntime }) => [
+      steps: ({ members, hasNoSpace }) => [
         ...(hasNoSpace ? [compact(cluster)] : []),
         ...defragmentInTurn(
           cluster,
           members.map(({ id }) => id),
-          hasDowntime,
         ),
         ...(hasNoSpace ? [disarm(cluster)] : []),
       ],

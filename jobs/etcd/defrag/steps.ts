@@ -1,10 +1,10 @@
 import { Failure, messageOf, raise, Unreachable } from '../../../src/common/errors.ts';
 import { formatBytes } from '../../../src/common/format.ts';
-import { describeCondition, isHealthy, judge, votersOf } from '../../../src/etcd/quorum.ts';
+import { describeCondition, isHealthy, votersOf } from '../../../src/etcd/quorum.ts';
 import { type EtcdView, labelOf, type Member } from '../../../src/etcd/view.ts';
-import { done, type Memo, retry, retryThenRefuse } from '../../../src/runs/api/runbook.ts';
-import { type MemberRef, observeEtcd, plannedMember, refTo } from '../../steps/etcd/observe.ts';
-import { handOverIfLeading, quorumRefusal } from '../../steps/etcd/quorum.ts';
+import type { MemberRef, Memo } from '../../../src/runs/api/index.ts';
+import { done, losses, retry } from '../../../src/runs/api/index.ts';
+import { observeEtcd, plannedMember, refTo } from '../../steps/etcd/observe.ts';
 import type { Step, StepContext } from '../../world.ts';
 
 /** Which member a turn took, and its size in bytes before and after. */
@@ -30,6 +30,7 @@ export function compact(cluster: string): Step {
     id: 'compact',
     title: "Compact etcd's history",
     effect: 'reversible',
+    destroys: losses('Dropped for good', ["etcd's old revisions. Every current key stays"]),
     async act({ world }) {
       const member = anyVoter(await observeEtcd(world, cluster));
       const revision = member.status?.revision ?? '0';
@@ -43,7 +44,7 @@ export function compact(cluster: string): Step {
 }
 
 /** Each turn picks its member when it comes, so the leader is last even if leadership has moved since the plan. */
-export function defragmentInTurn(cluster: string, ids: string[], isDowntimeConfirmed: boolean): Step[] {
+export function defragmentInTurn(cluster: string, ids: string[]): Step[] {
   const pick = (step: StepContext, view: EtcdView, index: number): Member => {
     const chosen = step.recall(turnMemo(index));
     if (chosen) return plannedMember(view, chosen);
@@ -60,18 +61,13 @@ export function defragmentInTurn(cluster: string, ids: string[], isDowntimeConfi
       title: `Defragment member ${index + 1} of ${ids.length}`,
       effect: 'reversible',
       async guard(step) {
-        const view = await observeEtcd(step.world, cluster);
-        const member = pick(step, view, index);
-        const verdict = judge(view, { action: 'defragment', targets: [member.id] });
-        if (verdict.decision === 'refused' || (verdict.decision === 'downtime' && !isDowntimeConfirmed))
-          return retryThenRefuse(quorumRefusal(verdict));
+        const member = pick(step, await observeEtcd(step.world, cluster), index);
         if (!member.status) return retry(describeCondition(member));
         if (!step.recall(memo))
           await step.remember(memo, { ...refTo(cluster, member), before: member.status.dbSize });
-        const handOver = await handOverIfLeading(step, step.world.cluster(cluster), view, member.id);
-        if (handOver?.status === 'done' && handOver.note) await step.say(`✅ ${handOver.note}`);
-        return handOver && retry(`${labelOf(member)} was leading etcd`);
+        return undefined;
       },
+      disrupts: (step) => ({ action: 'defragment', member: turn(step) }),
       async act(step) {
         const { etcd } = step.world.cluster(cluster);
         await etcd.using(plannedMember(await etcd.observe(), turn(step)), (client) => client.defragment());

@@ -3,11 +3,12 @@ import { join } from 'node:path';
 import { Failure } from '../../../src/common/errors.ts';
 import { lastLines } from '../../../src/common/format.ts';
 import { runProgram } from '../../../src/common/program.ts';
-import { SECOND } from '../../../src/common/time.ts';
+import { MINUTE, SECOND } from '../../../src/common/time.ts';
 import { findPhysical } from '../../../src/config/inventory.ts';
 import { tokenEnvironment } from '../../../src/nix/flake.ts';
 import { installCommand, latestStepIn } from '../../../src/nix/nixos-anywhere.ts';
-import { done, type Memo, skipped } from '../../../src/runs/api/runbook.ts';
+import type { Disruption } from '../../../src/runs/api/index.ts';
+import { done, skipped } from '../../../src/runs/api/index.ts';
 import { hasChangeBegun, logOfChange } from '../../../src/ssh/change.ts';
 import { fromHere } from '../../../src/ssh/local.ts';
 import { deploymentsOf } from '../../../src/state/deployments.ts';
@@ -20,11 +21,10 @@ import { flakeOf } from '../../steps/nix/build.ts';
 import type { Consent, Step, StepContext } from '../../world.ts';
 import { type Installation, requireEnabled } from './facts.ts';
 import { withLogin } from './host-key.ts';
-import { observeAgain } from './plan.ts';
+import { erasedBy } from './plan.ts';
 
 const ATTACHMENT = 'nixos-anywhere.log';
 const TIMED_OUT = 124;
-const firstChange: Memo<string> = { key: 'first-erasure' };
 
 /** Returns the way to stop. */
 function showProgress({ progress }: StepContext, log: string): () => void {
@@ -53,17 +53,12 @@ async function failureOf(step: StepContext, host: string, code: number, output: 
   });
 }
 
-/** A resume erases once more, and the machine may have been put to use since the first consent. */
-async function consentAgain(step: StepContext, host: string, consent: Consent): Promise<void> {
-  const key = `${consent.key}/${step.changeId}`;
-  if (step.answerTo(key) === 'decline') throw new Failure(`${host} was left as it is, and not erased again.`);
-  const { blocks, ...confirmation } = await consent.describe(step);
-  await step.confirm(key, {
-    ...confirmation,
-    blocks: [...blocks, '', 'The last try did not finish. This starts the install over.'],
-    role: 'admin',
-    alternative: 'Leave it',
-  });
+export function erasureOf({ login, survey, retirement }: Installation): Disruption {
+  return {
+    action: 'erase',
+    host: { name: login.host, bootIds: [survey.bootId] },
+    cluster: retirement?.cluster,
+  };
 }
 
 export function runNixosAnywhere(facts: Installation, consent: Consent, timeoutMs: number): Step {
@@ -75,15 +70,12 @@ export function runNixosAnywhere(facts: Installation, consent: Consent, timeoutM
     effect: 'irreversible',
     consent,
     timeoutMs: 2 * timeoutMs,
-    async guard(step) {
-      if (await hasChangeBegun(fromHere(step.world.config.stateDir, host), step.changeId)) return undefined;
-      const isFirstTry = (step.recall(firstChange) ?? step.changeId) === step.changeId;
-      await (isFirstTry ? observeAgain(step, facts) : consentAgain(step, host, consent));
-      return undefined;
-    },
+    destroys: erasedBy(facts),
+    disrupts: erasureOf(facts),
+    isUnderWay: (step) => hasChangeBegun(fromHere(step.world.config.stateDir, host), step.changeId),
     async act(step) {
       const { world } = step;
-      if (!step.recall(firstChange)) await step.remember(firstChange, step.changeId);
+
       const order = {
         flakeUrl: blueprint.flake.url,
         attribute: findPhysical(world.config, host).attribute,
@@ -99,7 +91,9 @@ export function runNixosAnywhere(facts: Installation, consent: Consent, timeoutM
         ...env,
       });
       const stopShowing = showProgress(step, logOfChange(here, step.changeId));
-      const { code, stdout } = await attemptOn(step, here, script).finally(stopShowing);
+      const { code, stdout } = await attemptOn(step, here, script, { timeoutMs: timeoutMs + MINUTE }).finally(
+        stopShowing,
+      );
       if (code !== 0) throw await failureOf(step, host, code, stdout);
       return done(`nixos-anywhere has finished on ${host}: ${phases.join(', ')}`);
     },
@@ -112,6 +106,7 @@ export function forgetErasedState({ login: { host }, blueprint, retirement }: In
     id: 'forget',
     title: `Forget what was on ${host}`,
     effect: 'reversible',
+    makesSafe: true,
     async act(step) {
       const { world } = step;
       for (const { name, node, cluster, isGuest } of findPhysical(world.config, host).members) {

@@ -44,11 +44,6 @@ export function requireEnabled({ config }: World, host: string): InstallConfig {
   );
 }
 
-export function clustersTouched({ config }: World, host: string, ...more: (string | undefined)[]): string[] {
-  const names = [...findPhysical(config, host).members.map(({ cluster }) => cluster), ...more];
-  return [...new Set(names.filter((name) => name !== undefined))].sort();
-}
-
 export async function observePlannedSystem(
   context: Context,
   { host, flakeCluster, retire }: { host: string; flakeCluster: string; retire?: string },

@@ -3,21 +3,25 @@ import { shortPath } from '../../../src/nix/closure.ts';
 import { type MicrovmState, readMicrovm } from '../../../src/nix/microvm.ts';
 import { readCurrentSystem } from '../../../src/nix/nixos.ts';
 import { rebootIfInstaller } from '../../../src/nix/survey.ts';
-import { done, type Memo, retry } from '../../../src/runs/api/runbook.ts';
+import type { Memo } from '../../../src/runs/api/index.ts';
+import { done, retry } from '../../../src/runs/api/index.ts';
 import { LoginRefused } from '../../../src/ssh/connection.ts';
 import type { Step } from '../../world.ts';
+import { erasureOf } from './erase.ts';
 import type { Installation } from './facts.ts';
 import { requireApproval, withLogin } from './host-key.ts';
 
 export const guestStates: Memo<{ name: string; state: string }[]> = { key: 'guests' };
 
 /** With the stick still in, most machines would boot the installer again. */
-function rebootInstaller({ login }: Installation): Step {
+function rebootInstaller(facts: Installation): Step {
+  const { login } = facts;
   const { host } = login;
   return {
     id: 'reboot',
     title: `Reboot ${host}`,
     effect: 'reversible',
+    disrupts: erasureOf(facts),
     async guard(step) {
       await step.confirm('reboot', {
         blocks: [
@@ -48,6 +52,7 @@ function awaitNewSystem({ login, blueprint: { toplevel } }: Installation, timeou
     id: 'await-system',
     title: `Wait for ${host} to boot its new system`,
     effect: 'reversible',
+    makesSafe: true,
     timeoutMs,
     async act(step) {
       const machine = step.world.machine(host);

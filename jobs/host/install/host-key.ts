@@ -1,5 +1,6 @@
 import { Refusal } from '../../../src/common/errors.ts';
-import { done, type Memo } from '../../../src/runs/api/runbook.ts';
+import type { Memo } from '../../../src/runs/api/index.ts';
+import { done } from '../../../src/runs/api/index.ts';
 import type { SshClient } from '../../../src/ssh/client.ts';
 import type { PresentedKey } from '../../../src/ssh/connection.ts';
 import type { HostKey } from '../../../src/ssh/host-keys.ts';
@@ -36,10 +37,11 @@ export async function requireApproval(
 ): Promise<void> {
   if (key.trust === 'revoked') throw new Refusal(`The host key of ${host} (${key.fingerprint}) is revoked.`);
   const question = `host-key-${key.fingerprint}`;
-  if (key.trust === 'trusted' || step.answerTo(question) === 'trust') return;
+  if (key.trust === 'trusted' || step.answerTo(question, [key.key]) === 'trust') return;
   const file = `/etc/ssh/ssh_host_${/ed25519|ecdsa|rsa/.exec(key.type)?.[0]}_key.pub`;
   await step.ask({
     key: question,
+    covers: [key.key],
     blocks: [
       { heading: `Is this the host key of ${host}?` },
       why,

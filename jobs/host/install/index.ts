@@ -4,18 +4,12 @@ import { raise } from '../../../src/common/errors.ts';
 import { findPhysical } from '../../../src/config/inventory.ts';
 import { shortPath } from '../../../src/nix/closure.ts';
 import { checkInstallFiles, checkInstallPrograms } from '../../../src/nix/nixos-anywhere.ts';
+import type { Touch } from '../../../src/policy/scope.ts';
 import { takeSnapshot } from '../../steps/etcd/snapshot.ts';
 import { buildSystem, flakeOf, pinCommit } from '../../steps/nix/build.ts';
-import { requireOpen } from '../../steps/open.ts';
 import type { Runbook } from '../../world.ts';
 import { forgetErasedState, runNixosAnywhere } from './erase.ts';
-import {
-  clustersTouched,
-  type Installation,
-  observeInstallation,
-  observePlannedSystem,
-  requireEnabled,
-} from './facts.ts';
+import { type Installation, observeInstallation, observePlannedSystem, requireEnabled } from './facts.ts';
 import { firstBoot, guestStates } from './first-boot.ts';
 import { approvedKey, checkHostKey } from './host-key.ts';
 import { consentToErase, planInstallation } from './plan.ts';
@@ -31,14 +25,18 @@ const input = z.object({
 
 export const hostInstall: Runbook<z.output<typeof input>> = {
   name: 'host-install',
-  version: 1,
+  version: 2,
   kind: 'change',
   input,
   title: ({ host }) => `Install ${host}`,
 
   async run(run, { host, flakeCluster, phases, retire, hostKey, ref }) {
     const { timeouts } = run.world.cluster(flakeCluster).config;
-    const clusters = clustersTouched(run.world, host, retire, flakeCluster);
+    const touches = (): Touch[] => [
+      { machine: host },
+      { cluster: flakeCluster },
+      ...(retire ? [{ cluster: retire }] : []),
+    ];
     const prepared = await run.phase({
       id: 'prepare',
       async observe({ world, signal }) {
@@ -47,6 +45,7 @@ export const hostInstall: Runbook<z.output<typeof input>> = {
         await checkInstallPrograms(config, signal);
         return { user: config.user };
       },
+      touches,
       steps: () => [checkHostKey(host, hostKey)],
     });
     const key = prepared.recall(approvedKey) ?? raise(new Error('No host key was approved'));
@@ -66,11 +65,9 @@ export const hostInstall: Runbook<z.output<typeof input>> = {
 
     const { facts } = await run.phase<Installation>({
       id: 'install',
-      async observe(context) {
-        if (clusters.length > 1) await requireOpen(context.world, clusters, 'this install touches it');
-        return await observeInstallation(context, login, blueprint, { phases, retire });
-      },
-      plan: (seen) => planInstallation(seen, clusters, isBuilt),
+      observe: (context) => observeInstallation(context, login, blueprint, { phases, retire }),
+      touches,
+      plan: (seen) => planInstallation(seen, isBuilt),
       steps: (seen) => [
         ...(seen.retirement?.hasEtcd ? takeSnapshot(seen.retirement.cluster) : []),
         runNixosAnywhere(seen, consentToErase(seen), timeouts.build + timeouts.copy + timeouts.reboot),

@@ -7,7 +7,7 @@ import type { Survey } from '../../../src/nix/survey.ts';
 import { removalOf } from '../../../src/state/removals.ts';
 import { retirementOf } from '../../../src/state/retirements.ts';
 import { nodesIfApiUp } from '../../cluster/power/presence.ts';
-import { addressesOf, slipwayPartOn } from '../../steps/disruption/own-machine.ts';
+import { addressesOf } from '../../steps/disruption/own-machine.ts';
 import type { Cluster, World } from '../../world.ts';
 
 // Whatever still lives on a machine, and so forbids erasing it.
@@ -45,6 +45,8 @@ async function occupantsFrom(world: World, cluster: Cluster, place: Place): Prom
     ...here.map((name) => `the Node ${name} of ${cluster.name}`),
     ...members.map(({ id, node }) => `the etcd member ${id} (${node}) of ${cluster.name}`),
   ];
+  // A retired cluster's silence is no surprise, unless the machine has had k3s or RKE2 put on it again.
+  if (!place.survey.hasNodeData && (await retirementOf(world.config, cluster.name).read())) return found;
   for (const { node, role } of cluster.machines.filter(({ host }) => host === place.host)) {
     const isUnknown = !nodes || (role === 'server' && cluster.etcd.isConfigured && !view.quorumProven);
     if (isUnknown && !(await removalOf(world.config, cluster.name, node).read()))
@@ -101,18 +103,12 @@ export async function requireUnused(
   retire: string | undefined,
 ): Promise<Retirement | undefined> {
   const { address } = world.machine(host).settings;
-  const resident = await slipwayPartOn(world.config, {
-    name: host,
-    bootIds: [survey.bootId],
-    addresses: [address],
-  });
-  if (resident) throw new Refusal(`${resident} runs on ${host}, and would be erased with it.`);
+
   const place = { host, survey, addresses: await addressesOf([address]) };
   const retirement = retire === undefined ? undefined : await observeRetirement(world, retire, place);
   const occupants = survey.runningGuests.map((guest) => `the running guest ${guest}`);
   for (const name of Object.keys(world.config.clusters)) {
-    if (name !== retire && !(await retirementOf(world.config, name).read()))
-      occupants.push(...(await occupantsFrom(world, world.cluster(name), place)));
+    if (name !== retire) occupants.push(...(await occupantsFrom(world, world.cluster(name), place)));
   }
   if (occupants.length === 0) return retirement;
   throw new Refusal(`${host} is still in use, so it was not erased. It carries:`, {

@@ -1,34 +1,42 @@
-import { type Block, bullets, listed } from '../../../src/common/blocks.ts';
+import { type Block, listed } from '../../../src/common/blocks.ts';
 import { firstFew, formatBytes } from '../../../src/common/format.ts';
 import type { Disk } from '../../../src/nix/survey.ts';
-import type { Plan } from '../../../src/runs/api/runbook.ts';
+import type { Loss, Plan } from '../../../src/runs/api/index.ts';
+import { losses } from '../../../src/runs/api/index.ts';
 import { describeCommit } from '../../steps/nix/build.ts';
-import { allOf, type Consent, type Context, clusterLock, hostLock } from '../../world.ts';
+import { allOf, type Consent, type Context } from '../../world.ts';
 import { type Installation, observeInstallation } from './facts.ts';
 
 const describeDisk = ({ name, size, model, serial }: Disk): string =>
   [name, formatBytes(size), model?.trim(), serial?.trim()].filter(Boolean).join(' · ');
 
-function describeLosses({ survey, phases, retirement, guests }: Installation): Block[] {
+export function erasedBy({ survey, phases, retirement, guests }: Installation): Loss[] {
   const unseen = survey.isInstaller && survey.images.length === 0 && guests.length > 0;
   return [
+    ...losses(
+      phases.includes('disko') ? 'Disks to erase' : 'Installed over, as mounted on /mnt',
+      survey.erased.map(describeDisk),
+    ),
+    ...losses('Guest images to destroy', survey.images),
+    ...losses(
+      "An installer can't see guest images. Any on these disks are destroyed. Its guests",
+      unseen ? guests : [],
+    ),
+    ...losses(
+      `The cluster ${retirement?.cluster} ends, with`,
+      retirement
+        ? [
+            'every VM and volume that it has',
+            ...(retirement.vms?.length ? [`the running VMs ${retirement.vms.join(', ')}`] : []),
+          ]
+        : [],
+    ),
+  ];
+}
+
+function describeMachine({ survey }: Installation): Block[] {
+  return [
     `The machine calls itself "${survey.hostname}"${survey.isInstaller ? ", and runs NixOS's installer" : ''}.`,
-    { heading: phases.includes('disko') ? 'Disks to erase' : 'Installed over, as mounted on /mnt' },
-    ...bullets(survey.erased.map(describeDisk), 8),
-    ...listed({ heading: 'Guest images to destroy' }, survey.images, 9),
-    ...(unseen
-      ? [
-          `An installer can't see guest images. Any on these disks are destroyed. Its guests: ${firstFew(guests)}.`,
-        ]
-      : []),
-    ...(retirement
-      ? [
-          { heading: `The cluster ${retirement.cluster} ends` },
-          retirement.vms?.length
-            ? `With all its volumes, and the running VMs ${firstFew(retirement.vms)}.`
-            : 'With every VM and volume that it has.',
-        ]
-      : []),
     ...listed({ heading: 'Not in the disko layout, so left alone' }, survey.spared.map(describeDisk), 4),
   ];
 }
@@ -48,7 +56,7 @@ function identitiesOf({ login, blueprint, phases, survey, retirement }: Installa
   ];
 }
 
-export function planInstallation(facts: Installation, clusters: string[], isBuilt: boolean): Plan {
+export function planInstallation(facts: Installation, isBuilt: boolean): Plan {
   const { login, blueprint, phases, files, retirement } = facts;
   return {
     blocks: [
@@ -58,7 +66,7 @@ export function planInstallation(facts: Installation, clusters: string[], isBuil
       ...(isBuilt
         ? []
         : ['⚠️ Its system is built on the machine itself, so the build may fail after the disks are erased.']),
-      ...describeLosses(facts),
+      ...describeMachine(facts),
       '',
       ...(blueprint.autostart.length > 0
         ? [`It then starts ${firstFew(blueprint.autostart)}, on new disks.`]
@@ -66,7 +74,7 @@ export function planInstallation(facts: Installation, clusters: string[], isBuil
       "Nothing is erased before an admin's typed confirmation.",
     ],
     label: 'Confirm plan',
-    locks: [...clusters.map(clusterLock), hostLock(login.host)],
+
     disturbs: [...blueprint.autostart, ...(retirement ? [allOf(retirement.cluster)] : [])],
     boundTo: identitiesOf(facts),
   };
@@ -85,7 +93,13 @@ export function consentToErase(planned: Installation): Consent {
     async describe(step) {
       const facts = await observeAgain(step, planned);
       return {
-        blocks: [{ heading: `Erase ${host}? This can't be undone` }, ...describeLosses(facts)],
+        blocks: [
+          { heading: `Erase ${host}? This can't be undone` },
+          ...describeMachine(facts),
+          ...(step.hasBegun() ? ['', 'The last try did not finish. This starts the install over.'] : []),
+        ],
+        destroys: erasedBy(facts),
+        downtimeIn: facts.retirement ? [facts.retirement.cluster] : [],
         label: 'Confirm erase',
         typed: host,
         boundTo: identitiesOf(facts),

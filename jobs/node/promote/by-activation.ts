@@ -3,26 +3,23 @@ import { Refusal } from '../../../src/common/errors.ts';
 import type { ClusterConfig } from '../../../src/config/schema.ts';
 import { holdServer, releaseAndStart } from '../../../src/distros/server-setup.ts';
 import { describeSizeChange, shortPath } from '../../../src/nix/closure.ts';
-import { done } from '../../../src/runs/api/runbook.ts';
+import { done } from '../../../src/runs/api/index.ts';
 import { changeOn } from '../../steps/change-on.ts';
-import {
-  type Outage,
-  observeOutage,
-  refillAll,
-  takeAllOutOfService,
-} from '../../steps/disruption/out-of-service.ts';
+import type { HostFacts } from '../../steps/disruption/host.ts';
+import { observeHost } from '../../steps/disruption/host.ts';
+import { takeOutOfService } from '../../steps/disruption/out-of-service.ts';
 import { describeDrain, drainConsequences } from '../../steps/drain/facts.ts';
 import { type Activation, observeActivation } from '../../steps/nix/activation.ts';
 import { describeCommit, type SystemBuild } from '../../steps/nix/build.ts';
-import { activate, armRevert, keepSystem, reconnect, revertSystem } from '../../steps/nix/test-activation.ts';
+import { activate, keepSystem, reconnect } from '../../steps/nix/test-activation.ts';
 import type { Context, Step } from '../../world.ts';
 import type { Candidate } from './candidate.ts';
 import { recordPromotion, startServer } from './joining.ts';
-import { unlessOutside } from './leftovers.ts';
+import { serviceStopOf, unlessOutside } from './leftovers.ts';
 import { finishOnMetal, type Method } from './method.ts';
 
 interface Facts {
-  outage: Outage;
+  host: HostFacts;
   /** Null if it runs that system already. */
   activation: Activation | null;
 }
@@ -30,7 +27,7 @@ interface Facts {
 async function observe(context: Context, { machine }: Candidate, build: SystemBuild): Promise<Facts> {
   const activation = await observeActivation(context, machine, build);
   const guests = [
-    ...(activation?.members.filter(({ subject }) => subject.isGuest).map(({ subject }) => subject.guest) ??
+    ...(activation?.machines.filter(({ subject }) => subject.isGuest).map(({ subject }) => subject.name) ??
       []),
     ...(activation?.comingBack ?? []),
   ];
@@ -40,17 +37,20 @@ async function observe(context: Context, { machine }: Candidate, build: SystemBu
     );
   return {
     activation,
-    outage: activation ?? (await observeOutage(context.world, machine, [machine], false)),
+    host: activation ?? (await observeHost(context.world, machine, [machine])),
   };
 }
 
-/** A trial's timer may revert the system at any moment, and must never find a voter there to stop. */
+/** A test activation's timer may revert the system at any moment, and must never find a voter there to stop. */
 function hold(candidate: Candidate): Step {
   const { cluster, machine } = candidate;
   return {
     id: 'hold',
     title: 'Keep the server from starting for now',
     effect: 'reversible',
+    // The agent's service ends here, with whatever of Slipway runs in its pods.
+    disrupts: serviceStopOf(candidate),
+    undo: [release(candidate)],
     async act(step) {
       const script = holdServer(step.world.machine(machine), step.world.cluster(cluster).program);
       await changeOn(step, machine, 'Holding the server', script);
@@ -78,14 +78,11 @@ function release({ cluster, machine, inside }: Candidate): Step {
 }
 
 /** NixOS on bare metal, which takes its role from the flake. */
-export function byActivation(
-  build: SystemBuild,
-  { drain, revert }: ClusterConfig['timeouts'],
-): Method<Facts> {
+export function byActivation(build: SystemBuild, { revert }: ClusterConfig['timeouts']): Method<Facts> {
   return {
     observe: (context, candidate) => observe(context, candidate, build),
-    describe({ activation, outage }) {
-      const pods = outage.members[0]?.drain;
+    describe({ activation, host }) {
+      const pods = host.machines[0]?.drain;
       return {
         blocks: [
           describeCommit(build.flake),
@@ -100,17 +97,17 @@ export function byActivation(
         boundTo: [
           activation?.oldSystem,
           build.toplevel,
-          outage.members[0]?.node?.uid,
+          host.machines[0]?.node?.uid,
           pods && drainConsequences(pods),
         ],
       };
     },
-    steps({ activation, outage }, candidate, clear) {
+    steps({ activation, host }, candidate, clear) {
       const [disarm, persist] = activation ? keepSystem(activation) : [];
-      const trial = activation
+      const testActivation = activation
         ? [
             hold(candidate),
-            armRevert(activation, revert),
+
             activate(activation, revert),
             reconnect(activation, revert),
           ]
@@ -120,8 +117,8 @@ export function byActivation(
         guard: (step) => unlessOutside(step, candidate),
       };
       return [
-        ...takeAllOutOfService({ ...outage, verdicts: [] }, drain),
-        ...trial,
+        ...takeOutOfService(host.machines),
+        ...testActivation,
         disarm,
         ...clear,
         lastLook,
@@ -130,12 +127,5 @@ export function byActivation(
       ].filter((step) => step !== undefined);
     },
     finish: finishOnMetal,
-    recovery: ({ activation, outage }, candidate, hasBegun) => [
-      ...(activation && hasBegun('arm-revert')
-        ? [revertSystem(activation, revert, hasBegun('activate'))]
-        : []),
-      ...(hasBegun('hold') ? [release(candidate)] : []),
-      ...refillAll(outage, hasBegun),
-    ],
   };
 }

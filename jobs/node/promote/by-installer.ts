@@ -19,20 +19,17 @@ import {
 } from '../../../src/distros/server-setup.ts';
 import { ipAddressesOf, isControlPlane, listNodes, nodeArgsOf } from '../../../src/kube/nodes.ts';
 import { isTrue } from '../../../src/kube/objects.ts';
-import { done } from '../../../src/runs/api/runbook.ts';
+import { done } from '../../../src/runs/api/index.ts';
 import { type Script, sh } from '../../../src/ssh/shell.ts';
-import { changeOn } from '../../steps/change-on.ts';
-import {
-  type Outage,
-  observeOutage,
-  refillAll,
-  takeAllOutOfService,
-} from '../../steps/disruption/out-of-service.ts';
+import { changeOn, underWayOn } from '../../steps/change-on.ts';
+import type { HostFacts } from '../../steps/disruption/host.ts';
+import { observeHost } from '../../steps/disruption/host.ts';
+import { takeOutOfService } from '../../steps/disruption/out-of-service.ts';
 import { describeDrain, drainConsequences } from '../../steps/drain/facts.ts';
 import type { Context, Step } from '../../world.ts';
 import type { Candidate } from './candidate.ts';
 import { recordPromotion, startServer } from './joining.ts';
-import { unlessOutside } from './leftovers.ts';
+import { serviceStopOf, unlessOutside } from './leftovers.ts';
 import { finishOnMetal, type Method } from './method.ts';
 
 const JOIN_PORTS = { k3s: 6443, rke2: 9345 };
@@ -45,7 +42,7 @@ interface Donor {
 }
 
 interface Facts {
-  outage: Outage;
+  host: HostFacts;
   install: Install;
   donor: Donor;
   /** The k3s unit that the server's is made from. */
@@ -87,11 +84,11 @@ async function observe(context: Context, candidate: Candidate): Promise<Facts> {
     );
   const unit = names.includes('k3s-agent') ? 'k3s-agent' : 'k3s';
   if (program === 'k3s') serverUnitFrom(await readK3sUnit(world.machine(machine), unit, runId));
-  const [outage, donor] = await Promise.all([
-    observeOutage(world, machine, [machine], false),
+  const [host, donor] = await Promise.all([
+    observeHost(world, machine, [machine]),
     findDonor(context, candidate),
   ]);
-  return { outage, install, donor, unit };
+  return { host, install, donor, unit };
 }
 
 function configure({ install, donor, unit }: Facts, candidate: Candidate): Step {
@@ -102,6 +99,8 @@ function configure({ install, donor, unit }: Facts, candidate: Candidate): Step 
     effect: 'reversible',
     commits: true,
     guard: (step) => unlessOutside(step, candidate),
+    disrupts: serviceStopOf(candidate),
+    isUnderWay: underWayOn(name),
     async act(step) {
       const { world, runId } = step;
       const [machine, { program }] = [world.machine(name), world.cluster(cluster)];
@@ -121,31 +120,26 @@ function configure({ install, donor, unit }: Facts, candidate: Candidate): Step 
 }
 
 /** k3s or RKE2 as its own installer left it. */
-export function byInstaller(drainTimeoutMs: number): Method<Facts> {
-  return {
-    observe,
-    describe({ donor, outage }) {
-      const settings = Object.keys(donor.settings ?? {});
-      const drain = outage.members[0]?.drain;
-      return {
-        blocks: [
-          `It joins ${donor.machine} at ${donor.url}, with that server's token${settings.length > 0 ? ` and its ${firstFew(settings)}` : ''}.`,
-          ...(donor.settings
-            ? []
-            : [`⚠️ ${donor.machine}'s Node doesn't show its flags, so none are copied.`]),
-          ...(drain ? [{ heading: 'Pods' }, ...describeDrain(drain)] : []),
-        ],
-        boundTo: [donor, outage.members[0]?.node?.uid, drain && drainConsequences(drain)],
-      };
-    },
-    steps: (facts, candidate, clear) => [
-      ...takeAllOutOfService({ ...facts.outage, verdicts: [] }, drainTimeoutMs),
-      ...clear,
-      configure(facts, candidate),
-      recordPromotion(candidate),
-      startServer(candidate),
-    ],
-    finish: finishOnMetal,
-    recovery: ({ outage }, _, hasBegun) => refillAll(outage, hasBegun),
-  };
-}
+export const byInstaller: Method<Facts> = {
+  observe,
+  describe({ donor, host }) {
+    const settings = Object.keys(donor.settings ?? {});
+    const drain = host.machines[0]?.drain;
+    return {
+      blocks: [
+        `It joins ${donor.machine} at ${donor.url}, with that server's token${settings.length > 0 ? ` and its ${firstFew(settings)}` : ''}.`,
+        ...(donor.settings ? [] : [`⚠️ ${donor.machine}'s Node doesn't show its flags, so none are copied.`]),
+        ...(drain ? [{ heading: 'Pods' }, ...describeDrain(drain)] : []),
+      ],
+      boundTo: [donor, host.machines[0]?.node?.uid, drain && drainConsequences(drain)],
+    };
+  },
+  steps: (facts, candidate, clear) => [
+    ...takeOutOfService(facts.host.machines),
+    ...clear,
+    configure(facts, candidate),
+    recordPromotion(candidate),
+    startServer(candidate),
+  ],
+  finish: finishOnMetal,
+};

@@ -1,24 +1,23 @@
 import { readBootId } from '../../../src/distros/distribution.ts';
-import { done, skipped } from '../../../src/runs/api/runbook.ts';
+import { done, skipped } from '../../../src/runs/api/index.ts';
 import { deploymentsOf } from '../../../src/state/deployments.ts';
-import { uncordonNode } from '../../steps/drain/cordon.ts';
+import { fenceOff } from '../../steps/change-on.ts';
+import { returnToService } from '../../steps/disruption/out-of-service.ts';
 import { describeDrain, drainConsequences } from '../../steps/drain/facts.ts';
+import { passHealthGates } from '../../steps/gates/index.ts';
 import { type Build, describeCommit } from '../../steps/nix/build.ts';
 import { copyRunner, keepRunners } from '../../steps/nix/copy.ts';
-import { stopGuest } from '../../steps/nix/guest-power.ts';
 import {
   observeReplacement,
-  passHealthGates,
   type Replacement,
-  takeOutOfService,
+  takeGuestOutOfService,
   wantedFrom,
 } from '../../steps/nix/replace-runner.ts';
 import { describeClosure, hostActivationWarning } from '../../steps/nix/replacement-plan.ts';
-import { beforeRestart, restartOn } from '../../steps/nix/restart-guest.ts';
+import { restartOn, stopAgain } from '../../steps/nix/restart-guest.ts';
 import type { Step } from '../../world.ts';
-import type { Candidate } from './candidate.ts';
 import { recordPromotion, startServer } from './joining.ts';
-import { hasJoined, unlessOutside } from './leftovers.ts';
+import { unlessOutside } from './leftovers.ts';
 import type { Method } from './method.ts';
 
 function awaitSsh(machine: string, timeoutMs: number): Step {
@@ -28,14 +27,6 @@ function awaitSsh(machine: string, timeoutMs: number): Step {
     effect: 'read',
     timeoutMs,
     act: ({ world }) => readBootId(world.machine(machine)).then(() => done(`${machine} answers on SSH`)),
-  };
-}
-
-function stopAgain({ subject }: Replacement, candidate: Candidate): Step {
-  return {
-    ...stopGuest(subject),
-    guard: async (step) =>
-      (await hasJoined(step, candidate)) ? skipped('it has joined etcd by itself') : undefined,
   };
 }
 
@@ -77,35 +68,30 @@ export function byRunner(build: Build, bootTimeoutMs: number): Method<Replacemen
     steps(facts, candidate, clear) {
       const { subject, previous } = facts;
       const ship = [copyRunner(subject, build.runner), keepRunners(subject, build.runner, previous)];
-      const restart = restartOn(facts, build.runner);
+      // No rollback boots an agent's runner on what may be a voter, so the way back is only ever to stop it.
+      const restart = { ...restartOn(facts, build.runner), undo: [fenceOff(subject.host), stopAgain(facts)] };
       if (!candidate.inside)
         return [
           ...ship,
           restart,
-          awaitSsh(subject.guest, bootTimeoutMs),
+          awaitSsh(subject.name, bootTimeoutMs),
           ...clear,
           recordPromotion(candidate),
           startServer(candidate),
         ];
       return [
         ...ship,
-        ...takeOutOfService({ ...facts, verdict: undefined, memberId: undefined }),
+        ...takeGuestOutOfService({ ...facts, verdict: undefined }, 'restart'),
         ...clear,
         { ...recordPromotion(candidate), guard: (step) => unlessOutside(step, candidate) },
         restart,
       ];
     },
     finish: (facts, gates) => [
-      ...passHealthGates({ ...facts, gates }, build.runner, beforeRestart),
-      ...(facts.node && (facts.drain || facts.liftsCordon)
-        ? [uncordonNode(facts.node, facts.liftsCordon ? 'anyone' : 'ours')]
-        : []),
-      forgetEarlierRunners(facts.subject.guest, build),
+      ...passHealthGates({ ...facts, gates }, build.runner),
+      ...returnToService([facts]),
+      forgetEarlierRunners(facts.subject.name, build),
     ],
     warnings: hostActivationWarning,
-    recovery: (facts, candidate, hasBegun) => [
-      ...(hasBegun('restart') ? [stopAgain(facts, candidate)] : []),
-      ...(hasBegun('cordon') && facts.node ? [uncordonNode(facts.node)] : []),
-    ],
   };
 }

@@ -1,14 +1,14 @@
 import { z } from 'zod';
-import { type Block, listed } from '../../../src/common/blocks.ts';
+import type { Block } from '../../../src/common/blocks.ts';
 import { Refusal } from '../../../src/common/errors.ts';
 import { findMachine } from '../../../src/config/inventory.ts';
 import { evaluateRole } from '../../../src/nix/flake-facts.ts';
-import type { Plan, RunContext } from '../../../src/runs/api/runbook.ts';
+import type { Plan } from '../../../src/runs/api/index.ts';
 import { takeSnapshot } from '../../steps/etcd/snapshot.ts';
 import type { Gate } from '../../steps/gates/index.ts';
 import { stageSystem } from '../../steps/nix/activation.ts';
 import { buildRunner, optionsFor, pinCommit } from '../../steps/nix/build.ts';
-import { clusterLock, hostLock, type Runbook, type World } from '../../world.ts';
+import type { Runbook, RunContext } from '../../world.ts';
 import { byActivation } from './by-activation.ts';
 import { byInstaller } from './by-installer.ts';
 import { byRunner } from './by-runner.ts';
@@ -23,15 +23,13 @@ const input = z.object({ machine: z.string(), ref: z.string().optional() });
 function describeLeftovers({ inside, oldMembers, node }: Candidate): Block[] {
   if (!inside)
     return [`${node} is stopped, so it is booted first. If it has old state, you are asked about that.`];
-  return listed(
-    { heading: 'Left from a life as a server, and cleared after a typed confirmation' },
-    [...oldMembers.map(({ id }) => `the etcd member ${id}`), ...inside.traces.leftovers],
-    6,
-  );
+  return oldMembers.length + inside.traces.leftovers.length > 0
+    ? ['What is left from its life as a server is cleared after a typed confirmation.']
+    : [];
 }
 
-function plan(candidate: Candidate, host: string, own: { blocks: Block[]; boundTo: unknown }): Plan {
-  const { cluster, node, voters, inside, oldMembers, wasRemoved } = candidate;
+function plan(candidate: Candidate, own: { blocks: Block[]; boundTo: unknown }): Plan {
+  const { node, voters, inside, oldMembers, wasRemoved } = candidate;
   return {
     blocks: [
       { heading: `Make ${node} a server?` },
@@ -43,7 +41,7 @@ function plan(candidate: Candidate, host: string, own: { blocks: Block[]; boundT
       'Once it starts as a server, there is no rollback.',
     ],
     label: 'Confirm promotion',
-    locks: [clusterLock(cluster), hostLock(host)],
+
     disturbs: [node],
     boundTo: [voters, inside?.install.machineId, inside?.traces, oldMembers, own.boundTo],
   };
@@ -55,12 +53,8 @@ interface Promoted {
   warnings: string[];
 }
 
-async function promote<Facts>(
-  run: RunContext<World>,
-  machine: string,
-  method: Method<Facts>,
-): Promise<Promoted> {
-  const { cluster, host } = findMachine(run.world.config, machine);
+async function promote<Facts>(run: RunContext, machine: string, method: Method<Facts>): Promise<Promoted> {
+  const { cluster } = findMachine(run.world.config, machine);
   const { timeouts } = run.world.cluster(cluster).config;
   const { facts, recall } = await run.phase<{ candidate: Candidate; own: Facts; gates: Gate[] }>({
     id: 'promote',
@@ -74,20 +68,20 @@ async function promote<Facts>(
       ]);
       return { candidate, own, gates };
     },
-    plan: ({ candidate, own }) => plan(candidate, host, method.describe(own)),
+    touches: () => [{ machine }],
+    plan: ({ candidate, own }) => plan(candidate, method.describe(own)),
     steps: ({ candidate, own, gates }) => [
       ...takeSnapshot(cluster),
       ...method.steps(own, candidate, clearLeftovers(candidate)),
       ...followMember(candidate, timeouts.gate),
       ...method.finish(own, gates),
     ],
-    recovery: ({ candidate, own }, hasBegun) => method.recovery(own, candidate, hasBegun),
   });
   return { aside: recall(movedTo), warnings: method.warnings?.(facts.own) ?? [] };
 }
 
 async function promoteByFlake(
-  run: RunContext<World>,
+  run: RunContext,
   { machine, cluster }: Candidate,
   ref: string | undefined,
 ): Promise<Promoted> {
@@ -119,7 +113,7 @@ async function promoteByFlake(
 
 export const nodePromote: Runbook<z.output<typeof input>> = {
   name: 'node-promote',
-  version: 1,
+  version: 2,
   kind: 'change',
   input,
   title: ({ machine }) => `Promote ${machine}`,
@@ -144,7 +138,7 @@ export const nodePromote: Runbook<z.output<typeof input>> = {
     const { aside, warnings }: Promoted = facts.membership
       ? { warnings: [] }
       : await (facts.method === 'installer'
-          ? promote(run, machine, byInstaller(timeouts.drain))
+          ? promote(run, machine, byInstaller)
           : promoteByFlake(run, facts, ref));
     return {
       blocks: [

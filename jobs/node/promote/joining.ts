@@ -4,7 +4,8 @@ import { readServerLog, releaseAndStart, serverUnitOf } from '../../../src/distr
 import { describeCondition, isHealthy } from '../../../src/etcd/quorum.ts';
 import { type Member, memberOnNode } from '../../../src/etcd/view.ts';
 import { getNode, isEtcdNode, memberNameOf } from '../../../src/kube/nodes.ts';
-import { done, type Outcome, retry, skipped } from '../../../src/runs/api/runbook.ts';
+import type { Outcome } from '../../../src/runs/api/index.ts';
+import { done, retry, skipped } from '../../../src/runs/api/index.ts';
 import { promotionOf } from '../../../src/state/promotions.ts';
 import { removalOf } from '../../../src/state/removals.ts';
 import { stampOf } from '../../../src/state/stamp.ts';

@@ -1,11 +1,10 @@
-import { bullets } from '../../../src/common/blocks.ts';
 import { Refusal } from '../../../src/common/errors.ts';
-import { dataDir } from '../../../src/distros/distribution.ts';
 import { onlyOn, readInstall } from '../../../src/distros/node-install.ts';
 import { asideFolder, readTraces, setAside, stopEverything } from '../../../src/distros/server-setup.ts';
-import { done, type Memo, type Outcome, retry, retryThenRefuse } from '../../../src/runs/api/runbook.ts';
+import type { Disruption, Loss, Memo, Outcome } from '../../../src/runs/api/index.ts';
+import { done, forGood, losses, retry, retryThenRefuse } from '../../../src/runs/api/index.ts';
 import { sh } from '../../../src/ssh/shell.ts';
-import { changeOn } from '../../steps/change-on.ts';
+import { changeOn, underWayOn } from '../../steps/change-on.ts';
 import { removeMember } from '../../steps/etcd/remove-member.ts';
 import type { Consent, Step, StepContext } from '../../world.ts';
 import type { Candidate, Target } from './candidate.ts';
@@ -35,6 +34,8 @@ export async function unlessOutside(
   return objection && retryThenRefuse(objection);
 }
 
+const setAsideLosses = (folders: string[]): Loss[] => losses('Moved aside, out of its data folder', folders);
+
 function consentToClear(planned: Candidate): Consent {
   return {
     key: 'leftovers',
@@ -49,17 +50,15 @@ function consentToClear(planned: Candidate): Consent {
       return {
         blocks: [
           { heading: `Clear ${planned.node}'s earlier life as a server?` },
-          ...bullets(
-            [
-              ...oldMembers.map(({ id }) => `remove its old etcd member ${id}, for good`),
-              ...leftovers.map((folder) => `move ${dataDir(machine, program)}/${folder} aside`),
-            ],
-            8,
-          ),
+
           ...(leftovers.length > 0
             ? [`Nothing is deleted. It goes to ${asideFolder(machine, program, runId)}.`]
             : []),
           `${planned.node} then joins as a new member, and this can no longer be cancelled.`,
+        ],
+        destroys: [
+          ...forGood(oldMembers.map(({ id }) => `remove its old etcd member ${id}`)),
+          ...setAsideLosses(leftovers),
         ],
         label: 'Confirm clearing',
         typed: planned.node,
@@ -69,12 +68,19 @@ function consentToClear(planned: Candidate): Consent {
   };
 }
 
+export function serviceStopOf({ machine }: Target): Disruption {
+  return { action: 'stop', machines: [{ name: machine }] };
+}
+
 function moveAside(target: Candidate, consent: Consent): Step {
   return {
     id: 'move-aside',
     title: `Move ${target.node}'s old state aside`,
     effect: 'irreversible',
     consent,
+    destroys: setAsideLosses(target.inside?.traces.leftovers ?? []),
+    disrupts: serviceStopOf(target),
+    isUnderWay: underWayOn(target.machine),
     // A removed server that has been started may set its data aside and rejoin by itself.
     isDone: async (step) => (await hasJoined(step, target)) || (await leftoversOn(step, target)).length === 0,
     guard: (step) => unlessOutside(step, target),
@@ -104,7 +110,7 @@ export function clearLeftovers(candidate: Candidate): Step[] {
     guard: async (context) =>
       (await hasJoined(context, candidate))
         ? retryThenRefuse(new Refusal(`A member on ${candidate.node} answers again, so it is no old one.`))
-        : await step.guard?.(context),
+        : undefined,
   });
   return [
     ...oldMembers.map((member) =>

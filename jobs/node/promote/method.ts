@@ -1,8 +1,9 @@
 import type { Block } from '../../../src/common/blocks.ts';
+import type { HostFacts } from '../../steps/disruption/host.ts';
 import { factsFrom, observeMachine } from '../../steps/disruption/observe.ts';
-import { noRestart, type Outage, returnAllToService } from '../../steps/disruption/out-of-service.ts';
+import { returnToService } from '../../steps/disruption/out-of-service.ts';
 import type { Gate } from '../../steps/gates/index.ts';
-import { passHealthGates } from '../../steps/nix/replace-runner.ts';
+import { passHealthGates } from '../../steps/gates/index.ts';
 import type { Context, Step } from '../../world.ts';
 import type { Candidate } from './candidate.ts';
 
@@ -16,20 +17,18 @@ export interface Method<Facts> {
   finish(facts: Facts, gates: Gate[]): Step[];
   /** For the last message. */
   warnings?(facts: Facts): string[];
-  /** Only ever from before the server starts. */
-  recovery(facts: Facts, candidate: Candidate, hasBegun: (stepId: string) => boolean): Step[];
 }
 
-export function finishOnMetal({ outage }: { outage: Outage }, gates: Gate[]): Step[] {
+export function finishOnMetal({ host }: { host: HostFacts }, gates: Gate[]): Step[] {
   return [
-    ...outage.members.flatMap((member) => passHealthGates({ ...member, gates }, undefined, noRestart)),
-    ...returnAllToService(outage),
+    ...host.machines.flatMap((member) => passHealthGates({ ...member, gates }, undefined, false)),
+    ...returnToService(host.machines),
   ];
 }
 
 /** Its own gates can't pass yet, and must afterwards, so none of them is excused. */
 export async function gatesAsServer({ world }: Context, machine: string): Promise<Gate[]> {
   const seen = await observeMachine(world, machine);
-  const { gates } = await factsFrom(world, { ...seen, guest: { ...seen.guest, role: 'server' } });
+  const { gates } = await factsFrom(world, { ...seen, machine: { ...seen.machine, role: 'server' } });
   return gates.map((gate) => (gate.isOwn ? { ...gate, failingBefore: undefined } : gate));
 }

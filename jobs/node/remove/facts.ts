@@ -6,10 +6,10 @@ import type { Finding } from '../../../src/kube/health.ts';
 import type { ReplicaFate } from '../../../src/kube/longhorn/volumes.ts';
 import { ipAddressesOf, isControlPlane, isEtcdNode } from '../../../src/kube/nodes.ts';
 import { isTrue, type Node } from '../../../src/kube/objects.ts';
-import { slipwayPartOn } from '../../steps/disruption/own-machine.ts';
+import type { MemberRef, PlannedMachine } from '../../../src/runs/api/index.ts';
 import { type DrainFacts, observeDrain, requireDrainable } from '../../steps/drain/facts.ts';
 import { type ClusterNode, clusterOf, targetOf } from '../../steps/drain/node.ts';
-import { type MemberRef, refTo } from '../../steps/etcd/observe.ts';
+import { refTo } from '../../steps/etcd/observe.ts';
 import { quorumRefusal, requireAllowed } from '../../steps/etcd/quorum.ts';
 import { describeRemoval, judgeRemoval } from '../../steps/etcd/remove-member.ts';
 import { findingsIn, readHealth, recently } from '../../steps/gates/health.ts';
@@ -33,8 +33,8 @@ export interface Membership {
 export interface RemovalFacts {
   target: ClusterNode;
   method: StopMethod;
-  /** The physical host, which the run locks. */
-  host?: string;
+  /** Absent if it is not in the config. */
+  machine?: PlannedMachine;
   hasEtcd: boolean;
   membership?: Membership;
   /** Absent for a dead node. */
@@ -92,15 +92,7 @@ export async function observeRemoval(
   }
   const [method, view] = await Promise.all([findStopMethod(world, cluster, node), cluster.etcd.observe()]);
   const membership = membershipOf(clusterName, view, node, method);
-  const resident = await slipwayPartOn(world.config, {
-    name,
-    bootIds: [node.status.nodeInfo.bootID],
-    addresses: ipAddressesOf(node),
-  });
-  if (resident)
-    throw new Refusal(
-      `${resident} runs on ${name}, and would not be there to finish the removal. Move it first.`,
-    );
+  const known = cluster.machines.find((machine) => machine.node === name);
 
   const isReady = isTrue(node, 'Ready');
   const [replicas, drain, machines, health] = await Promise.all([
@@ -114,7 +106,11 @@ export async function observeRemoval(
   return {
     target,
     method,
-    host: cluster.machines.find((machine) => machine.node === name)?.host,
+    machine: known && {
+      name: known.machine,
+      bootIds: method.kind === 'dead' ? [node.status.nodeInfo.bootID ?? ''] : [],
+      addresses: ipAddressesOf(node),
+    },
     hasEtcd: view.members.length > 0,
     membership,
     replicas: replicas && requireCopiesElsewhere(replicas, name, 'counts'),

@@ -11,7 +11,8 @@ import {
 } from '../../../src/kube/harvester/machines.ts';
 import { getLonghornNode } from '../../../src/kube/longhorn/volumes.ts';
 import { getNode, listNodes, nodePath } from '../../../src/kube/nodes.ts';
-import { done, type Memo, retry } from '../../../src/runs/api/runbook.ts';
+import type { Memo } from '../../../src/runs/api/index.ts';
+import { done, forGood, retry } from '../../../src/runs/api/index.ts';
 import { apiFor, type ClusterNode, readIfPresent } from '../../steps/drain/node.ts';
 import type { Consent, Step, StepContext } from '../../world.ts';
 import type { MachineRef, RemovalFacts } from './facts.ts';
@@ -34,8 +35,8 @@ function deleteMachines(id: string, target: ClusterNode, refs: MachineRef[], con
     title: `Delete the Machine ${names}`,
     effect: 'irreversible',
     consent,
-    isDone: async (step) =>
-      step.answerTo(consent.key) === 'decline' || (await present(step, target, refs)).length === 0,
+    destroys: forGood(refs.map(({ name }) => `delete the Machine ${name}`)),
+    isDone: async (step) => (await present(step, target, refs)).length === 0,
     async act(step) {
       const api = apiFor(step, target);
       if (!step.recall(firstSeen)) await step.remember(firstSeen, Date.now());
@@ -68,10 +69,10 @@ export function offerToDeleteStaleMachines({ target, machines }: RemovalFacts): 
       if (stale.length < left.length) throw new Failure('A Machine that looked stale has a Node now.');
       return {
         blocks: [
-          { heading: `Delete ${count(stale.length, 'stale Machine')}? This can't be undone` },
+          { heading: `Delete ${count(stale.length, 'stale Machine')}?` },
           ...bullets(
             stale.map(({ text }) => text),
-            10,
+            stale.length,
           ),
           'The removal goes on either way.',
         ],
@@ -85,7 +86,7 @@ export function offerToDeleteStaleMachines({ target, machines }: RemovalFacts): 
   return [deleteMachines('delete-stale-machines', target, planned, consent)];
 }
 
-function deleteNode(target: ClusterNode, consent: Consent): Step {
+function deleteNode({ target, membership }: RemovalFacts, consent: Consent): Step {
   // Finalizers may hold it until its Machine has gone.
   const isDeleted = async (step: StepContext): Promise<boolean> => {
     const node = await readIfPresent(step, target);
@@ -96,6 +97,8 @@ function deleteNode(target: ClusterNode, consent: Consent): Step {
     title: `Delete the Node ${target.name}`,
     effect: 'irreversible',
     consent,
+    destroys: forGood([`delete the Node ${target.name}`]),
+    disrupts: { action: 'remove', cluster: target.cluster, member: membership?.member },
     isDone: isDeleted,
     async act(step) {
       await apiFor(step, target).remove(nodePath(target.name), target.uid);
@@ -157,7 +160,7 @@ export function forgetNode(
 ): Step[] {
   const { target, machines, replicas } = facts;
   return [
-    deleteNode(target, consent),
+    deleteNode(facts, consent),
     ...(machines?.own ? [deleteMachines('delete-machine', target, [machines.own], consent)] : []),
     ...(replicas ? [deleteLonghornNode(target, consent)] : []),
     verifyGone(facts, timeouts.settle, timeouts.gate),

@@ -1,16 +1,15 @@
 import { z } from 'zod';
 import { listed } from '../../../src/common/blocks.ts';
-import type { ClusterConfig } from '../../../src/config/schema.ts';
-import { cordonNode, uncordonNode } from '../../steps/drain/cordon.ts';
+import type { Disruption } from '../../../src/runs/api/index.ts';
+import { takeOutOfService } from '../../steps/disruption/out-of-service.ts';
+import { cordonNode } from '../../steps/drain/cordon.ts';
 import { vmLabel } from '../../steps/drain/facts.ts';
-import { emptyNode, undoDrain } from '../../steps/drain/index.ts';
-import { moveLeaderAway } from '../../steps/etcd/quorum.ts';
 import { takeSnapshot } from '../../steps/etcd/snapshot.ts';
-import type { Runbook, Step } from '../../world.ts';
+import type { Cluster, Runbook, Step } from '../../world.ts';
 import { observeRemoval, type RemovalFacts } from './facts.ts';
 import { forgetNode, offerToDeleteStaleMachines } from './forget.ts';
 import { consentToRemoval, kubeconfigWarning, planRemoval } from './plan.ts';
-import { awaitReplicas, restoreReplicaScheduling, stopReplicaScheduling } from './storage.ts';
+import { awaitReplicas, stopReplicaScheduling } from './storage.ts';
 import { takeDown } from './take-down.ts';
 import { observeStability } from './window.ts';
 
@@ -21,31 +20,19 @@ const input = z.object({
   windowMs: z.number().positive(),
 });
 
-function remove(facts: RemovalFacts, timeouts: ClusterConfig['timeouts'], windowMs: number): Step[] {
+function remove(facts: RemovalFacts, { config, program }: Cluster, windowMs: number): Step[] {
   const { target, membership, drain, replicas, hasEtcd } = facts;
   const moving = (replicas ?? []).filter(({ canMove }) => canMove).map(({ volume }) => volume);
   const consent = consentToRemoval(facts);
-  const lastChecks = [
-    ...(hasEtcd ? takeSnapshot(target.cluster) : []),
-    ...(membership ? [{ ...moveLeaderAway(membership.member), id: 'move-leader-again' }] : []),
-  ];
+  const quorum: Disruption | undefined = membership && { action: 'remove', member: membership.member };
   return [
-    ...(membership ? [moveLeaderAway(membership.member)] : []),
     ...(replicas ? [stopReplicaScheduling(target, moving.length > 0)] : []),
-    ...(moving.length > 0 ? [awaitReplicas(target, moving, timeouts.replicas)] : []),
-    ...(drain
-      ? [...emptyNode(target, drain, timeouts.drain), observeStability(facts, windowMs)]
-      : [cordonNode(target)]),
-    ...lastChecks.map((step) => ({ ...step, consent })),
-    ...takeDown(facts, consent),
-    ...forgetNode(facts, consent, timeouts),
-  ];
-}
-
-function restoreScheduling({ target, drain }: RemovalFacts, hasBegun: (stepId: string) => boolean): Step[] {
-  return [
-    ...(hasBegun('longhorn-stop') ? [restoreReplicaScheduling(target)] : []),
-    ...(drain ? undoDrain(target, drain, hasBegun) : hasBegun('cordon') ? [uncordonNode(target)] : []),
+    ...(moving.length > 0 ? [awaitReplicas(target, moving, config.timeouts.replicas)] : []),
+    ...takeOutOfService([{ subject: target, node: target, drain }], { quorum }),
+    drain ? observeStability(facts, windowMs) : cordonNode(target),
+    ...(hasEtcd ? takeSnapshot(target.cluster) : []).map((step) => ({ ...step, consent })),
+    ...takeDown(facts, consent, program),
+    ...forgetNode(facts, consent, config.timeouts),
   ];
 }
 
@@ -68,25 +55,26 @@ function howToKeepItOut({ target, method }: RemovalFacts, program: string): stri
 
 export const nodeRemove: Runbook<z.output<typeof input>> = {
   name: 'node-remove',
-  version: 1,
+  version: 2,
   kind: 'change',
   input,
   title: ({ node }) => `Remove ${node}`,
 
   async run(run, { cluster, node, force, windowMs }) {
-    const { config, program } = run.world.cluster(cluster);
+    const { program } = run.world.cluster(cluster);
+    const steps = (seen: RemovalFacts): Step[] => remove(seen, run.world.cluster(cluster), windowMs);
     const { facts } = await run.phase<RemovalFacts>({
       id: 'baseline',
       observe: ({ world }) => observeRemoval(world, cluster, node, force),
-      plan: (facts) => planRemoval(facts, program, windowMs),
+      touches: ({ machine }) => [{ cluster }, ...(machine ? [{ machine: machine.name }] : [])],
+      plan: (seen) => ({ ...planRemoval(seen, windowMs), laterSteps: steps(seen) }),
       steps: offerToDeleteStaleMachines,
     });
     await run.phase<RemovalFacts>({
       id: 'remove',
       observe: async () => facts,
       disturbs: ({ target }) => [target.name],
-      steps: (facts) => remove(facts, config.timeouts, windowMs),
-      recovery: restoreScheduling,
+      steps,
     });
 
     const { target, membership, machines, drain } = facts;

@@ -1,31 +1,21 @@
-import { type Block, bullets, listed } from '../../../src/common/blocks.ts';
+import { type Block, listed } from '../../../src/common/blocks.ts';
 import { Refusal } from '../../../src/common/errors.ts';
 import { count, formatDuration } from '../../../src/common/format.ts';
-import { isTrue } from '../../../src/kube/objects.ts';
-import type { Plan } from '../../../src/runs/api/runbook.ts';
+import { readInstall } from '../../../src/distros/node-install.ts';
+import { getNode } from '../../../src/kube/nodes.ts';
+import { conditionOf, isTrue } from '../../../src/kube/objects.ts';
+import { readMicrovm } from '../../../src/nix/microvm.ts';
+import type { Confirmation, Plan } from '../../../src/runs/api/index.ts';
 import { describeDrain, drainConsequences } from '../../steps/drain/facts.ts';
-import { clusterOf, readPlannedNode } from '../../steps/drain/node.ts';
-import { type Consent, clusterLock, hostLock } from '../../world.ts';
+import { apiFor, clusterOf, readPlannedNode } from '../../steps/drain/node.ts';
+import type { Consent, StepContext } from '../../world.ts';
 import { findStopMethod, type StopMethod } from './access.ts';
 import { membershipOf, type RemovalFacts } from './facts.ts';
 import { describeReducedRedundancy, readReplicas, requireCopiesElsewhere } from './storage.ts';
+import { wasStopped } from './take-down.ts';
 
 function identityOf(method: StopMethod): unknown {
   return 'install' in method ? [method.kind, method.machine, method.install.machineId] : method;
-}
-
-function irreversibleActs(
-  { target, method, membership, machines, replicas }: RemovalFacts,
-  program: string,
-): string[] {
-  return [
-    ...(method.kind === 'microvm' ? [`stop the microVM on ${method.host}`] : []),
-    ...(method.kind === 'nixos' ? [`stop ${program} on ${target.name}`] : []),
-    ...(method.kind === 'uninstall' ? [`uninstall ${program} on ${target.name}`] : []),
-    ...(membership ? [`remove the etcd member ${membership.member.id}`] : []),
-    `delete the Node${machines?.own ? `, and its Machine ${machines.own.name}` : ''}`,
-    ...(replicas ? ["delete Longhorn's node"] : []),
-  ];
 }
 
 export function kubeconfigWarning({ target }: RemovalFacts): string[] {
@@ -51,8 +41,8 @@ function describeBaseline({ baseline, machines, target }: RemovalFacts): Block[]
   ];
 }
 
-export function planRemoval(facts: RemovalFacts, program: string, windowMs: number): Plan {
-  const { target, method, membership, drain, replicas = [], host } = facts;
+export function planRemoval(facts: RemovalFacts, windowMs: number): Plan {
+  const { target, method, membership, drain, replicas = [] } = facts;
   const moving = replicas.filter(({ canMove }) => canMove);
   const reduced = replicas.filter(({ canMove }) => !canMove);
   return {
@@ -68,14 +58,12 @@ export function planRemoval(facts: RemovalFacts, program: string, windowMs: numb
       ...describeReducedRedundancy(reduced),
       ...(moving.length > 0 ? [`${count(moving.length, 'Longhorn replica')} will move first.`] : []),
       ...(drain ? [{ heading: 'Drain' }, ...describeDrain(drain)] : []),
-      {
-        heading: `Then, ${drain ? `after ${formatDuration(windowMs)} of health and ` : 'after '}an admin's typed confirmation`,
-      },
-      ...bullets(irreversibleActs(facts, program), 5),
+      '',
+      `What can't be undone waits for ${drain ? `an admin's typed confirmation, after ${formatDuration(windowMs)} of health` : "an admin's typed confirmation"}.`,
       ...describeBaseline(facts),
     ],
     label: 'Confirm plan',
-    locks: [clusterLock(target.cluster), ...(host ? [hostLock(host)] : [])],
+
     boundTo: [
       target.uid,
       identityOf(method),
@@ -86,12 +74,58 @@ export function planRemoval(facts: RemovalFacts, program: string, windowMs: numb
   };
 }
 
-/** Every fact in it is read again, before the question and once more before each step that follows it. */
+/** Whether the machine, stopped by an earlier try of this run, runs its Node again. */
+async function runsAgain({ world }: StepContext, { method, target }: RemovalFacts): Promise<boolean> {
+  if (method.kind === 'dead') return false;
+  if (method.kind === 'microvm')
+    return !(await readMicrovm(world.machine(method.host), method.guest)).isStopped;
+  const { units } = await readInstall(world.machine(method.machine), world.cluster(target.cluster).program);
+  return units.some(({ isActive }) => isActive);
+}
+
+/** For a removal that stopped halfway. Its Node or its member may be gone, or it may have been put back to work. */
+async function describeRest(
+  step: StepContext,
+  facts: RemovalFacts,
+): Promise<Confirmation & { typed: string }> {
+  const { target } = facts;
+  const node = await getNode(apiFor(step, target), target.name);
+  const isBack =
+    (node && (node.metadata.uid !== target.uid || !node.spec.unschedulable)) ||
+    (step.recall(wasStopped) && (await runsAgain(step, facts))) ||
+    (facts.method.kind === 'dead' && node && conditionOf(node, 'Ready')?.status !== 'Unknown');
+  if (isBack) {
+    throw new Refusal(
+      `${target.name} has gone back into service since this removal stopped, so nothing more was done to it.`,
+      {
+        details: ['To remove it after all, cancel this run and start over, with a new drain.'],
+      },
+    );
+  }
+  const reduced = requireCopiesElsewhere(
+    (await readReplicas(apiFor(step, target), target.name, false)) ?? [],
+    target.name,
+    'is-over',
+  );
+  return {
+    blocks: [
+      { heading: `Finish removing ${target.name}?` },
+      'This removal stopped halfway.',
+      ...describeReducedRedundancy(reduced),
+    ],
+    label: 'Confirm removal',
+    typed: target.name,
+    boundTo: [target.uid, reduced.map(({ volume, copiesElsewhere }) => [volume, copiesElsewhere])],
+  };
+}
+
+/** Every fact in it is read again, before the question and once more before each step up to the first irreversible one. */
 export function consentToRemoval(facts: RemovalFacts): Consent {
   const { target } = facts;
   return {
     key: 'removal',
     async describe(step) {
+      if (step.isCommitted()) return await describeRest(step, facts);
       const cluster = clusterOf(step.world, target);
       const node = await readPlannedNode(step, target);
       const [method, view, fates = []] = await Promise.all([
@@ -114,8 +148,7 @@ export function consentToRemoval(facts: RemovalFacts): Consent {
       const reduced = requireCopiesElsewhere(fates, target.name, 'is-over');
       return {
         blocks: [
-          { heading: "This can't be undone" },
-          ...bullets(irreversibleActs(facts, cluster.program), 5),
+          { heading: `Remove ${target.name} now?` },
           ...(membership?.blocks ?? []),
           ...describeReducedRedundancy(reduced),
           ...(method.kind === 'dead'

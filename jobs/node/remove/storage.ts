@@ -1,4 +1,4 @@
-import { type Block, bullets, listed } from '../../../src/common/blocks.ts';
+import { type Block, bullets, listedInFull } from '../../../src/common/blocks.ts';
 import { Refusal } from '../../../src/common/errors.ts';
 import { count } from '../../../src/common/format.ts';
 import { hasStatus, type KubeApi } from '../../../src/kube/api.ts';
@@ -11,7 +11,8 @@ import {
   readLonghorn,
   setLonghornScheduling,
 } from '../../../src/kube/longhorn/volumes.ts';
-import { done, type Memo, retry } from '../../../src/runs/api/runbook.ts';
+import type { Memo } from '../../../src/runs/api/index.ts';
+import { done, forGood, retry } from '../../../src/runs/api/index.ts';
 import { apiFor, type ClusterNode } from '../../steps/drain/node.ts';
 import type { Consent, Step, StepContext } from '../../world.ts';
 
@@ -53,10 +54,9 @@ export function requireCopiesElsewhere(
 }
 
 export function describeReducedRedundancy(fates: ReplicaFate[]): Block[] {
-  return listed(
+  return listedInFull(
     '⚠️ These volumes lose a replica that no other node takes over now:',
     fates.map(({ label, copiesElsewhere }) => `${label}: ${count(copiesElsewhere, 'replica')} left`),
-    5,
   );
 }
 
@@ -77,6 +77,7 @@ export function stopReplicaScheduling(target: ClusterNode, evicts: boolean): Ste
     id: 'longhorn-stop',
     title: `Stop Longhorn scheduling on ${target.name}`,
     effect: 'reversible',
+    undo: [restoreReplicaScheduling(target)],
     async guard(step) {
       const node = await getLonghornNode(apiFor(step, target), target.name);
       if (node && !step.recall(schedulingBefore)) await step.remember(schedulingBefore, node.spec);
@@ -91,7 +92,7 @@ export function stopReplicaScheduling(target: ClusterNode, evicts: boolean): Ste
   };
 }
 
-export function restoreReplicaScheduling(target: ClusterNode): Step {
+function restoreReplicaScheduling(target: ClusterNode): Step {
   return {
     id: 'longhorn-restore',
     title: `Restore Longhorn scheduling on ${target.name}`,
@@ -131,6 +132,7 @@ export function awaitReplicas(target: ClusterNode, expected: string[], timeoutMs
     onTimeout: async (step) =>
       step.ask({
         key: 'replicas',
+        covers: [],
         blocks: [
           { heading: `Replicas have not left ${target.name}` },
           ...bullets(await pending(step), 5),
@@ -153,6 +155,7 @@ export function deleteLonghornNode(target: ClusterNode, consent: Consent): Step 
     title: "Delete Longhorn's node",
     effect: 'irreversible',
     consent,
+    destroys: forGood(["delete Longhorn's node, and its replicas"]),
     isDone: isGone,
     async act(step) {
       const api = apiFor(step, target);

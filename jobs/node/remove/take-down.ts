@@ -1,5 +1,6 @@
 import { Failure, OutcomeUnknown, raise } from '../../../src/common/errors.ts';
 import { lastLines } from '../../../src/common/format.ts';
+import type { Program } from '../../../src/distros/distribution.ts';
 import {
   eachUnit,
   onlyOn,
@@ -7,35 +8,27 @@ import {
   readLeftovers,
   uninstall,
 } from '../../../src/distros/node-install.ts';
-import { judge } from '../../../src/etcd/quorum.ts';
 import { readMicrovm, stopMicrovm } from '../../../src/nix/microvm.ts';
-import {
-  done,
-  type Memo,
-  type Outcome,
-  retry,
-  retryThenRefuse,
-  skipped,
-} from '../../../src/runs/api/runbook.ts';
+import type { Disruption, MemberRef, Memo } from '../../../src/runs/api/index.ts';
+import { done, forGood, retry, skipped } from '../../../src/runs/api/index.ts';
 import { hasChangeBegun } from '../../../src/ssh/change.ts';
 import { promotionOf } from '../../../src/state/promotions.ts';
 import { removalOf } from '../../../src/state/removals.ts';
 import { stampOf } from '../../../src/state/stamp.ts';
-import { attemptOn, changeOn } from '../../steps/change-on.ts';
-import type { MemberRef } from '../../steps/etcd/observe.ts';
-import { quorumRefusal } from '../../steps/etcd/quorum.ts';
-import {
-  awaitProofIfUnlisted,
-  isGone,
-  judgeRemoval,
-  objectionToRemoval,
-  removeMember,
-} from '../../steps/etcd/remove-member.ts';
+import { attemptOn, changeOn, underWayOn } from '../../steps/change-on.ts';
+import { judgeRemoval, removeMember } from '../../steps/etcd/remove-member.ts';
 import type { Consent, Step, StepContext } from '../../world.ts';
 import type { StopMethod } from './access.ts';
 import type { RemovalFacts } from './facts.ts';
 
 type LiveMethod = Exclude<StopMethod, { kind: 'dead' }>;
+
+export const wasStopped: Memo<true> = { key: 'was-stopped' };
+
+/** A server is judged by its member, which can be seen with the Kubernetes API down. */
+function stopOf({ machine, membership }: RemovalFacts): Disruption {
+  return { action: 'stop', machines: machine ? [machine] : [], member: membership?.member };
+}
 
 const uninstallLog: Memo<string> = { key: 'uninstall-log' };
 
@@ -58,7 +51,7 @@ function removeMemberFirst(member: MemberRef, method: StopMethod, consent: Conse
     id: 'remove-member-first',
     async guard(step) {
       const { order } = judgeRemoval(await step.world.cluster(member.cluster).etcd.observe(), member);
-      return order.indexOf('stop') < order.indexOf('remove') ? skipped() : await removal.guard?.(step);
+      return order.indexOf('stop') < order.indexOf('remove') ? skipped() : undefined;
     },
     async act(step) {
       // Its next start would rejoin as a new member.
@@ -68,16 +61,8 @@ function removeMemberFirst(member: MemberRef, method: StopMethod, consent: Conse
   };
 }
 
-async function objectionToStopping(step: StepContext, member: MemberRef): Promise<Outcome | undefined> {
-  const view = await step.world.cluster(member.cluster).etcd.observe();
-  if (isGone(view, member)) return undefined;
-  const verdict = judge(view, { action: 'stop', targets: [member.id] });
-  return verdict.decision === 'safe'
-    ? await objectionToRemoval(step, view, member)
-    : (awaitProofIfUnlisted(view, member) ?? retryThenRefuse(quorumRefusal(verdict)));
-}
-
-function stopService({ target, membership }: RemovalFacts, method: LiveMethod, consent: Consent): Step {
+function stopService(facts: RemovalFacts, method: LiveMethod, consent: Consent): Step {
+  const { target } = facts;
   const machine = method.kind === 'microvm' ? method.host : method.machine;
   const isStopped = async ({ world }: StepContext): Promise<boolean> => {
     if (method.kind === 'microvm') return (await readMicrovm(world.machine(machine), method.guest)).isStopped;
@@ -90,11 +75,14 @@ function stopService({ target, membership }: RemovalFacts, method: LiveMethod, c
     title: `Stop ${what}`,
     effect: 'irreversible',
     consent,
-    isDone: isStopped,
-    guard: async (step) =>
-      membership && !(await hasChangeBegun(step.world.machine(machine), step.changeId))
-        ? await objectionToStopping(step, membership.member)
-        : undefined,
+    destroys: forGood([method.kind === 'microvm' ? `stop ${what} on ${method.host}` : `stop ${what}`]),
+    disrupts: stopOf(facts),
+    async isDone(step) {
+      const isSo = await isStopped(step);
+      if (isSo) await step.remember(wasStopped, true);
+      return isSo;
+    },
+    isUnderWay: underWayOn(machine),
     async act(step) {
       await keepFromStarting(step, method);
       const script =
@@ -102,23 +90,29 @@ function stopService({ target, membership }: RemovalFacts, method: LiveMethod, c
           ? stopMicrovm(method.guest)
           : onlyOn(step.world.machine(machine), method.install.machineId, eachUnit('stop', method.install));
       await changeOn(step, machine, 'Stopping it', script);
-      return (await isStopped(step)) ? done(`Stopped ${what}`) : retry(`${what} is still running`);
+      if (!(await isStopped(step))) return retry(`${what} is still running`);
+      await step.remember(wasStopped, true);
+      return done(`Stopped ${what}`);
     },
   };
 }
 
 function runUninstaller(
-  { target }: RemovalFacts,
+  facts: RemovalFacts,
   method: Extract<StopMethod, { kind: 'uninstall' }>,
   consent: Consent,
+  program: Program,
 ): Step {
+  const { target } = facts;
   return {
     id: 'uninstall',
     title: `Uninstall on ${target.name}`,
     effect: 'irreversible',
     consent,
+    destroys: forGood([`uninstall ${program} on ${target.name}`]),
+    disrupts: stopOf(facts),
+    isUnderWay: underWayOn(method.machine),
     async act(step) {
-      const { program } = step.world.cluster(target.cluster);
       const machine = step.world.machine(method.machine);
       // The script deletes itself, even when it fails.
       if (
@@ -161,7 +155,7 @@ function recordIt({ target }: RemovalFacts): Step {
 }
 
 /** Stops the node, removes its member and uninstalls, in the order that the quorum rules give when the run gets here. */
-export function takeDown(facts: RemovalFacts, consent: Consent): Step[] {
+export function takeDown(facts: RemovalFacts, consent: Consent, program: Program): Step[] {
   const { method, membership } = facts;
   const stop =
     method.kind === 'dead'
@@ -174,6 +168,6 @@ export function takeDown(facts: RemovalFacts, consent: Consent): Step[] {
     ...stop,
     ...(membership ? [removeMember(membership.member, consent)] : []),
     { ...recordIt(facts), consent },
-    ...(method.kind === 'uninstall' ? [runUninstaller(facts, method, consent)] : []),
+    ...(method.kind === 'uninstall' ? [runUninstaller(facts, method, consent, program)] : []),
   ];
 }

@@ -2,7 +2,8 @@ import { bullets } from '../../../src/common/blocks.ts';
 import { formatDuration, progressBar } from '../../../src/common/format.ts';
 import { MINUTE, SECOND } from '../../../src/common/time.ts';
 import type { Finding } from '../../../src/kube/health.ts';
-import { done, type Memo, type Question, requeueAfter, warned } from '../../../src/runs/api/runbook.ts';
+import type { Memo, Question } from '../../../src/runs/api/index.ts';
+import { done, requeueAfter, warned } from '../../../src/runs/api/index.ts';
 import { clusterOf } from '../../steps/drain/node.ts';
 import { findingsIn, readHealth } from '../../steps/gates/health.ts';
 import type { Step } from '../../world.ts';
@@ -38,6 +39,7 @@ export function observeStability(facts: RemovalFacts, windowMs: number): Step {
   const length = formatDuration(windowMs);
   const offer: Question = {
     key: 'window',
+    covers: [],
     blocks: [`Watching the cluster for ${length}. Any new problem starts the wait again.`],
     choices: [
       { id: 'shorten', label: 'End the wait now', style: 'plain', role: 'admin' },
@@ -53,7 +55,7 @@ export function observeStability(facts: RemovalFacts, windowMs: number): Step {
       const stored = step.recall(memo);
       const { startedAt, told } =
         stored && now - stored.lookedAt < LONGEST_GAP_MS ? stored : { startedAt: now, told: [] as string[] };
-      if (step.answerTo('window') === 'shorten')
+      if (step.answerTo('window', []) === 'shorten')
         return warned(`an admin ended the wait after ${formatDuration(now - startedAt)}`);
 
       const clock = { now, since: startedAt, graceMs: Math.min(2 * MINUTE, windowMs / 2) };

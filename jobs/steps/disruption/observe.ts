@@ -15,17 +15,17 @@ import {
 } from '../../../src/kube/nodes.ts';
 import { type DaemonSet, isTrue, type Node, type Pod } from '../../../src/kube/objects.ts';
 import { type MicrovmState, readMicrovm } from '../../../src/nix/microvm.ts';
+import type { PlannedMachine } from '../../../src/runs/api/index.ts';
 import type { Cluster, World } from '../../world.ts';
 import { type DrainFacts, observeDrain } from '../drain/facts.ts';
 import type { ClusterNode } from '../drain/node.ts';
 import type { Subject } from '../gates/checks.ts';
 import { failureBefore, type Gate, gatesFor } from '../gates/index.ts';
-import type { MachineIdentity } from './own-machine.ts';
 import { type Evidence, isDown, restartVerdict, wouldRestoreQuorum } from './verdict.ts';
 
 /** One look at a guest, from its host, from Kubernetes, from etcd and from inside. */
 export interface Observation extends Evidence {
-  guest: Machine;
+  machine: Machine;
   vm: MicrovmState;
   node?: Node;
   pods: Pod[];
@@ -38,6 +38,7 @@ export interface Observation extends Evidence {
 /** What a restart's plan and steps are derived from. */
 export interface MachineFacts {
   subject: Subject;
+  identity: PlannedMachine;
   vm: MicrovmState;
   node?: ClusterNode & { wasCordoned: boolean; cordonedBy?: string };
   memberId?: string;
@@ -61,13 +62,13 @@ const ON_METAL: MicrovmState = {
 
 async function lookAtKubernetes(
   { kube }: Cluster,
-  guest: Machine,
+  machine: Machine,
 ): Promise<Pick<Observation, 'node' | 'pods' | 'daemonSets' | 'apiProblem'>> {
-  if (guest.role === 'none') return { pods: [], daemonSets: [] };
+  if (machine.role === 'none') return { pods: [], daemonSets: [] };
   try {
     const [node, pods, daemonSets] = await Promise.all([
-      getNode(kube, guest.node),
-      podsOn(kube, guest.node),
+      getNode(kube, machine.node),
+      podsOn(kube, machine.node),
       listDaemonSets(kube),
     ]);
     return { node, pods, daemonSets };
@@ -79,22 +80,23 @@ async function lookAtKubernetes(
 }
 
 export async function observeMachine(world: World, name: string): Promise<Observation> {
-  const guest = findMachine(world.config, name);
-  const cluster = world.cluster(guest.cluster);
+  const machine = findMachine(world.config, name);
+  const cluster = world.cluster(machine.cluster);
   const inside = world.machine(name);
   const ifItAnswers = <T>(wanted: boolean, read: () => Promise<T>): Promise<T | undefined> | undefined =>
     wanted ? withDeadline(read(), GUEST_SSH_TIMEOUT_MS, name).catch(() => undefined) : undefined;
-  const isServer = guest.role === 'server';
+  const isServer = machine.role === 'server';
+  const hasLogin = isServer || !machine.isGuest || machine.address !== undefined;
   const [vm, kubernetes, etcd, datastore, bootId] = await Promise.all([
-    guest.isGuest ? readMicrovm(world.machine(guest.host), name) : ON_METAL,
-    lookAtKubernetes(cluster, guest),
+    machine.isGuest ? readMicrovm(world.machine(machine.host), name) : ON_METAL,
+    lookAtKubernetes(cluster, machine),
     cluster.etcd.observe(),
     ifItAnswers(isServer, () => readDatastore(inside, cluster.program)),
-    ifItAnswers(isServer || !guest.isGuest || guest.address !== undefined, () => readBootId(inside)),
+    ifItAnswers(hasLogin, () => readBootId(inside)),
   ]);
   return {
     ...kubernetes,
-    guest,
+    machine,
     vm,
     etcd,
     datastore,
@@ -105,12 +107,12 @@ export async function observeMachine(world: World, name: string): Promise<Observ
   };
 }
 
-function whyNoDrain(cluster: Cluster, { guest, vm, node, apiProblem }: Observation): string | undefined {
+function whyNoDrain(cluster: Cluster, { machine, vm, node, apiProblem }: Observation): string | undefined {
   if (apiProblem) return 'the API is down';
-  if (!node) return `there is no Node ${guest.node}`;
+  if (!node) return `there is no Node ${machine.node}`;
   if (isDown(vm)) return 'the guest is down';
   if (!isTrue(node, 'Ready')) return 'the Node is not Ready, so its pods would never leave';
-  return (guest.drain ?? cluster.config.drain) ? undefined : 'the config turns it off';
+  return (machine.drain ?? cluster.config.drain) ? undefined : 'the config turns it off';
 }
 
 async function withBaseline(world: World, subject: Subject, gate: Gate, seen: Observation): Promise<Gate> {
@@ -121,44 +123,45 @@ async function withBaseline(world: World, subject: Subject, gate: Gate, seen: Ob
     return { ...gate, failingBefore, isBeyondRepair: !wouldRestoreQuorum(seen) };
   }
   // A stopped guest's Ready lingers for most of a minute.
-  if (gate.isOwn && isDown(seen.vm)) return { ...gate, failingBefore: `${subject.guest} is down` };
+  if (gate.isOwn && isDown(seen.vm)) return { ...gate, failingBefore: `${subject.name} is down` };
   return { ...gate, failingBefore: await failureBefore(world, subject, gate) };
 }
 
 export async function factsFrom(world: World, seen: Observation): Promise<MachineFacts> {
-  const { guest, vm, node, pods, daemonSets } = seen;
+  const { machine, vm, node, pods, daemonSets } = seen;
   if (vm.hasJob)
-    throw new Refusal(`systemd on ${guest.host} is starting or stopping ${guest.name} right now.`);
-  const cluster = world.cluster(guest.cluster);
+    throw new Refusal(`systemd on ${machine.host} is starting or stopping ${machine.name} right now.`);
+  const cluster = world.cluster(machine.cluster);
   const subject: Subject = {
-    cluster: guest.cluster,
-    guest: guest.name,
-    host: guest.host,
-    node: guest.node,
-    isGuest: guest.isGuest,
+    cluster: machine.cluster,
+    name: machine.name,
+    host: machine.host,
+    node: machine.node,
+    isGuest: machine.isGuest,
   };
   const verdict = restartVerdict(seen);
-  const member = memberOnNode(seen.etcd, guest.node);
+  const member = memberOnNode(seen.etcd, machine.node);
   const noDrain = whyNoDrain(cluster, seen);
 
   const hasMember =
     member !== undefined ||
     seen.datastore === 'etcd' ||
-    (guest.role === 'server' && seen.etcd.members.length > 0);
-  const all = gatesFor(cluster, guest, {
+    (machine.role === 'server' && seen.etcd.members.length > 0);
+  const all = gatesFor(cluster, machine, {
     hasMember,
     hasSsh: seen.bootId !== undefined,
     isWitness: node !== undefined && isWitness(node),
     daemonSets,
     pods: node && pods,
   });
-  const canRun = (gate: Gate): boolean => !gate.needsApi || seen.isApiUp || guest.role === 'server';
+  const canRun = (gate: Gate): boolean => !gate.needsApi || seen.isApiUp || machine.role === 'server';
   return {
     subject,
+    identity: identityOf(seen),
     vm,
     node: node && {
-      cluster: guest.cluster,
-      name: guest.node,
+      cluster: machine.cluster,
+      name: machine.node,
       uid: node.metadata.uid,
       wasCordoned: node.spec.unschedulable,
       cordonedBy: cordonerOf(node),
@@ -167,10 +170,10 @@ export async function factsFrom(world: World, seen: Observation): Promise<Machin
     verdict,
     drain: noDrain
       ? undefined
-      : await observeDrain(cluster, guest.node, { force: false, mayUseMaintenance: !guest.isGuest }),
+      : await observeDrain(cluster, machine.node, { force: false, mayUseMaintenance: !machine.isGuest }),
     gates: await Promise.all(all.filter(canRun).map((gate) => withBaseline(world, subject, gate, seen))),
     skipped: [
-      ...(noDrain && guest.role !== 'none' ? [`Cordon and drain: ${noDrain}`] : []),
+      ...(noDrain && machine.role !== 'none' ? [`Cordon and drain: ${noDrain}`] : []),
       ...(all.every(canRun) ? [] : ['The gates that ask Kubernetes: the API is down']),
     ],
   };
@@ -181,10 +184,7 @@ export function ownFailureOf({ gates }: MachineFacts): string | undefined {
   return gates.find(({ isOwn, failingBefore }) => isOwn && failingBefore)?.failingBefore;
 }
 
-export function identityOf({ guest, node, bootId }: Observation): MachineIdentity {
-  return {
-    name: guest.name,
-    bootIds: [bootId, node?.status.nodeInfo.bootID],
-    addresses: [guest.address ?? guest.name, ...ipAddressesOf(node)],
-  };
+export function identityOf({ machine, node, bootId }: Observation): PlannedMachine {
+  const bootIds = [bootId, node?.status.nodeInfo.bootID].filter((id): id is string => Boolean(id));
+  return { name: machine.name, bootIds, addresses: ipAddressesOf(node) };
 }

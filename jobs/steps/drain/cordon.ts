@@ -1,5 +1,6 @@
 import { arePodsWaitingOnCordon, cordon, cordonerOf, uncordon } from '../../../src/kube/nodes.ts';
-import { done, type Outcome, retry, skipped } from '../../../src/runs/api/runbook.ts';
+import type { Outcome } from '../../../src/runs/api/index.ts';
+import { done, retry, skipped } from '../../../src/runs/api/index.ts';
 import type { Step, StepContext } from '../../world.ts';
 import { apiFor, type ClusterNode, readIfPresent, readPlannedNode } from './node.ts';
 
@@ -11,6 +12,7 @@ export function cordonNode(target: ClusterNode): Step {
     title: `Cordon ${target.name}`,
     effect: 'reversible',
     isDone: isCordoned,
+    undo: [uncordonNode(target)],
     async act(step) {
       await cordon(apiFor(step, target), target, step.runId);
       return (await isCordoned(step))
@@ -49,6 +51,7 @@ export function uncordonForWaitingPods(target: ClusterNode): Step {
     id: 'uncordon-for-gates',
     title: `Let waiting pods back on ${target.name}`,
     effect: 'reversible',
+    makesSafe: true,
     guard: async (step) =>
       (await hasCordon(step, target, 'ours')) && (await arePodsWaitingOnCordon(apiFor(step, target)))
         ? undefined

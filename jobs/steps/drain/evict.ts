@@ -1,14 +1,16 @@
-import { bullets, listed } from '../../../src/common/blocks.ts';
+import { bullets, listedInFull } from '../../../src/common/blocks.ts';
 import { count, progressBar } from '../../../src/common/format.ts';
 import { evictAll } from '../../../src/kube/drain/evict.ts';
 import { type SortedPods, sortPods } from '../../../src/kube/drain/filters.ts';
 import { isUnderWay, listMigrations } from '../../../src/kube/kubevirt/vms.ts';
 import { listDaemonSets, podsOn } from '../../../src/kube/nodes.ts';
+import type { Pod } from '../../../src/kube/objects.ts';
 import { conditionOf, fullName } from '../../../src/kube/objects.ts';
-import { done, type Memo, skipped, warned } from '../../../src/runs/api/runbook.ts';
+import type { Memo } from '../../../src/runs/api/index.ts';
+import { done, lossKey, skipped, warned } from '../../../src/runs/api/index.ts';
 import type { Step, StepContext } from '../../world.ts';
 import { explainBlockers, vmObjection } from './blockers.ts';
-import { type DrainFacts, lossesAmong } from './facts.ts';
+import { type DrainFacts, lossesAmong, podLosses } from './facts.ts';
 import { apiFor, type ClusterNode, readPlannedNode } from './node.ts';
 
 const evicted: Memo<string[]> = { key: 'evicted' };
@@ -23,24 +25,31 @@ export async function podsToDrain(
   return sortPods(pods, { daemonSets, force });
 }
 
-export function askAboutStuckDrain(
+/** Every pod that a restart would take down with the machine. */
+async function podsLeft(step: StepContext, target: ClusterNode): Promise<Pod[]> {
+  return (await podsToDrain(step, target, true)).evict;
+}
+
+const uidsOf = (pods: Pod[]): string[] => pods.map(({ metadata }) => metadata.uid);
+
+export async function askAboutStuckDrain(
   step: StepContext,
   target: ClusterNode,
   blockers: string[],
-  mayBeSkipped = false,
+  skipLabel?: string,
 ): Promise<never> {
-  return step.ask({
+  const left = skipLabel ? await podsLeft(step, target) : [];
+  return await step.ask({
     key: 'stuck',
+    covers: uidsOf(left),
     blocks: [
       { heading: `The drain of ${target.name} is stuck` },
       ...bullets(blockers, 5),
-      ...(mayBeSkipped ? ['A restart without the drain takes these pods down with the guest.'] : []),
+      ...listedInFull(`"${skipLabel}" takes these pods down with the guest:`, left.map(fullName)),
     ],
     choices: [
       { id: 'wait', label: 'Keep waiting', style: 'primary' },
-      ...(mayBeSkipped
-        ? [{ id: 'skip', label: 'Restart without drain', style: 'danger', role: 'admin' } as const]
-        : []),
+      ...(skipLabel ? [{ id: 'skip', label: skipLabel, style: 'danger', role: 'admin' } as const] : []),
       { id: 'cancel', label: 'Cancel and uncordon', style: 'plain' },
     ],
   });
@@ -53,22 +62,15 @@ export function confirmNewLosses(target: ClusterNode, planned: DrainFacts): Step
     title: `Look for new pods on ${target.name}`,
     effect: 'read',
     async act(step) {
-      const now = lossesAmong(await podsToDrain(step, target, false));
-      const isNew =
-        (known: string[]) =>
-        (name: string): boolean =>
-          !known.includes(name);
-      const losingData = now.losingData.filter(isNew(planned.losingData));
-      const deleted = planned.force ? now.unmanaged.filter(isNew(planned.unmanaged)) : [];
-      if (losingData.length + deleted.length === 0) return skipped();
+      const shown = podLosses(planned, planned.force).map(lossKey);
+      const now = podLosses(lossesAmong(await podsToDrain(step, target, false)), planned.force);
+      const destroys = now.filter((loss) => !shown.includes(lossKey(loss)));
+      if (destroys.length === 0) return skipped();
       await step.confirm('new-losses', {
-        blocks: [
-          { heading: `Pods have come to ${target.name} since the plan` },
-          ...listed('⚠️ Deleted for good:', deleted, 5),
-          ...listed('⚠️ emptyDir data is lost:', losingData, 5),
-        ],
+        blocks: [{ heading: `Pods have come to ${target.name} since the plan` }],
         label: 'Confirm drain',
-        boundTo: [losingData, deleted],
+        destroys,
+        boundTo: target.uid,
       });
       return done('Confirmed for the new pods too');
     },
@@ -76,7 +78,11 @@ export function confirmNewLosses(target: ClusterNode, planned: DrainFacts): Step
 }
 
 /** Returns what is in the way, or nothing once the node is empty. */
-async function drainOnce(step: StepContext, target: ClusterNode, { force }: DrainFacts): Promise<string[]> {
+async function drainOnce(
+  step: StepContext,
+  target: ClusterNode,
+  { force, timeoutMs }: DrainFacts,
+): Promise<string[]> {
   const api = apiFor(step, target);
   const [node, { evict, refuse }] = await Promise.all([
     readPlannedNode(step, target),
@@ -94,7 +100,7 @@ async function drainOnce(step: StepContext, target: ClusterNode, { force }: Drai
   const stragglers = await evictAll(api, {
     node: target.name,
     pods: evict,
-    timeoutMs: step.world.cluster(target.cluster).config.timeouts.drain,
+    timeoutMs,
     signal: step.signal,
     waitForExit: conditionOf(node, 'Ready')?.status !== 'Unknown',
     holdBack: (pod) => vmObjection(api, pod),
@@ -112,17 +118,18 @@ async function drainOnce(step: StepContext, target: ClusterNode, { force }: Drai
   );
 }
 
-export function drainNode(
-  target: ClusterNode,
-  facts: DrainFacts,
-  skipping: 'may-be-skipped' | 'required' = 'required',
-): Step {
+export function evictPods(target: ClusterNode, facts: DrainFacts, skipLabel?: string): Step {
   return {
     id: 'drain',
     title: `Drain ${target.name}`,
     effect: 'reversible',
+    destroys: podLosses(facts, facts.force),
+    undo: [listStillMoving(target)],
     async guard(step) {
-      if (step.answerTo('stuck') === 'skip') return warned('an admin chose to restart without finishing it');
+      const isSkipped =
+        step.answerTo('stuck', []) === 'skip' &&
+        step.answerTo('stuck', uidsOf(await podsLeft(step, target))) === 'skip';
+      if (isSkipped) return warned('an admin chose to go on without finishing it');
       if (!facts.usesMaintenance || step.recall(evicted)) return undefined;
       const { evict, refuse } = await podsToDrain(step, target, facts.force);
       const isEmptiedByHarvester = evict.length + refuse.length === 0;
@@ -131,7 +138,7 @@ export function drainNode(
     async act(step) {
       const blockers = await drainOnce(step, target, facts);
       if (blockers.length === 0) return done(`Drained ${count(step.recall(evicted)?.length ?? 0, 'pod')}`);
-      return await askAboutStuckDrain(step, target, blockers, skipping === 'may-be-skipped');
+      return await askAboutStuckDrain(step, target, blockers, skipLabel);
     },
   };
 }
@@ -151,9 +158,7 @@ export function listStillMoving(target: ClusterNode): Step {
           .filter(isUnderWay)
           .map(({ metadata, spec }) => `the VM ${metadata.namespace}/${spec.vmiName}`),
       ];
-      return moving.length > 0
-        ? warned(`\n${bullets(moving, 5).join('\n')}`)
-        : done('Nothing is still moving');
+      return moving.length > 0 ? warned(`\n${bullets(moving, 5).join('\n')}`) : skipped();
     },
   };
 }

@@ -1,4 +1,4 @@
-import { type Block, bullets, listed } from '../../../src/common/blocks.ts';
+import { type Block, bullets, listed, listedInFull } from '../../../src/common/blocks.ts';
 import { Refusal } from '../../../src/common/errors.ts';
 import { count } from '../../../src/common/format.ts';
 import type { KubeApi } from '../../../src/kube/api.ts';
@@ -23,6 +23,8 @@ import {
 import { isInstanceManager } from '../../../src/kube/longhorn/volumes.ts';
 import { listDaemonSets, listNodes, listPods } from '../../../src/kube/nodes.ts';
 import { fullName, isTrue, type Node, type Pod } from '../../../src/kube/objects.ts';
+import type { Loss } from '../../../src/runs/api/index.ts';
+import { losses } from '../../../src/runs/api/index.ts';
 import type { Cluster } from '../../world.ts';
 
 export interface VmFate extends VmName {
@@ -42,6 +44,7 @@ export interface DrainOptions {
 export interface DrainFacts {
   force: boolean;
   usesMaintenance: boolean;
+  timeoutMs: number;
   /** Running pods that will be evicted, counted by workload. */
   moving: { workload: string; pods: number }[];
   losingData: string[];
@@ -143,6 +146,7 @@ export async function observeDrain(
   return {
     force: options.force,
     usesMaintenance,
+    timeoutMs: config.timeouts.drain,
     moving: distinct(workloads).map((workload) => ({
       workload,
       pods: workloads.filter((name) => name === workload).length,
@@ -167,34 +171,42 @@ export async function observeDrain(
 export function requireDrainable(facts: DrainFacts): DrainFacts {
   if (facts.force || facts.unmanaged.length === 0) return facts;
   throw new Refusal('Nothing would recreate these pods:', {
-    details: [...bullets(facts.unmanaged, 5), 'Move them yourself, or add force:true to delete them.'],
+    details: [...bullets(facts.unmanaged, 20), 'Move them yourself, or add force:true to delete them.'],
   });
 }
 
-/** What can't be had back. A confirmation is bound to it. */
-export function drainConsequences({ losingData, unmanaged, tiedByVolume, vms }: DrainFacts): unknown {
+/** What a plan says will be down, beyond what the steps destroy. A confirmation is bound to it. */
+export const drainConsequences = ({ tiedByVolume }: DrainFacts): unknown => tiedByVolume;
+
+export function podLosses(
+  { losingData, unmanaged }: Pick<DrainFacts, 'losingData' | 'unmanaged'>,
+  force: boolean,
+): Loss[] {
   return [
-    losingData,
-    unmanaged,
-    tiedByVolume,
-    vms.filter(({ fate }) => fate === 'shuts-down').map(({ uid }) => uid),
+    ...losses('Deleted for good', force ? unmanaged : []),
+    ...losses('emptyDir data is lost', losingData),
   ];
+}
+
+const COMEBACKS = {
+  'after-drain': 'starts again after the drain',
+  'at-uncordon': 'starts again at the uncordon',
+  never: 'stays off',
+};
+
+export function vmLosses(stopped: VmFate[]): Loss[] {
+  return stopped.map((vm) => ({
+    kind: 'These VMs will be shut down',
+    name: `${vmLabel(vm)}: ${vm.reason}; it ${COMEBACKS[vm.restarts ?? 'never']}`,
+    id: `${vmLabel(vm)} ${vm.uid}`,
+  }));
 }
 
 function describeVms(vms: VmFate[]): Block[] {
   const withFate = (wanted: VmFate['fate'], detail: (vm: VmFate) => string): string[] =>
     vms.filter(({ fate }) => fate === wanted).map((vm) => vmLabel(vm) + detail(vm));
-  const comeback = {
-    'after-drain': 'starts again after the drain',
-    'at-uncordon': 'starts again at the uncordon',
-    never: 'stays off',
-  };
+
   return [
-    ...listed(
-      '⚠️ These VMs will be shut down:',
-      withFate('shuts-down', ({ reason, restarts }) => `: ${reason}; it ${comeback[restarts ?? 'never']}`),
-      vms.length,
-    ),
     ...listed(
       "⚠️ These VMs can't migrate, and will hold up the drain:",
       withFate('stays', ({ reason }) => `: ${reason}`),
@@ -212,11 +224,10 @@ export function describeDrain(facts: DrainFacts): Block[] {
   return [
     ...describeVms(facts.vms),
     ...listed(
-      facts.force ? '⚠️ Deleted for good:' : "⚠️ These would be gone for good, so the drain won't start:",
-      facts.unmanaged,
+      "⚠️ These would be gone for good, so the drain won't start:",
+      facts.force ? [] : facts.unmanaged,
       5,
     ),
-    ...listed('⚠️ emptyDir data is lost:', facts.losingData, 5),
     total === 0
       ? 'No pod has to move.'
       : `${count(total, 'pod')} will move${withoutRoom.length === 0 ? ', and the other nodes have room' : ''}:`,
@@ -224,7 +235,7 @@ export function describeDrain(facts: DrainFacts): Block[] {
       moving.map(({ workload, pods }) => (pods > 1 ? `${workload} ×${pods}` : workload)),
       5,
     ),
-    ...listed('⚠️ Tied to this node by a local volume, so down until it is back:', facts.tiedByVolume),
+    ...listedInFull('⚠️ Tied to this node by a local volume, so down until it is back:', facts.tiedByVolume),
     ...listed('⚠️ No other node has room for:', withoutRoom),
     ...listed(
       '⚠️ These budgets allow no disruption now. An operator may switch over on the cordon; otherwise they block:',

@@ -7,10 +7,11 @@ import {
 } from '../../../src/kube/harvester/nodes.ts';
 import { isServer, listNodes } from '../../../src/kube/nodes.ts';
 import type { Node } from '../../../src/kube/objects.ts';
-import { done, type Memo, retry, skipped, warned } from '../../../src/runs/api/runbook.ts';
+import type { Memo } from '../../../src/runs/api/index.ts';
+import { done, retry, skipped, warned } from '../../../src/runs/api/index.ts';
 import type { Step } from '../../world.ts';
 import { explainBlockers } from './blockers.ts';
-import { askAboutStuckDrain, podsToDrain } from './evict.ts';
+import { askAboutStuckDrain, listStillMoving, podsToDrain } from './evict.ts';
 import { type DrainFacts, fatesOfVms, vmLabel } from './facts.ts';
 import { apiFor, type ClusterNode, readIfPresent, readPlannedNode } from './node.ts';
 
@@ -24,12 +25,14 @@ function likelyReason(node: Node, nodes: Node[]): string {
 }
 
 /** Harvester's own drain. Whatever it leaves, or refuses, the drain after this step takes by hand. */
-export function enterMaintenance(target: ClusterNode, { force }: DrainFacts, timeoutMs: number): Step {
+export function enterMaintenance(target: ClusterNode, { force, timeoutMs }: DrainFacts): Step {
   return {
     id: 'maintenance',
     title: `Put ${target.name} in maintenance mode`,
     effect: 'reversible',
     timeoutMs,
+    undo: [endMaintenance(target), listStillMoving(target)],
+    carriesOn: `Harvester goes on draining ${target.name} by itself. Only a cancel ends that.`,
     async guard(step) {
       const state = maintenanceOf(await readPlannedNode(step, target));
       if (state === 'completed' && !step.recall(requested)) return skipped('it is so already');

@@ -7,7 +7,7 @@ import {
   isHalted,
   startVm,
 } from '../../../src/kube/kubevirt/vms.ts';
-import { done, retry } from '../../../src/runs/api/runbook.ts';
+import { done, retry } from '../../../src/runs/api/index.ts';
 import type { Step } from '../../world.ts';
 import { type VmFate, vmLabel } from './facts.ts';
 import { apiFor, type ClusterNode } from './node.ts';
@@ -27,6 +27,12 @@ export function stopVms(target: Place, vms: NamedVm[], timeoutMs: number): Step 
     title: `Shut down ${namesOf(vms)}`,
     effect: 'reversible',
     timeoutMs,
+    disrupts: {
+      action: 'stop',
+      cluster: target.cluster,
+      vms: vms.map(({ namespace, name }) => ({ namespace, name })),
+    },
+    undo: [{ ...startVms(target, vms), timeoutMs }],
     async act(step) {
       const api = apiFor(step, target);
       const running: NamedVm[] = [];

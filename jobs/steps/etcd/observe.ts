@@ -6,14 +6,8 @@ import { SECOND, withDeadline } from '../../../src/common/time.ts';
 import { readDatastore } from '../../../src/distros/distribution.ts';
 import { majorityOf, votersOf } from '../../../src/etcd/quorum.ts';
 import { type EtcdView, labelOf, type Member } from '../../../src/etcd/view.ts';
+import type { MemberRef } from '../../../src/runs/api/index.ts';
 import type { Cluster, World } from '../../world.ts';
-
-/** A member as a plan names it. */
-export interface MemberRef {
-  cluster: string;
-  id: string;
-  label: string;
-}
 
 export const refTo = (cluster: string, member: Member): MemberRef => ({
   cluster,

@@ -3,10 +3,9 @@ import { messageOf, raise, Unreachable } from '../../../src/common/errors.ts';
 import { count } from '../../../src/common/format.ts';
 import { chooseLeader, describeTolerance, judge, type Verdict, votersOf } from '../../../src/etcd/quorum.ts';
 import type { EtcdView } from '../../../src/etcd/view.ts';
-import { done, type Outcome, retry, retryThenRefuse } from '../../../src/runs/api/runbook.ts';
+import type { MemberRef } from '../../../src/runs/api/index.ts';
+import { done, forGood, retry } from '../../../src/runs/api/index.ts';
 import type { Consent, Step, StepContext } from '../../world.ts';
-import type { MemberRef } from './observe.ts';
-import { handOverIfLeading, quorumRefusal } from './quorum.ts';
 
 export const judgeRemoval = (view: EtcdView, { id }: Pick<MemberRef, 'id'>): Verdict =>
   judge(view, { action: 'remove', targets: [id] });
@@ -20,50 +19,29 @@ export function describeRemoval(view: EtcdView, { id }: Pick<MemberRef, 'id'>, v
   ];
 }
 
-const isUnlisted = ({ members }: EtcdView, { id }: Pick<MemberRef, 'id'>): boolean =>
-  members.length > 0 && !members.some((member) => member.id === id);
-
 /** Only a quorum can say so: a cut-off member's list proves nothing. */
 export function isGone(view: EtcdView, member: Pick<MemberRef, 'id'>): boolean {
-  return view.quorumProven && isUnlisted(view, member);
-}
-
-/** Just after a removal, the member is off the list while a read may not yet go through. That is no refusal. */
-export function awaitProofIfUnlisted(view: EtcdView, member: MemberRef): Outcome | undefined {
-  return isUnlisted(view, member)
-    ? retry(`etcd no longer lists ${member.label}, which a quorum has yet to confirm`)
-    : undefined;
-}
-
-/** Probes every member, and moves leadership away if it has come back. Nothing means that the way is clear. */
-export async function objectionToRemoval(
-  step: StepContext,
-  view: EtcdView,
-  member: MemberRef,
-): Promise<Outcome | undefined> {
-  const verdict = judgeRemoval(view, member);
-  if (verdict.decision === 'refused') return retryThenRefuse(quorumRefusal(verdict));
-  const handOver = await handOverIfLeading(step, step.world.cluster(member.cluster), view, member.id);
-  return handOver && retry(`${member.label} was leading etcd`);
+  return view.quorumProven && view.members.length > 0 && !view.members.some(({ id }) => id === member.id);
 }
 
 export function removeMember(member: MemberRef, consent: Consent): Step {
   const observe = ({ world }: StepContext): Promise<EtcdView> => world.cluster(member.cluster).etcd.observe();
-  // The view that the guard passed is the one acted on, so that no further probe stands between them.
-  let checked: EtcdView | undefined;
+  // Taken before the disruption guard's look, so that no further probe stands between that and the removal.
+  let earlier: EtcdView | undefined;
   return {
     id: 'remove-member',
     title: `Remove the etcd member ${member.id}`,
     effect: 'irreversible',
     consent,
-    isDone: async (step) => isGone(await observe(step), member),
-    async guard(step) {
-      checked = await observe(step);
-      return awaitProofIfUnlisted(checked, member) ?? (await objectionToRemoval(step, checked, member));
+    destroys: forGood([`remove the etcd member ${member.id} (${member.label})`]),
+    disrupts: { action: 'remove', member },
+    async isDone(step) {
+      earlier = await observe(step);
+      return isGone(earlier, member);
     },
     async act(step) {
       const survivor =
-        chooseLeader(checked?.members ?? [], [member.id]) ??
+        chooseLeader(earlier?.members ?? [], [member.id]) ??
         raise(new Unreachable('no other voter is healthy'));
       await step.world
         .cluster(member.cluster)

@@ -3,7 +3,7 @@ import { formatBytes } from '../../../src/common/format.ts';
 import { isHealthy, votersOf } from '../../../src/etcd/quorum.ts';
 import { uploadSnapshot } from '../../../src/etcd/snapshot-upload.ts';
 import { type EtcdView, labelOf, type Member } from '../../../src/etcd/view.ts';
-import { done, skipped, warned } from '../../../src/runs/api/runbook.ts';
+import { done, skipped, warned } from '../../../src/runs/api/index.ts';
 import type { Step } from '../../world.ts';
 
 /** A healthy follower, to spare the leader. With no quorum, whichever voter has applied the most. */

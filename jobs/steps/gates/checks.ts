@@ -14,6 +14,7 @@ import { shortPath } from '../../../src/nix/closure.ts';
 import { readMicrovm } from '../../../src/nix/microvm.ts';
 import { sh } from '../../../src/ssh/shell.ts';
 import type { Cluster, World } from '../../world.ts';
+import type { BeforeRestart } from '../disruption/before-restart.ts';
 
 // Each check returns what is wrong, or nothing.
 
@@ -25,18 +26,10 @@ export type Check =
   | { kind: 'peers'; nodes: string[]; members: string[] }
   | { kind: 'configured'; name: string };
 
-/** What was true just before a restart, so that the same thing afterwards is known to be stale. */
-export interface BeforeRestart {
-  /** By the physical host's clock, which the guest starts with. */
-  at: number;
-  invocationId: string;
-  bootId?: string;
-  containerIds?: string[];
-}
-
 export interface Subject {
   cluster: string;
-  guest: string;
+  /** The machine's name in the config. */
+  name: string;
   host: string;
   node: string;
   isGuest: boolean;
@@ -51,7 +44,7 @@ const CHECK_TIMEOUT_MS = 10 * SECOND;
 
 async function bootedProblem(
   world: World,
-  { guest, host }: Subject,
+  { name: guest, host }: Subject,
   { runner, since }: Expectation,
 ): Promise<string | undefined> {
   const vm = await readMicrovm(world.machine(host), guest);
@@ -142,7 +135,7 @@ async function runCheck(
     case 'booted':
       return await bootedProblem(world, subject, expected);
     case 'ssh':
-      return (await readBootId(world.machine(subject.guest))) === since?.bootId
+      return (await readBootId(world.machine(subject.name))) === since?.bootId
         ? 'its boot ID is unchanged'
         : undefined;
     case 'node':
@@ -152,7 +145,7 @@ async function runCheck(
     case 'own-readyz': {
       const address = cluster.machines.find(({ node }) => node === subject.node)?.apiAddress ?? '';
       return await readyzProblem(
-        cluster.kube.through(world.machine(subject.guest).dial, parseAddress(address)),
+        cluster.kube.through(world.machine(subject.name).dial, parseAddress(address)),
       );
     }
     case 'member':

@@ -5,10 +5,13 @@ import type { Machine } from '../../../src/config/inventory.ts';
 import { detectAgents, podOfAgent } from '../../../src/kube/node-agents.ts';
 import type { DaemonSet, Pod } from '../../../src/kube/objects.ts';
 import { readUnitLog } from '../../../src/nix/microvm.ts';
-import type { StepRecord } from '../../../src/runs/api/record.ts';
-import { done, type Memo, retry, warned } from '../../../src/runs/api/runbook.ts';
+import type { StepRecord } from '../../../src/runs/api/index.ts';
+import { done, retry, warned } from '../../../src/runs/api/index.ts';
 import type { Cluster, Step, World } from '../../world.ts';
-import { type BeforeRestart, type Check, problemWith, type Subject } from './checks.ts';
+import { beforeRestart } from '../disruption/before-restart.ts';
+import type { MachineFacts } from '../disruption/observe.ts';
+import { uncordonForWaitingPods } from '../drain/cordon.ts';
+import { type Check, problemWith, type Subject } from './checks.ts';
 
 export interface Gate {
   id: string;
@@ -43,7 +46,7 @@ const LOG_LINES = 12;
 /** The gates that apply to this guest, in the order in which they come true. */
 export function gatesFor(
   cluster: Cluster,
-  guest: Machine,
+  machine: Machine,
   { hasMember, hasSsh, isWitness, daemonSets, pods }: Surroundings,
 ): Gate[] {
   const { timeouts, gates: configured } = cluster.config;
@@ -51,15 +54,15 @@ export function gatesFor(
     return { id, title, check, isOwn: true, needsApi: true, timeoutMs: timeouts.gate, ...rest };
   };
   const ofTheMachine = { needsApi: false, timeoutMs: timeouts.boot };
-  const gates = guest.isGuest
+  const gates = machine.isGuest
     ? [gate('booted', 'The runner is booted', { kind: 'booted' }, ofTheMachine)]
     : [];
-  if (guest.role === 'none') {
-    if (guest.address) gates.push(gate('ssh', 'It answers on SSH', { kind: 'ssh' }, ofTheMachine));
+  if (machine.role === 'none') {
+    if (machine.address) gates.push(gate('ssh', 'It answers on SSH', { kind: 'ssh' }, ofTheMachine));
   } else {
     gates.push(gate('node', 'The Node is Ready', { kind: 'node' }));
     gates.push(gate('readyz', 'The API is ready', { kind: 'readyz' }, { isOwn: false }));
-    if (guest.role === 'server' && hasSsh && !isWitness)
+    if (machine.role === 'server' && hasSsh && !isWitness)
       gates.push(gate('own-readyz', 'Its own API is ready', { kind: 'own-readyz' }));
     if (hasMember)
       gates.push(gate('member', 'Its etcd member is caught up', { kind: 'member' }, { needsApi: false }));
@@ -70,7 +73,7 @@ export function gatesFor(
     }
   }
   for (const { name, guests, workload, timeout = timeouts.gate } of configured) {
-    if (guests && !guests.includes(guest.name)) continue;
+    if (guests && !guests.includes(machine.name)) continue;
     const rest = { isOwn: false, needsApi: workload !== undefined, timeoutMs: timeout };
     gates.push(gate(`configured-${name}`, `Gate "${name}" passes`, { kind: 'configured', name }, rest));
   }
@@ -88,7 +91,7 @@ export async function failureBefore(
   return await problemWith(world, subject, check);
 }
 
-export async function unitLog(world: World, { guest, host, isGuest }: Subject): Promise<Block[]> {
+export async function unitLog(world: World, { name: guest, host, isGuest }: Subject): Promise<Block[]> {
   if (!isGuest) return [];
   try {
     return [
@@ -102,11 +105,11 @@ export async function unitLog(world: World, { guest, host, isGuest }: Subject): 
 
 const stepIdOf = (gate: Gate): string => `gate-${gate.id}`;
 
-export function passGates(
+function passGates(
   subject: Subject,
   gates: Gate[],
   runner: string | undefined,
-  since: Memo<BeforeRestart>,
+  isRestarted: boolean,
 ): Step[] {
   return gates.map((gate): Step => {
     const isHopeless = gate.isBeyondRepair || (gate.failingBefore !== undefined && !gate.isOwn);
@@ -115,10 +118,12 @@ export function passGates(
       title: `Check: ${gate.title}`,
       effect: 'read',
       timeoutMs: isHopeless ? Math.min(gate.timeoutMs, LONGEST_HOPELESS_WAIT_MS) : gate.timeoutMs,
-      async act({ world, recall, signal }) {
+      async act(step) {
+        const { world, signal } = step;
+        const since = isRestarted ? step.recall(beforeRestart(subject.name, step)) : undefined;
         for (let passes = 0; passes < PASSES_IN_A_ROW; passes += 1) {
           if (passes > 0) await pause(SECOND / 5, signal);
-          const problem = await problemWith(world, subject, gate.check, { runner, since: recall(since) });
+          const problem = await problemWith(world, subject, gate.check, { runner, since });
           if (problem) return retry(problem);
         }
         return done(gate.title);
@@ -129,6 +134,21 @@ export function passGates(
       },
     };
   });
+}
+
+/** With `isRestarted`, whatever the machine reported before its restart does not count. */
+export function passHealthGates(
+  { subject, gates, node, drain }: MachineFacts,
+  runner: string | undefined,
+  isRestarted = true,
+): Step[] {
+  const configured = gates.filter(({ check }) => check.kind === 'configured');
+  const builtIn = gates.filter((gate) => !configured.includes(gate));
+  return [
+    ...passGates(subject, builtIn, runner, isRestarted),
+    ...(node && drain && configured.length > 0 ? [uncordonForWaitingPods(node)] : []),
+    ...passGates(subject, configured, runner, isRestarted),
+  ];
 }
 
 /** The gates that failed before the run and still do, with the latest reason. */

@@ -1,4 +1,4 @@
-import { listed } from '../../../src/common/blocks.ts';
+import { listed, listedInFull } from '../../../src/common/blocks.ts';
 import { Refusal, raise } from '../../../src/common/errors.ts';
 import { formatDuration } from '../../../src/common/format.ts';
 import { findPhysical } from '../../../src/config/inventory.ts';
@@ -6,16 +6,17 @@ import { type ClosureDiff, describeSizeChange, shortPath } from '../../../src/ni
 import type { PinnedFlake } from '../../../src/nix/flake.ts';
 import { readMicrovm } from '../../../src/nix/microvm.ts';
 import { dryActivate, readCurrentSystem } from '../../../src/nix/nixos.ts';
-import type { Plan, RunContext } from '../../../src/runs/api/runbook.ts';
-import { type Context, clusterLock, type World } from '../../world.ts';
-import { type Outage, observeOutage, planOutage } from '../disruption/out-of-service.ts';
+import type { Plan } from '../../../src/runs/api/index.ts';
+import type { Context, RunContext } from '../../world.ts';
+import type { HostFacts } from '../disruption/host.ts';
+import { observeHost, planOnHost } from '../disruption/host.ts';
 import { checkComebacks } from '../reboot/host.ts';
 import { buildSystem, describeCommit, type SystemBuild } from './build.ts';
 import { copyRunner } from './copy.ts';
 import { diffAgainst } from './replace-runner.ts';
 
 /** What activating a new system would do to a machine and its guests. */
-export interface Activation extends Outage {
+export interface Activation extends HostFacts {
   build: SystemBuild;
   oldSystem: string;
   diff: ClosureDiff;
@@ -63,7 +64,7 @@ export async function observeActivation(
   );
   const itself = members.filter(({ isGuest }) => !isGuest).map((member) => member.name);
   return {
-    ...(await observeOutage(world, name, [...restarting, ...itself], false)),
+    ...(await observeHost(world, name, [...restarting, ...itself])),
     build,
     oldSystem,
     diff: await diffAgainst(world, name, oldSystem, { runner: build.toplevel, verb: 'Restart' }),
@@ -75,15 +76,15 @@ export async function observeActivation(
   };
 }
 
-export function planActivation(facts: Activation, cluster: string, revertAfterMs: number): Plan {
-  const { host, build, diff, guests, members, repointed, comingBack } = facts;
+export function planActivation(facts: Activation, revertAfterMs: number): Plan {
+  const { host, build, diff, guests, machines, repointed, comingBack } = facts;
   const move = (guest: string, from = guests[guest]?.before): string => {
     const to = guests[guest]?.after;
     return from && to && from !== to
       ? `${guest}: ${shortPath(from)} → ${shortPath(to)}`
       : `${guest}, on the runner that it has`;
   };
-  const plan = planOutage(facts, {
+  return planOnHost(facts, {
     blocks: [
       { heading: `Switch ${host}?` },
       describeCommit(build.flake),
@@ -92,45 +93,41 @@ export function planActivation(facts: Activation, cluster: string, revertAfterMs
         diff.changes,
         4,
       ),
-      ...listed(
+      ...listedInFull(
         'Restarts, together:',
-        members
+        machines
           .filter(({ subject }) => subject.isGuest)
-          .map(({ subject, vm }) => move(subject.guest, vm.booted)),
-        8,
+          .map(({ subject, vm }) => move(subject.name, vm.booted)),
       ),
       ...listed(
         'Re-points, for their next restart:',
         repointed.map((guest) => move(guest)),
         8,
       ),
-      ...listed('⚠️ Brings back:', comingBack, 8),
+      ...listedInFull('⚠️ Brings back:', comingBack),
       `${host} reverts by itself after ${formatDuration(revertAfterMs)}, unless Slipway reconnects and the gates pass.`,
     ],
     label: 'Confirm switch',
     boundTo: { systems: [facts.oldSystem, build.toplevel], commit: build.flake.commit, guests, comingBack },
   });
-  return { ...plan, locks: [...new Set([clusterLock(cluster), ...plan.locks])] };
 }
 
 /**
  * Only the machine can say what an activation would restart, and only from its own store. Like a build, the copy
- * changes nothing that runs. But asking does run the new system's code, so a read-only cluster refuses even that.
+ * changes nothing that runs. But asking does run the new system's code, so the engine refuses even that on a
+ * read-only or frozen cluster.
  */
 export async function stageSystem(
-  run: RunContext<World>,
+  run: RunContext,
   cluster: string,
   host: string,
   pinned: PinnedFlake,
 ): Promise<SystemBuild> {
-  if (!run.world.cluster(cluster).config.allowChanges)
-    throw new Refusal(
-      `The cluster ${cluster} is read-only, and even a dry run of a switch runs the new system's code on ${host}.`,
-    );
   const build = await buildSystem(run, cluster, findPhysical(run.world.config, host), pinned);
   await run.phase({
     id: 'copy',
     observe: async () => null,
+    touches: () => [{ machine: host }],
     steps: () => [{ ...copyRunner({ cluster, host }, build.toplevel), effect: 'read' }],
   });
   return build;

@@ -8,8 +8,9 @@ import { BuildLog } from '../../../src/nix/build-log.ts';
 import { shortPath } from '../../../src/nix/closure.ts';
 import { type PinnedFlake, pinFlake, tokenEnvironment } from '../../../src/nix/flake.ts';
 import type { EvaluatedGuest, EvaluatedSystem, EvaluationOptions } from '../../../src/nix/nix.ts';
-import { done, type Memo, type RunContext } from '../../../src/runs/api/runbook.ts';
-import type { Context, Step, World } from '../../world.ts';
+import type { Memo } from '../../../src/runs/api/index.ts';
+import { done } from '../../../src/runs/api/index.ts';
+import type { Context, RunContext, Step, World } from '../../world.ts';
 
 interface Built {
   flake: PinnedFlake;
@@ -83,7 +84,7 @@ async function evaluateAndBuild<T extends Evaluated>(
 }
 
 async function build<T extends Evaluated>(
-  run: RunContext<World>,
+  run: RunContext,
   order: Order<T>,
   pinned: PinnedFlake,
 ): Promise<T & Built> {
@@ -125,7 +126,7 @@ async function build<T extends Evaluated>(
 
 /** Pins the flake to one commit, so that a resumed run never builds a newer one. */
 export async function pinCommit(
-  run: RunContext<World>,
+  run: RunContext,
   cluster: string,
   ref: string | undefined,
 ): Promise<PinnedFlake> {
@@ -136,7 +137,7 @@ export async function pinCommit(
   return (await run.phase({ id: 'pin', observe, steps: () => [] })).facts;
 }
 
-export function buildRunner(run: RunContext<World>, name: string, pinned: PinnedFlake): Promise<Build> {
+export function buildRunner(run: RunContext, name: string, pinned: PinnedFlake): Promise<Build> {
   const guest = findGuest(run.world.config, name);
   const evaluate = (options: EvaluationOptions): Promise<EvaluatedGuest> =>
     run.world.nix.evaluateGuest(pinned.url, guest.attribute, options);
@@ -144,7 +145,7 @@ export function buildRunner(run: RunContext<World>, name: string, pinned: Pinned
 }
 
 export function buildSystem(
-  run: RunContext<World>,
+  run: RunContext,
   cluster: string,
   { name, attribute }: Pick<Machine, 'name' | 'attribute'>,
   pinned: PinnedFlake,

@@ -1,6 +1,6 @@
 import { rootRunners } from '../../../src/nix/microvm.ts';
 import { hasStorePath, verifyRunner } from '../../../src/nix/nix.ts';
-import { done } from '../../../src/runs/api/runbook.ts';
+import { done } from '../../../src/runs/api/index.ts';
 import type { Step, StepContext } from '../../world.ts';
 import { changeOn } from '../change-on.ts';
 import type { Subject } from '../gates/checks.ts';
@@ -22,7 +22,11 @@ export function copyRunner({ cluster, host }: Pick<Subject, 'cluster' | 'host'>,
 }
 
 /** A guest runs from its host's store, so the garbage collector must keep the way back as well as the way forward. */
-export function keepRunners({ guest, host }: Subject, runner: string, previous: string | undefined): Step {
+export function keepRunners(
+  { name: guest, host }: Subject,
+  runner: string,
+  previous: string | undefined,
+): Step {
   return {
     id: 'keep-runners',
     title: 'Verify the runner and give it a GC root',

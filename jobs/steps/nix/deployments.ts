@@ -1,5 +1,5 @@
 import { messageOf } from '../../../src/common/errors.ts';
-import { skipped, warned } from '../../../src/runs/api/runbook.ts';
+import { skipped, warned } from '../../../src/runs/api/index.ts';
 import type { Deployment } from '../../../src/state/deployments.ts';
 import { deploymentsOf } from '../../../src/state/deployments.ts';
 import type { Step } from '../../world.ts';

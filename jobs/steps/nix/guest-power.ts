@@ -1,17 +1,22 @@
 import { findHost } from '../../../src/config/inventory.ts';
 import { readMicrovm, stopMicrovm, swapAndRestart } from '../../../src/nix/microvm.ts';
-import { done, retry } from '../../../src/runs/api/runbook.ts';
+import type { Disruption } from '../../../src/runs/api/index.ts';
+import { done, retry } from '../../../src/runs/api/index.ts';
 import type { Step, StepContext } from '../../world.ts';
-import { changeOn } from '../change-on.ts';
+import { changeOn, underWayOn } from '../change-on.ts';
 
-// A guest's unit on its host, with no drain, guard or gate. Those are the caller's to add.
+// A guest's unit on its host, with no drain or gate. Those are the caller's to add.
 
 interface Placed {
-  guest: string;
+  name: string;
   host: string;
 }
 
-export async function bootOn(step: StepContext, { guest, host }: Placed, runner: string): Promise<void> {
+export async function bootOn(
+  step: StepContext,
+  { name: guest, host }: Placed,
+  runner: string,
+): Promise<void> {
   const { microvmOwner } = findHost(step.world.config, host)[1];
   await changeOn(
     step,
@@ -21,14 +26,16 @@ export async function bootOn(step: StepContext, { guest, host }: Placed, runner:
   );
 }
 
-export function stopGuest({ guest, host }: Placed): Step {
+export function stopGuest({ name: guest, host }: Placed, disrupts: Disruption): Step {
   const isStopped = async ({ world }: StepContext): Promise<boolean> =>
     (await readMicrovm(world.machine(host), guest)).isStopped;
   return {
     id: 'stop',
     title: `Stop ${guest}`,
     effect: 'reversible',
+    disrupts,
     isDone: isStopped,
+    isUnderWay: underWayOn(host),
     async act(step) {
       await changeOn(step, host, `Stopping ${guest}`, stopMicrovm(guest));
       return (await isStopped(step)) ? done(`Stopped ${guest}`) : retry(`${guest} is still running`);

@@ -1,28 +1,20 @@
 import { Failure } from '../../../src/common/errors.ts';
+import { capitalise } from '../../../src/common/format.ts';
 import { type ClosureDiff, diffClosures } from '../../../src/nix/closure.ts';
 import { readBakedRunner } from '../../../src/nix/microvm.ts';
 import { hasStorePath } from '../../../src/nix/nix.ts';
-import type { StepRecord } from '../../../src/runs/api/record.ts';
-import type { Memo } from '../../../src/runs/api/runbook.ts';
+import type { Touch } from '../../../src/policy/scope.ts';
+import type { StepRecord } from '../../../src/runs/api/index.ts';
 import { deploymentsOf } from '../../../src/state/deployments.ts';
 import type { Context, Step, World } from '../../world.ts';
-import {
-  factsFrom,
-  identityOf,
-  type MachineFacts,
-  observeMachine,
-  ownFailureOf,
-} from '../disruption/observe.ts';
-import { checkOwnMachine } from '../disruption/own-machine.ts';
-import { cordonNode, uncordonForWaitingPods, uncordonNode } from '../drain/cordon.ts';
-import { confirmNewLosses, drainNode } from '../drain/evict.ts';
-import { moveLeaderAway, requireAllowed } from '../etcd/quorum.ts';
-import type { BeforeRestart } from '../gates/checks.ts';
-import { passGates, stillFailing, unitLog } from '../gates/index.ts';
+import { factsFrom, type MachineFacts, observeMachine, ownFailureOf } from '../disruption/observe.ts';
+import { disruptionOf, returnToService, takeOutOfService } from '../disruption/out-of-service.ts';
+import { requireAllowed } from '../etcd/quorum.ts';
+import { passHealthGates, stillFailing, unitLog } from '../gates/index.ts';
 import type { Build } from './build.ts';
 import { copyRunner, keepRunners } from './copy.ts';
 import { recordDeployment } from './deployments.ts';
-import { beforeRestart, beforeRollback, checkQuorum, restartOn, restoreRunner } from './restart-guest.ts';
+import { restartOn } from './restart-guest.ts';
 import { checkSecondCluster, checkSecondClusterAsInstalled } from './second-cluster.ts';
 
 /** The runner to boot: one just built, or one that is on the host already. */
@@ -68,7 +60,7 @@ export async function observeReplacement(
 ): Promise<Replacement> {
   const { world } = context;
   const seen = await observeMachine(world, guest);
-  const host = world.machine(seen.guest.host);
+  const host = world.machine(seen.machine.host);
   const installed = seen.vm.booted ?? seen.vm.current;
   const [facts, bakedRunner, isInStore, history] = await Promise.all([
     factsFrom(world, seen),
@@ -91,60 +83,36 @@ export async function observeReplacement(
   if (isCurrent) return replacement;
 
   if (facts.verdict) requireAllowed(facts.verdict);
-  const warnings = await Promise.all([
-    wanted.build
-      ? checkSecondCluster(world, seen, wanted.build, installed !== undefined)
-      : checkSecondClusterAsInstalled(context, seen),
-    checkOwnMachine(world.config, identityOf(seen)),
-  ]);
+  const warning = await (wanted.build
+    ? checkSecondCluster(world, seen, wanted.build, installed !== undefined)
+    : checkSecondClusterAsInstalled(context, seen));
   return {
     ...replacement,
     diff:
       previous && previous !== wanted.runner
-        ? await diffAgainst(world, seen.guest.host, previous, wanted)
+        ? await diffAgainst(world, seen.machine.host, previous, wanted)
         : undefined,
-    warnings: warnings.filter((warning) => warning !== undefined),
+    warnings: warning ? [warning] : [],
   };
 }
 
-export function takeOutOfService(facts: MachineFacts): Step[] {
-  const { subject, verdict, memberId, node, drain } = facts;
-  return [
-    ...(verdict ? [checkQuorum(facts)] : []),
-    ...(memberId ? [moveLeaderAway({ cluster: subject.cluster, id: memberId, label: subject.node })] : []),
-    ...(node && drain
-      ? [cordonNode(node), confirmNewLosses(node, drain), drainNode(node, drain, 'may-be-skipped')]
-      : []),
-  ];
-}
-
-export function passHealthGates(
-  { subject, gates, node, drain }: MachineFacts,
-  runner: string | undefined,
-  since: Memo<BeforeRestart>,
-): Step[] {
-  const configured = gates.filter(({ check }) => check.kind === 'configured');
-  const builtIn = gates.filter((gate) => !configured.includes(gate));
-  return [
-    ...passGates(subject, builtIn, runner, since),
-    ...(node && drain && configured.length > 0 ? [uncordonForWaitingPods(node)] : []),
-    ...passGates(subject, configured, runner, since),
-  ];
+export function takeGuestOutOfService(facts: MachineFacts, action: 'restart' | 'stop'): Step[] {
+  return takeOutOfService([facts], {
+    quorum: facts.verdict && disruptionOf(action, [facts]),
+    skipLabel: `${capitalise(action)} without drain`,
+  });
 }
 
 /** From the runner being on the host to the guest being back in service. */
 export function restartOnRunner(facts: Replacement): Step[] {
-  const { subject, wanted, previous, node, drain, liftsCordon } = facts;
+  const { subject, wanted, previous } = facts;
   if (facts.isCurrent) return [];
   return [
-    ...takeOutOfService(facts),
+    ...takeGuestOutOfService(facts, 'restart'),
     restartOn(facts, wanted.runner),
-    ...passHealthGates(facts, wanted.runner, beforeRestart),
-    // The guest has passed its gates: trouble from here on is no reason to roll it back.
-    ...(node && (drain || liftsCordon)
-      ? [{ ...uncordonNode(node, liftsCordon ? 'anyone' : 'ours'), commits: true }]
-      : []),
-    recordDeployment(subject.guest, { runner: wanted.runner, commit: wanted.build?.flake.commit }, previous),
+    ...passHealthGates(facts, wanted.runner),
+    ...returnToService([facts]),
+    recordDeployment(subject.name, { runner: wanted.runner, commit: wanted.build?.flake.commit }, previous),
   ];
 }
 
@@ -158,18 +126,6 @@ export function replaceRunner(facts: Replacement): Step[] {
   ];
 }
 
-export function putRunnerBack(
-  facts: MachineFacts & Pick<Replacement, 'previous'>,
-  hasBegun: (stepId: string) => boolean,
-): Step[] {
-  const { previous, node } = facts;
-  return [
-    ...(hasBegun('restart') ? [restoreRunner(facts, previous)] : []),
-    ...(hasBegun('restart') && previous ? passHealthGates(facts, previous, beforeRollback) : []),
-    ...(hasBegun('cordon') && node ? [uncordonNode(node)] : []),
-  ];
-}
-
 /** A guest that failed its own gates before and still does was not rolled back, and is no success either. */
 export async function requireRecovered(
   world: World,
@@ -180,7 +136,9 @@ export async function requireRecovered(
   const ailment = failing.find(({ gate }) => gate.isOwn && !gate.isBeyondRepair);
   if (!ailment) return failing.map(({ reason }) => reason);
   throw new Failure(
-    `${subject.guest} was restarted, and is still unhealthy: ${ailment.reason}, so it was not rolled back.`,
+    `${subject.name} was restarted, and is still unhealthy: ${ailment.reason}, so it was not rolled back.`,
     { details: await unitLog(world, subject) },
   );
 }
+
+export const touchesGuest = ({ subject }: MachineFacts): Touch[] => [{ machine: subject.name }];

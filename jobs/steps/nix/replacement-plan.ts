@@ -1,18 +1,18 @@
 import { type Block, bullets, listed } from '../../../src/common/blocks.ts';
 import { count } from '../../../src/common/format.ts';
 import { describeSizeChange, shortPath } from '../../../src/nix/closure.ts';
-import type { Plan } from '../../../src/runs/api/runbook.ts';
-import { clusterLock, hostLock } from '../../world.ts';
+import type { Plan } from '../../../src/runs/api/index.ts';
 import { ownFailureOf } from '../disruption/observe.ts';
 import { describeDrain, drainConsequences } from '../drain/facts.ts';
 import { describeInterruption } from '../etcd/quorum.ts';
 import { describeCommit } from './build.ts';
 import type { Replacement } from './replace-runner.ts';
+import { hasWayBack } from './restart-guest.ts';
 
 export function hostActivationWarning({ subject, wanted, bakedRunner }: Replacement): string[] {
   if (!bakedRunner || bakedRunner === wanted.runner) return [];
   return [
-    `⚠️ The next boot or activation of ${subject.host} puts ${subject.guest} back on ${shortPath(bakedRunner)}. ${wanted.build ? `To keep this one: /host switch ${subject.host}` : ''}`,
+    `⚠️ The next boot or activation of ${subject.host} puts ${subject.name} back on ${shortPath(bakedRunner)}. ${wanted.build ? `To keep this one: /host switch ${subject.host}` : ''}`,
   ];
 }
 
@@ -35,17 +35,20 @@ export function describeClosure({
   ];
 }
 
-function describeSafetyNet({ gates, previous, skipped }: Replacement): Block[] {
+function describeSafetyNet(facts: Replacement): Block[] {
+  const { gates, previous, skipped, wanted, vm } = facts;
+  const onFailure = hasWayBack(facts, wanted.runner)
+    ? previous && !vm.isStopped && `it goes back to ${shortPath(previous)}`
+    : 'there is no earlier runner to go back to, so the run stops for a person';
   const failing = [...new Set(gates.flatMap(({ failingBefore }) => failingBefore ?? []))];
   const guarding = gates.filter(({ failingBefore }) => !failingBefore).length;
   return [
     ...listed({ heading: 'Skipped' }, skipped),
     ...listed({ heading: 'Failing already, so no cause for a rollback' }, failing),
-    ...(previous && guarding > 0 ? ['', `If a gate fails, it goes back to ${shortPath(previous)}.`] : []),
+    ...(onFailure && guarding > 0 ? ['', `If a gate fails, ${onFailure}.`] : []),
   ];
 }
 
-/** Warnings come first, since the end of a long message is what gets cut. */
 export function planReplacement(facts: Replacement): Plan | undefined {
   const { subject, wanted, verdict, drain, node } = facts;
   if (facts.isCurrent) return undefined;
@@ -54,7 +57,7 @@ export function planReplacement(facts: Replacement): Plan | undefined {
   const verb = wanted.build ? (isRestart ? 'Restart' : 'Deploy') : wanted.verb;
   const hasDowntime = verdict?.decision === 'downtime';
   const blocks: Block[] = [
-    { heading: `${verb} ${subject.guest} on ${subject.host}?` },
+    { heading: `${verb} ${subject.name} on ${subject.host}?` },
     ...(build ? [describeCommit(build.flake)] : []),
     ...facts.warnings.map((warning) => `⚠️ ${warning}`),
     ...(hasDowntime ? describeInterruption(verdict) : []),
@@ -64,7 +67,7 @@ export function planReplacement(facts: Replacement): Plan | undefined {
     ...(drain ? [{ heading: 'Pods' }, ...describeDrain(drain)] : []),
     ...(node?.wasCordoned && !facts.liftsCordon ? [`${node.name} is cordoned already, and stays so.`] : []),
     { heading: 'etcd' },
-    ...(verdict?.order.includes('move-leader') ? [`${subject.guest} leads, and hands over first.`] : []),
+    ...(verdict?.order.includes('move-leader') ? [`${subject.name} leads, and hands over first.`] : []),
     ...(!verdict
       ? ['No effect: it is not a member.']
       : hasDowntime
@@ -76,8 +79,8 @@ export function planReplacement(facts: Replacement): Plan | undefined {
   return {
     blocks,
     label: `Confirm ${verb.toLowerCase().replace(' ', '')}`,
-    typed: hasDowntime ? subject.guest : undefined,
-    locks: [clusterLock(subject.cluster), hostLock(subject.host)],
+    typed: hasDowntime ? subject.name : undefined,
+    downtimeIn: hasDowntime ? [subject.cluster] : [],
     disturbs: [hasDowntime ? '*' : subject.node],
     boundTo: {
       subject,

@@ -1,160 +1,125 @@
-import { OutcomeUnknown, Refusal } from '../../../src/common/errors.ts';
-import { SECOND } from '../../../src/common/time.ts';
-import { containerIdsOf } from '../../../src/kube/node-agents.ts';
-import { replaced } from '../../../src/kube/nodes.ts';
+import { OutcomeUnknown } from '../../../src/common/errors.ts';
 import { shortPath } from '../../../src/nix/closure.ts';
-import { pointCurrentAt, readMicrovm, stopAndUninstall } from '../../../src/nix/microvm.ts';
-import {
-  done,
-  type Memo,
-  type Outcome,
-  retry,
-  retryThenRefuse,
-  skipped,
-} from '../../../src/runs/api/runbook.ts';
-import { hasChangeBegun } from '../../../src/ssh/change.ts';
+import type { MicrovmState } from '../../../src/nix/microvm.ts';
+import { pointCurrentAt, readMicrovm, stopAndUninstall, stopMicrovm } from '../../../src/nix/microvm.ts';
+import { done, skipped, warned } from '../../../src/runs/api/index.ts';
 import { sh } from '../../../src/ssh/shell.ts';
 import type { Step, StepContext } from '../../world.ts';
-import { changeOn } from '../change-on.ts';
-import { type MachineFacts, type Observation, observeMachine } from '../disruption/observe.ts';
-import { restartVerdict } from '../disruption/verdict.ts';
-import { describeInterruption, handOverIfLeading, quorumRefusal } from '../etcd/quorum.ts';
-import type { BeforeRestart, Subject } from '../gates/checks.ts';
+import { changeOn, fenceOff, underWayOn } from '../change-on.ts';
+import { beforeRestart } from '../disruption/before-restart.ts';
+import type { MachineFacts } from '../disruption/observe.ts';
+import { disruptionOf } from '../disruption/out-of-service.ts';
+import type { Subject } from '../gates/checks.ts';
+import { passHealthGates } from '../gates/index.ts';
 import { bootOn } from './guest-power.ts';
 
-export const beforeRestart: Memo<BeforeRestart> = { key: 'before-restart' };
-export const beforeRollback: Memo<BeforeRestart> = { key: 'before-rollback' };
+/** A guest as it was before the run, with the runner that is the way back, if its host's store has one. */
+type Original = MachineFacts & { previous?: string };
 
-export async function recordBefore(
-  step: StepContext,
-  memo: Memo<BeforeRestart>,
-  seen: Observation,
-): Promise<void> {
-  const seconds = await step.world.machine(seen.guest.host).output('Reading the clock', sh`date +%s`);
-  await step.remember(memo, {
-    at: Number(seconds) * SECOND,
-    invocationId: seen.vm.invocationId,
-    bootId: seen.node?.status.nodeInfo.bootID ?? seen.bootId,
-    containerIds: seen.node && containerIdsOf(seen.pods),
-  });
-}
+const readVm = ({ world }: StepContext, { host, name }: Subject): Promise<MicrovmState> =>
+  readMicrovm(world.machine(host), name);
 
-async function hasRestartedOn(
-  step: StepContext,
-  { guest, host }: Subject,
-  runner: string,
-  memo: Memo<BeforeRestart>,
-): Promise<boolean> {
-  const before = step.recall(memo);
+async function hasRestartedOn(step: StepContext, subject: Subject, runner: string): Promise<boolean> {
+  const before = step.recall(beforeRestart(subject.name, step));
   if (!before) return false;
-  const vm = await readMicrovm(step.world.machine(host), guest);
+  const vm = await readVm(step, subject);
   return !vm.hasJob && vm.booted === runner && vm.invocationId !== before.invocationId;
 }
 
-export function checkQuorum(facts: MachineFacts): Step {
-  return {
-    id: 'check-quorum',
-    title: "Check etcd's quorum",
-    effect: 'read',
-    async act({ world }) {
-      const verdict = restartVerdict(await observeMachine(world, facts.subject.guest));
-      return verdict?.decision === 'refused'
-        ? retryThenRefuse(quorumRefusal(verdict))
-        : done("Checked etcd's quorum");
-    },
-  };
-}
-
-/** A drain can take an hour, so everything that the restart rests on is looked at once more. */
-export async function lastLook(step: StepContext, facts: MachineFacts): Promise<Outcome | undefined> {
-  const { guest, node, cluster } = facts.subject;
-  const seen = await observeMachine(step.world, guest);
-  if (facts.node && seen.isApiUp && seen.node?.metadata.uid !== facts.node.uid) throw replaced(facts.node);
-  if (seen.vm.booted && facts.vm.booted && seen.vm.booted !== facts.vm.booted) {
-    throw new Refusal(
-      `Something else has restarted ${guest} on ${shortPath(seen.vm.booted)} since the plan was made.`,
-    );
-  }
-  const verdict = restartVerdict(seen);
-  if (verdict?.decision === 'refused') return retryThenRefuse(quorumRefusal(verdict));
-  if (verdict?.decision === 'downtime' && facts.verdict?.decision !== 'downtime') {
-    await step.confirm('downtime', {
-      blocks: [
-        { heading: `Restart ${guest}?` },
-        'etcd has changed since the plan.',
-        ...describeInterruption(verdict),
-      ],
-      label: 'Confirm restart',
-      boundTo: verdict.reason,
-      typed: guest,
-    });
-  }
-  if (await handOverIfLeading(step, step.world.cluster(cluster), seen.etcd, facts.memberId))
-    return retry(`${node} was leading etcd again`);
-  await recordBefore(step, beforeRestart, seen);
-  return undefined;
-}
-
-export function restartOn(facts: MachineFacts, runner: string): Step {
-  const { subject } = facts;
-  const hasBegun = (step: StepContext): Promise<boolean> =>
-    hasChangeBegun(step.world.machine(subject.host), step.changeId);
-  return {
-    id: 'restart',
-    title: `Restart ${subject.guest} on ${shortPath(runner)}`,
-    effect: 'reversible',
-    isDone: (step) => hasRestartedOn(step, subject, runner, beforeRestart),
-    guard: async (step) => ((await hasBegun(step)) ? undefined : await lastLook(step, facts)),
-    async act(step) {
-      await bootOn(step, subject, runner);
-      return done(`Restarted ${subject.guest} on ${shortPath(runner)}`);
-    },
-  };
-}
-
-/** No quorum rule is asked here: putting back what this run broke is always allowed. */
-export function restoreRunner(
-  { subject, memberId, vm: original }: MachineFacts,
-  previous: string | undefined,
+function boot(
+  facts: MachineFacts,
+  runner: string,
+  { id, title, note }: Record<'id' | 'title' | 'note', string>,
 ): Step {
-  const { guest, host, cluster } = subject;
+  const { subject } = facts;
   return {
-    id: 'restore',
-    title: previous ? `Restore ${guest} to ${shortPath(previous)}` : `Stop ${guest} again`,
+    id,
+    title,
     effect: 'reversible',
-    isDone: async (step) =>
-      previous !== undefined && (await hasRestartedOn(step, subject, previous, beforeRollback)),
+    disrupts: disruptionOf('restart', [facts]),
+    isDone: (step) => hasRestartedOn(step, subject, runner),
+    isUnderWay: underWayOn(subject.host),
+    act: (step) => bootOn(step, subject, runner).then(() => done(note)),
+  };
+}
+
+/** A running guest that boots the runner which it had has nothing to go back to. */
+export const hasWayBack = ({ vm, previous }: Original, runner: string): boolean =>
+  vm.isStopped || previous !== runner;
+
+export function restartOn(facts: Original, runner: string): Step {
+  const { subject, vm, previous } = facts;
+  const where = `${subject.name} on ${shortPath(runner)}`;
+  const restart = boot(facts, runner, {
+    id: 'restart',
+    title: `Restart ${where}`,
+    note: `Restarted ${where}`,
+  });
+  if (!hasWayBack(facts, runner)) return { ...restart, commits: true };
+  const undo = previous && !vm.isStopped ? restoreRunner(facts, previous) : [stopAgain(facts)];
+  return { ...restart, undo: [fenceOff(subject.host), ...undo] };
+}
+
+/** Boots the earlier runner and gates it. A guest that was never restarted only gets its `current` back. */
+export function restoreRunner(facts: MachineFacts, previous: string): Step[] {
+  const { subject, vm: original } = facts;
+  const { name, host } = subject;
+  const isUntouched = (step: StepContext, vm: MicrovmState): boolean =>
+    vm.isRunning && vm.invocationId === step.recall(beforeRestart(name))?.invocationId;
+  const undoSwap: Step = {
+    id: 'undo-swap',
+    title: `Point ${name}'s "current" back`,
+    effect: 'reversible',
+    async guard(step) {
+      const vm = await readVm(step, subject);
+      return isUntouched(step, vm) && vm.current !== original.current ? undefined : skipped();
+    },
+    async act(step) {
+      await changeOn(
+        step,
+        host,
+        'Undoing the swap',
+        pointCurrentAt(step.world.machine(host), name, original.current ?? previous),
+      );
+      return done(`Undid the swap of ${name}'s runner`);
+    },
+  };
+  const restore: Step = {
+    ...boot(facts, previous, {
+      id: 'restore',
+      title: `Restore ${name} to ${shortPath(previous)}`,
+      note: `Restored ${name} to ${shortPath(previous)}. That restores the system, not the data`,
+    }),
+    async guard(step) {
+      if (!isUntouched(step, await readVm(step, subject))) return undefined;
+      // So that its gates expect no new boot.
+      await step.remember(beforeRestart(name, step), undefined);
+      return skipped(`${name} was never restarted`);
+    },
+  };
+  return [undoSwap, restore, ...passHealthGates(facts, previous)];
+}
+
+/** For a guest that was stopped, or not installed. If etcd has come to rely on it, it is left running. */
+export function stopAgain(facts: Original): Step {
+  const { subject, vm: original, previous, node } = facts;
+  const { name, host } = subject;
+  return {
+    id: 'stop-again',
+    title: `Stop ${name} again`,
+    effect: 'reversible',
+    disrupts: disruptionOf('stop', [facts]),
+    isUnderWay: underWayOn(host),
     async act(step) {
       const machine = step.world.machine(host);
-      // Waits for a restart that is still under way, and shuts out one that has yet to arrive.
-      await changeOn(step, host, 'Fencing', sh`true`, '.fence');
-      if (!previous) {
-        await changeOn(step, host, `Stopping ${guest}`, stopAndUninstall(machine, guest));
-        if (!(await readMicrovm(machine, guest)).isStopped)
-          throw new OutcomeUnknown(`${guest} is still running.`);
-        return done(`Stopped ${guest}, which was not installed before`);
-      }
-      if (!(await hasChangeBegun(machine, step.changeId))) {
-        const vm = await readMicrovm(machine, guest);
-        if (vm.isRunning && vm.invocationId === step.recall(beforeRestart)?.invocationId) {
-          if (vm.current === original.current) return skipped(`${guest} was never restarted`);
-          await changeOn(
-            step,
-            host,
-            'Undoing the swap',
-            pointCurrentAt(machine, guest, original.current ?? previous),
-            '.swap',
-          );
-          return done(`Undid the swap; ${guest} was never restarted`);
-        }
-        const seen = await observeMachine(step.world, guest);
-        await handOverIfLeading(step, step.world.cluster(cluster), seen.etcd, memberId).catch(
-          () => undefined,
-        );
-        await recordBefore(step, beforeRollback, seen);
-      }
-      await bootOn(step, subject, previous);
-      return done(`Restored ${guest} to ${shortPath(previous)}. That restores the system, not the data`);
+      const script = previous
+        ? sh`${stopMicrovm(name)}; ${pointCurrentAt(machine, name, original.current ?? previous)}`
+        : stopAndUninstall(machine, name);
+      await changeOn(step, host, `Stopping ${name}`, script);
+      if (!(await readVm(step, subject)).isStopped) throw new OutcomeUnknown(`${name} is still running.`);
+      return done(previous ? `Stopped ${name} again` : `Stopped ${name}, which was not installed before`);
     },
+    onRefusal: async (_, { message }) =>
+      warned(`it is left running${node?.wasCordoned ? ', and cordoned' : ''}. ${message}`),
   };
 }

@@ -24,7 +24,7 @@ async function signOfNoData(
   volumes: Volumes,
   isInstalled: boolean,
 ): Promise<string | undefined> {
-  const { guest, etcd, datastore } = evidence;
+  const { machine: guest, etcd, datastore } = evidence;
   const missing = await missingImages(
     world.machine(guest.host),
     guest.name,
@@ -47,7 +47,7 @@ export async function checkSecondCluster(
   build: Pick<EvaluatedGuest, 'joinsCluster' | 'volumes'>,
   isInstalled: boolean,
 ): Promise<string | undefined> {
-  const { guest, etcd, isApiUp } = evidence;
+  const { machine: guest, etcd, isApiUp } = evidence;
   if (guest.role !== 'server' || build.joinsCluster) return undefined;
   const sign = await signOfNoData(world, evidence, build.volumes, isInstalled);
   if (!sign) return undefined;
@@ -70,9 +70,9 @@ export async function checkSecondClusterAsInstalled(
   evidence: Evidence,
 ): Promise<string | undefined> {
   const { world } = context;
-  if (evidence.guest.role !== 'server' || evidence.datastore === 'etcd' || evidence.datastore === 'sqlite')
+  if (evidence.machine.role !== 'server' || evidence.datastore === 'etcd' || evidence.datastore === 'sqlite')
     return undefined;
-  const guest = findGuest(world.config, evidence.guest.name);
+  const guest = findGuest(world.config, evidence.machine.name);
   const commit = (await deploymentsOf(world.config, guest.name).read())?.runners[0]?.commit;
   const described = await pin(context, guest.cluster, commit)
     .then((pinned) => evaluateGuest(context, guest, pinned))

@@ -4,12 +4,12 @@ import { MINUTE } from '../../../src/common/time.ts';
 import { shortPath } from '../../../src/nix/closure.ts';
 import { readMicrovm, rootRunners } from '../../../src/nix/microvm.ts';
 import { makeBootDefault, readCurrentSystem, TestActivation } from '../../../src/nix/nixos.ts';
-import { done, retry, skipped } from '../../../src/runs/api/runbook.ts';
-import { hasChangeBegun } from '../../../src/ssh/change.ts';
+import type { Memo } from '../../../src/runs/api/index.ts';
+import { done, retry, skipped } from '../../../src/runs/api/index.ts';
 import { sh } from '../../../src/ssh/shell.ts';
 import type { Step, StepContext } from '../../world.ts';
-import { changeOn } from '../change-on.ts';
-import { lastLookAtOutage } from '../disruption/out-of-service.ts';
+import { changeOn, fenceOff, underWayOn } from '../change-on.ts';
+import { disruptionOf } from '../disruption/out-of-service.ts';
 import type { Activation } from './activation.ts';
 
 // The steps of an activation that undoes itself unless Slipway comes back to keep it.
@@ -20,45 +20,33 @@ const testActivationOn = ({ world, runId }: StepContext, { host }: Activation): 
 /** Long enough for the machine to notice, revert and answer again. */
 const untilReverted = (revertAfterMs: number): number => revertAfterMs + 5 * MINUTE;
 
-export function armRevert(facts: Activation, revertAfterMs: number): Step {
-  const { host, guests, members, oldSystem } = facts;
-  return {
-    id: 'arm-revert',
-    title: `Arm the revert on ${host}`,
-    effect: 'reversible',
-    async act(step) {
-      const machine = step.world.machine(host);
-      const currents = Object.fromEntries(
-        Object.entries(guests).map(([guest, { before }]) => [guest, before]),
-      );
-      const script = Object.entries(currents).reduce(
-        (rest, [guest, current]) => {
-          const booted = members.find(({ subject }) => subject.guest === guest)?.vm.booted;
-          return sh`${rootRunners(machine, guest, [booted ?? current, current])}
-          ${rest}`;
-        },
-        testActivationOn(step, facts).arm(oldSystem, currents, revertAfterMs),
-      );
-      await changeOn(step, host, 'Arming the revert', script);
-      return done(`Armed a revert on ${host}, to fire in ${formatDuration(revertAfterMs)}`);
-    },
-  };
-}
-
-export function activate(facts: Activation, revertAfterMs: number): Step {
-  const { host, build } = facts;
+/** The revert is armed in the same change, so that nothing can come between the two. */
+export function activate(facts: Activation, revertAfterMs: number, afterRevert: Step[] = []): Step {
+  const { host, build, guests, machines, oldSystem } = facts;
   return {
     id: 'activate',
     title: `Activate ${shortPath(build.toplevel)} on ${host}`,
     effect: 'reversible',
     timeoutMs: untilReverted(revertAfterMs),
-    guard: async (step) =>
-      (await hasChangeBegun(step.world.machine(host), step.changeId))
-        ? undefined
-        : await lastLookAtOutage(step, facts),
+    disrupts: disruptionOf('restart', machines),
+    isUnderWay: underWayOn(host),
+    undo: [fenceOff(host), revertSystem(facts, revertAfterMs), ...afterRevert],
     async act(step) {
-      await changeOn(step, host, 'The activation', testActivationOn(step, facts).begin(build.toplevel));
-      return done(`Activated ${shortPath(build.toplevel)} on ${host}, on trial`);
+      const [machine, activation] = [step.world.machine(host), testActivationOn(step, facts)];
+      const currents = Object.entries(guests).map(([guest, { before }]) => [guest, before] as const);
+      const script = currents.reduce(
+        (rest, [guest, current]) => {
+          const booted = machines.find(({ subject }) => subject.name === guest)?.vm.booted;
+          return sh`${rootRunners(machine, guest, [booted ?? current, current])}
+          ${rest}`;
+        },
+        sh`${activation.arm(oldSystem, Object.fromEntries(currents), revertAfterMs)}
+          ${activation.begin(build.toplevel)}`,
+      );
+      await changeOn(step, host, 'The activation', script);
+      return done(
+        `Activated ${shortPath(build.toplevel)} on ${host}, with a revert armed for ${formatDuration(revertAfterMs)}`,
+      );
     },
   };
 }
@@ -95,6 +83,7 @@ export function keepSystem(facts: Activation): Step[] {
     id: 'disarm-revert',
     title: 'Disarm the revert',
     effect: 'reversible',
+    makesSafe: true,
     async act(step) {
       await changeOn(step, host, 'Disarming the revert', testActivationOn(step, facts).keep());
       return done('Disarmed the revert');
@@ -105,6 +94,7 @@ export function keepSystem(facts: Activation): Step[] {
     title: `Make it the system that ${host} boots`,
     effect: 'reversible',
     commits: true,
+    makesSafe: true,
     async act(step) {
       await changeOn(
         step,
@@ -118,26 +108,44 @@ export function keepSystem(facts: Activation): Step[] {
   return [disarm, persist];
 }
 
-/** Reverts now, or waits for the timer's revert to finish. `wasActivated` is false if only the timer has to go. */
-export function revertSystem(facts: Activation, revertAfterMs: number, wasActivated: boolean): Step {
-  const { host, oldSystem } = facts;
+/** Reverts now, or waits for the timer's revert to finish. */
+function revertSystem(facts: Activation, revertAfterMs: number): Step {
+  const { host, oldSystem, machines } = facts;
+  const hasFired: Memo<boolean> = { key: 'revert-fired' };
   return {
     id: 'revert',
     title: `Revert ${host} to ${shortPath(oldSystem)}`,
     effect: 'reversible',
     timeoutMs: untilReverted(revertAfterMs),
+    isUnderWay: underWayOn(host),
+    async guard(step) {
+      const state = await testActivationOn(step, facts).read();
+      await step.remember(hasFired, state.hasFired);
+      return state.isArmed ? undefined : skipped('it was never activated');
+    },
+    // Once the timer has fired, there is nothing left to decide.
+    disrupts: (step) => disruptionOf('restart', step.recall(hasFired) ? [] : machines),
     async act(step) {
-      const trial = testActivationOn(step, facts);
-      if (!wasActivated) {
-        await changeOn(step, host, 'Disarming the revert', sh`(${trial.keep()}) || true`);
-        return skipped('it was never activated');
-      }
-      await changeOn(step, host, 'Reverting', trial.revertNow());
+      const activation = testActivationOn(step, facts);
+      await changeOn(step, host, 'Reverting', activation.revertNow());
       const isBack =
-        (await trial.read()).isReverted && (await readCurrentSystem(step.world.machine(host))) === oldSystem;
+        (await activation.read()).isReverted &&
+        (await readCurrentSystem(step.world.machine(host))) === oldSystem;
       return isBack
         ? done(`Reverted ${host} to ${shortPath(oldSystem)}, and restored each guest's "current"`)
         : retry(`${host} is still reverting`);
+    },
+    // Left armed, the timer would do just what the guard has refused.
+    async onRefusal(step, refusal) {
+      await changeOn(
+        step,
+        host,
+        'Disarming the revert',
+        sh`(${testActivationOn(step, facts).keep()}) || true`,
+        '.disarm',
+      );
+      await step.say(`⚠️ Disarmed the revert, so ${host} stays on the new system until its next boot`);
+      throw refusal;
     },
   };
 }

@@ -1,31 +1,25 @@
-import { listed } from '../../../src/common/blocks.ts';
+import { listedInFull } from '../../../src/common/blocks.ts';
 import { findPhysical } from '../../../src/config/inventory.ts';
 import type { ClusterConfig } from '../../../src/config/schema.ts';
 import { readBootId } from '../../../src/distros/distribution.ts';
 import { shortPath } from '../../../src/nix/closure.ts';
 import { readAutostart, readBakedRunner, readMicrovm } from '../../../src/nix/microvm.ts';
 import { reboot } from '../../../src/nix/nixos.ts';
-import { done, type Plan, retry, skipped } from '../../../src/runs/api/runbook.ts';
-import { hasChangeBegun } from '../../../src/ssh/change.ts';
+import type { Plan } from '../../../src/runs/api/index.ts';
+import { done, retry, skipped } from '../../../src/runs/api/index.ts';
 import type { Context, Step } from '../../world.ts';
-import { bringDown } from '../change-on.ts';
+import { bringDown, underWayOn } from '../change-on.ts';
+import type { HostFacts } from '../disruption/host.ts';
+import { observeHost, planOnHost, takeHostOutOfService } from '../disruption/host.ts';
 import { type MachineFacts, observeMachine } from '../disruption/observe.ts';
-import {
-  forEachMember,
-  lastLookAtOutage,
-  type Outage,
-  observeOutage,
-  planOutage,
-  returnAllToService,
-  takeAllOutOfService,
-} from '../disruption/out-of-service.ts';
+import { disruptionOf, returnToService } from '../disruption/out-of-service.ts';
+import { passHealthGates } from '../gates/index.ts';
 import { bootOn } from '../nix/guest-power.ts';
 import { requireNotRemoved } from '../nix/removed-nodes.ts';
-import { passHealthGates } from '../nix/replace-runner.ts';
-import { beforeRestart } from '../nix/restart-guest.ts';
 import { checkSecondClusterAsInstalled } from '../nix/second-cluster.ts';
+import { forEachMachine } from '../scoped.ts';
 
-export interface Reboot extends Outage {
+export interface Reboot extends HostFacts {
   /** The runner that each running guest comes back on. */
   runners: Record<string, string | undefined>;
   /** Stopped guests that the host starts when it boots. */
@@ -61,40 +55,38 @@ export async function observeReboot(context: Context, name: string): Promise<Reb
   const comingBack =
     stopped.length > 0 ? (await readAutostart(host)).filter((guest) => stopped.includes(guest)) : [];
   await checkComebacks(context, name, comingBack);
-  const outage = await observeOutage(
+  const facts = await observeHost(
     world,
     name,
     members.map((member) => member.name).filter((member) => !stopped.includes(member)),
-    true,
   );
   return {
-    ...outage,
+    ...facts,
     comingBack,
     runners: Object.fromEntries(guests.map(({ guest, vm, baked }) => [guest, baked ?? vm.current])),
   };
 }
 
 export function planReboot(facts: Reboot): Plan {
-  const { host, members, runners, comingBack } = facts;
-  const guests = members.filter(({ subject }) => subject.isGuest);
-  const reverted = guests.flatMap(({ subject: { guest }, vm }) => {
+  const { host, machines, runners, comingBack } = facts;
+  const guests = machines.filter(({ subject }) => subject.isGuest);
+  const reverted = guests.flatMap(({ subject: { name: guest }, vm }) => {
     const runner = runners[guest];
     return runner && vm.booted && runner !== vm.booted
       ? `${guest}: ${shortPath(vm.booted)} → ${shortPath(runner)}`
       : [];
   });
-  return planOutage(facts, {
+  return planOnHost(facts, {
     blocks: [
       { heading: `Reboot ${host}?` },
       ...(guests.length > 0
-        ? [`${guests.map(({ subject }) => subject.guest).join(', ')} will go down with it.`]
+        ? [`${guests.map(({ subject }) => subject.name).join(', ')} will go down with it.`]
         : []),
-      ...listed(
+      ...listedInFull(
         `⚠️ These come back on the host's own runner. To keep theirs, first run /host switch ${host}:`,
         reverted,
-        6,
       ),
-      ...listed('⚠️ These are stopped, and start with it:', comingBack, 6),
+      ...listedInFull('⚠️ These are stopped, and start with it:', comingBack),
     ],
     label: 'Confirm reboot',
     boundTo: [runners, comingBack],
@@ -111,10 +103,8 @@ function rebootStep(facts: Reboot, timeoutMs: number): Step {
     commits: true,
     timeoutMs,
     isDone: async ({ world }) => (await readBootId(world.machine(host))) !== bootId,
-    guard: async (step) =>
-      (await hasChangeBegun(step.world.machine(host), step.changeId))
-        ? undefined
-        : await lastLookAtOutage(step, facts),
+    isUnderWay: underWayOn(host),
+    disrupts: { ...disruptionOf('restart', facts.machines), host: { name: host, bootIds: [bootId] } },
     async act(step) {
       await bringDown(step, host, 'Rebooting', reboot(step.world.machine(host), bootId));
       return retry(`${host} has not come back yet`);
@@ -122,41 +112,43 @@ function rebootStep(facts: Reboot, timeoutMs: number): Step {
   };
 }
 
-function startIfLeftStopped({ subject: { guest, host } }: MachineFacts, runner: string): Step {
+function startIfLeftStopped({ subject: { name: guest, host } }: MachineFacts, runner: string): Step {
   return {
     id: 'start',
     title: `Start ${guest}`,
     effect: 'reversible',
+    makesSafe: true,
+    disrupts: { action: 'start', machines: [{ name: guest }] },
     async guard({ world }) {
       const machine = world.machine(host);
       const [vm, autostart] = await Promise.all([readMicrovm(machine, guest), readAutostart(machine)]);
       return vm.isStopped && !vm.hasJob && !autostart.includes(guest) ? undefined : skipped();
     },
     async act(step) {
-      await bootOn(step, { guest, host }, runner);
+      await bootOn(step, { name: guest, host }, runner);
       return done(`Started ${guest}, which ${host} does not start by itself`);
     },
   };
 }
 
 export function rebootSteps(facts: Reboot, timeouts: ClusterConfig['timeouts']): Step[] {
-  const runnerOf = ({ subject }: MachineFacts): string | undefined => facts.runners[subject.guest];
+  const runnerOf = ({ subject }: MachineFacts): string | undefined => facts.runners[subject.name];
   return [
-    ...takeAllOutOfService(facts, timeouts.drain),
+    ...takeHostOutOfService(facts),
     rebootStep(facts, timeouts.reboot),
-    ...forEachMember(facts, (member) => {
+    ...forEachMachine(facts.machines, (member) => {
       const runner = runnerOf(member);
       return runner ? [startIfLeftStopped(member, runner)] : [];
     }),
     // A machine answers on SSH long before its Node is Ready: Harvester takes a quarter of an hour.
-    ...forEachMember(facts, (member) => {
+    ...forEachMachine(facts.machines, (member) => {
       const gates = member.gates.map((gate) =>
         gate.id === 'node' && !member.subject.isGuest
           ? { ...gate, timeoutMs: Math.max(gate.timeoutMs, timeouts.reboot) }
           : gate,
       );
-      return passHealthGates({ ...member, gates }, runnerOf(member), beforeRestart);
+      return passHealthGates({ ...member, gates }, runnerOf(member));
     }),
-    ...returnAllToService(facts),
+    ...returnToService(facts.machines),
   ];
 }

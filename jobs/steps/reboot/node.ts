@@ -1,11 +1,11 @@
 import { findMachine } from '../../../src/config/inventory.ts';
 import type { ClusterConfig } from '../../../src/config/schema.ts';
 import { shortPath } from '../../../src/nix/closure.ts';
-import type { Context, Phase } from '../../world.ts';
+import type { Plan } from '../../../src/runs/api/index.ts';
+import type { Context, Phase, Step } from '../../world.ts';
 import type { MachineFacts } from '../disruption/observe.ts';
-import { disturbedBy, refillAll } from '../disruption/out-of-service.ts';
 import { observeRestart } from '../nix/installed-runner.ts';
-import { putRunnerBack, type Replacement, replaceRunner } from '../nix/replace-runner.ts';
+import { type Replacement, replaceRunner } from '../nix/replace-runner.ts';
 import { planReplacement } from '../nix/replacement-plan.ts';
 import { observeReboot, planReboot, type Reboot, rebootSteps } from './host.ts';
 
@@ -22,7 +22,7 @@ export async function observeNodeReboot(context: Context, machine: string): Prom
 export function partsOf(reboot: NodeReboot): (MachineFacts & { warnings: string[] })[] {
   const changes = ({ subject, vm }: MachineFacts, runner: string | undefined): string[] =>
     runner && runner !== vm.booted
-      ? [`${subject.guest} comes back on another runner, ${shortPath(runner)}.`]
+      ? [`${subject.name} comes back on another runner, ${shortPath(runner)}.`]
       : [];
   if ('guest' in reboot)
     return [
@@ -31,23 +31,29 @@ export function partsOf(reboot: NodeReboot): (MachineFacts & { warnings: string[
         warnings: [...reboot.guest.warnings, ...changes(reboot.guest, reboot.guest.wanted.runner)],
       },
     ];
-  const { members, warnings, runners, comingBack, host } = reboot.metal;
-  const shared = [...warnings, ...comingBack.map((guest) => `${guest} is stopped, and starts with ${host}.`)];
-  return members.map((member) => ({
+  const { machines, runners, comingBack, host } = reboot.metal;
+  const shared = comingBack.map((guest) => `${guest} is stopped, and starts with ${host}.`);
+  return machines.map((member) => ({
     ...member,
-    warnings: [...shared, ...changes(member, runners[member.subject.guest])],
+    warnings: [...shared, ...changes(member, runners[member.subject.name])],
   }));
 }
 
-export function nodeRebootPhase(machine: string, timeouts: ClusterConfig['timeouts']): Phase<NodeReboot> {
+export function nodeRebootPhase(
+  machine: string,
+  timeouts: ClusterConfig['timeouts'],
+  adjustPlan: (plan: Plan | undefined, facts: NodeReboot) => Plan | undefined = (plan) => plan,
+): Phase<NodeReboot> {
   return {
     id: `reboot-${machine}`,
     observe: (context) => observeNodeReboot(context, machine),
-    plan: (facts) => ('guest' in facts ? planReplacement(facts.guest) : planReboot(facts.metal)),
-    disturbs: (facts) =>
-      'guest' in facts ? (planReplacement(facts.guest)?.disturbs ?? []) : disturbedBy(facts.metal),
-    steps: (facts) => ('guest' in facts ? replaceRunner(facts.guest) : rebootSteps(facts.metal, timeouts)),
-    recovery: (facts, hasBegun) =>
-      'guest' in facts ? putRunnerBack(facts.guest, hasBegun) : refillAll(facts.metal, hasBegun),
+    touches: () => [{ machine }],
+    plan: (facts) =>
+      adjustPlan('guest' in facts ? planReplacement(facts.guest) : planReboot(facts.metal), facts),
+    steps: (facts) => nodeRebootSteps(facts, timeouts),
   };
+}
+
+export function nodeRebootSteps(facts: NodeReboot, timeouts: ClusterConfig['timeouts']): Step[] {
+  return 'guest' in facts ? replaceRunner(facts.guest) : rebootSteps(facts.metal, timeouts);
 }

@@ -36,7 +36,9 @@ export const instanceSchema = z.object({
       phase: z.string().default('Pending'),
       nodeName: z.string().optional(),
       conditions,
-      interfaces: z.array(z.object({ ipAddress: z.string().optional() })).nullish(),
+      interfaces: z
+        .array(z.object({ ipAddress: z.string().optional(), mac: z.string().optional() }))
+        .nullish(),
     })
     .prefault({ conditions: [] }),
 });

@@ -1,187 +1,188 @@
-import type { Block } from '../../common/blocks.ts';
-import { UsageError } from '../../common/errors.ts';
-import type { Actor, Role } from '../../policy/roles.ts';
+import { z } from 'zod';
+import { ROLES } from '../../policy/roles.ts';
 
-/** Raise it, and add a migration to `decodeRun`, whenever the stored shape changes. */
-export const RUN_FORMAT = 1;
+// A run and its events, as they are stored.
 
-const END_STATES = ['succeeded', 'refused', 'failed', 'rolled-back', 'cancelled', 'expired'] as const;
-export type EndState = (typeof END_STATES)[number];
-export type RunState = 'queued' | 'running' | 'waiting' | 'needs-attention' | EndState;
+/** Raise it, and add a migration to `store/formats.ts`, whenever the stored shape changes. */
+export const RUN_FORMAT = 2;
+
+export const END_STATES = ['succeeded', 'refused', 'failed', 'rolled-back', 'cancelled', 'expired'] as const;
+const state = z.enum(['queued', 'running', 'waiting', 'needs-attention', ...END_STATES]);
+export type RunState = z.output<typeof state>;
 
 /** A read answers in place and is soon forgotten. A change gets a card and a thread, and is listed. */
-export type RunKind = 'read' | 'change';
-export type Effect = 'read' | 'reversible' | 'irreversible';
+const kind = z.enum(['read', 'change']);
+export type RunKind = z.output<typeof kind>;
 
-export interface StepRecord {
-  id: string;
-  title: string;
-  effect: Effect;
-  status: 'pending' | 'started' | 'done' | 'skipped' | 'warned' | 'failed';
+const names = z.array(z.string());
+const json = z.unknown().optional();
+const role = z.enum(ROLES);
+const blocks = z.array(
+  z.union([z.string(), z.object({ heading: z.string() }), z.object({ code: z.string() })]),
+);
+
+const actor = z.object({
+  via: z.enum(['discord', 'terminal', 'schedule']),
+  id: z.string(),
+  name: z.string(),
+  rights: z.array(z.object({ role, clusters: names.optional() })),
+});
+
+const step = z.object({
+  id: z.string(),
+  title: z.string(),
+  effect: z.enum(['read', 'reversible', 'irreversible']),
+  status: z.enum(['pending', 'started', 'done', 'skipped', 'warned', 'failed']),
   /** When its intent was first recorded. Absent if it never acted. */
-  begunAt?: number;
-  note?: string;
-}
+  begunAt: z.number().optional(),
+  note: z.string().optional(),
+  carriesOn: z.string().optional(),
+});
+export type StepRecord = z.output<typeof step>;
 
 /** Why a run left its planned path. */
-export interface Trouble {
-  kind: 'cancel' | 'refusal' | 'failure';
-  reason: string;
-  details: Block[];
-  attachment?: string;
-}
+const trouble = z.object({
+  kind: z.enum(['cancel', 'refusal', 'failure']),
+  reason: z.string(),
+  details: blocks,
+  attachment: z.string().optional(),
+});
+export type Trouble = z.output<typeof trouble>;
 
-export interface PhaseRecord {
-  id: string;
-  status: 'planning' | 'running' | 'recovering' | 'recovered' | 'finished';
-  facts: unknown;
-  locks: string[];
-  disturbs: string[];
-  steps: StepRecord[];
-  recovery: StepRecord[];
-  memos: Record<string, unknown>;
-  trouble?: Trouble;
-}
+const phase = z.object({
+  id: z.string(),
+  status: z.enum(['planning', 'running', 'recovering', 'recovered', 'finished']),
+  /** The runbook's own, in the shape of its version. */
+  facts: json,
+  needsConfirmation: z.boolean().optional(),
+  disturbs: names,
+  steps: z.array(step),
+  recovery: z.array(step),
+  memos: z.record(z.string(), z.unknown()),
+  trouble: trouble.optional(),
+});
+export type PhaseRecord = z.output<typeof phase>;
 
-export interface Choice {
-  /** `cancel` cancels the run, and `confirm` is what `--yes` presses. */
-  id: string;
-  label: string;
-  style: 'primary' | 'plain' | 'danger';
-  role: Role;
+const choice = z.object({
+  id: z.string(),
+  label: z.string(),
+  style: z.enum(['primary', 'plain', 'danger']),
+  role,
+  /** Clusters where the role is needed too, beyond those that the run touches. */
+  otherClusters: names.optional(),
   /** The name that must be typed for the choice to count. */
-  typed?: string;
+  typed: z.string().optional(),
   /** Under the two-person rule, the requester may not press it. */
-  needsSecondPerson?: boolean;
-}
+  needsSecondPerson: z.boolean().optional(),
+});
+export type Choice = z.output<typeof choice>;
 
-export interface Prompt {
-  /** Counts up within the run, so that an old button never answers a new question. */
-  number: number;
-  /** The run goes on beside a `take-over` or an `offer`. The other kinds stop it. */
-  kind: 'first-plan' | 'question' | 'lapsed' | 'take-over' | 'offer';
-  key: string;
-  /** A hash of the identities and consequences that an answer is bound to. */
-  digest: string;
+/** What an answer takes over from its prompt. */
+const terms = z.object({
+  /** Absent for a question that is no confirmation. */
+  confirms: z.enum(['plan', 'step', 'irreversible']).optional(),
+  /** A hash of the identities and consequences that a confirmation is bound to. */
+  digest: z.string(),
   /** Those identities themselves, for the journal. */
-  boundTo?: unknown;
-  blocks: Block[];
-  choices: Choice[];
-  expiresAt?: number;
-}
+  boundTo: json,
+  /** The losses, downtime or other things that were shown. */
+  covers: names.optional(),
+});
 
-export interface Answer {
-  choice: string;
-  digest: string;
-  boundTo?: unknown;
-  by: Actor;
-  at: number;
-}
+const prompt = terms.extend({
+  /** Counts up within the run, so that an old button never answers a new question. */
+  number: z.number(),
+  /** The run goes on beside a `take-over` or an `offer`. The other kinds stop it. */
+  kind: z.enum(['first-plan', 'question', 'lapsed', 'take-over', 'offer']),
+  key: z.string(),
+  blocks,
+  choices: z.array(choice),
+  expiresAt: z.number().optional(),
+});
+export type Prompt = z.output<typeof prompt>;
 
-export interface BoardRow {
-  label: string;
-  phase: string;
+const answer = terms.extend({
+  choice: z.string(),
+  typed: z.string().optional(),
+  by: actor,
+  at: z.number(),
+  /** The run has stood still since, or has been resumed from `needs-attention`. */
+  isExpired: z.boolean().optional(),
+});
+export type Answer = z.output<typeof answer>;
+
+const boardRow = z.object({
+  label: z.string(),
+  phase: z.string(),
   /** The phase that takes it back, if it comes to that. */
-  undo?: string;
-}
+  undo: z.string().optional(),
+});
+export type BoardRow = z.output<typeof boardRow>;
 
-export interface Report {
-  blocks: Block[];
-  attachment?: string;
-}
+const report = z.object({ blocks, attachment: z.string().optional() });
+export type Report = z.output<typeof report>;
 
-export interface Run {
-  format: typeof RUN_FORMAT;
-  id: string;
-  runbook: string;
-  runbookVersion: number;
-  kind: RunKind;
+export const runSchema = z.object({
+  format: z.literal(RUN_FORMAT),
+  id: z.string(),
+  runbook: z.string(),
+  runbookVersion: z.number(),
+  kind,
   /** Allowed on a read-only or frozen cluster, and with no confirmation. */
-  harmless: boolean;
+  harmless: z.boolean(),
   /** The full text of the command. */
-  command: string;
-  title: string;
-  cluster?: string;
-  input: unknown;
-  dryRun: boolean;
+  command: z.string(),
+  title: z.string(),
+  /** The cluster that it is shown under. */
+  cluster: z.string().optional(),
+  /** What follows from all that its phases have touched so far. */
+  scope: z.object({ clusters: names, machines: names, locks: names }),
+  input: json,
+  dryRun: z.boolean(),
   /** The least role that may confirm, cancel or resume it. */
-  role: Role;
-  requester: Actor;
+  role,
+  requester: actor,
   /** Where it is drawn in Discord. */
-  channel?: { id: string; isThread: boolean };
-  state: RunState;
-  createdAt: number;
-  endedAt?: number;
+  channel: z.object({ id: z.string(), isThread: z.boolean() }).optional(),
+  state,
+  createdAt: z.number(),
+  /** When it last moved, or was answered. Its answers expire once it has stood still for too long. */
+  workedAt: z.number(),
+  endedAt: z.number().optional(),
   /** The one worker whose writes the store accepts. */
-  owner?: string;
+  owner: z.string().optional(),
   /** Counts resumes by a person, after which a change that failed on a machine may be tried again. */
-  attempt: number;
-  phases: PhaseRecord[];
-  prompt?: Prompt;
-  promptCount: number;
-  answers: Record<string, Answer>;
-  cancelledBy?: Actor;
+  attempt: z.number(),
+  phases: z.array(phase),
+  prompt: prompt.optional(),
+  promptCount: z.number(),
+  answers: z.record(z.string(), answer),
+  cancelledBy: actor.optional(),
   /** For a run that goes machine by machine: a line for each, drawn from its phases. */
-  board?: BoardRow[];
-  /** Asked for by a person, and heeded before the next machine. */
-  hold?: { wish: 'pause' | 'stop'; by: Actor };
+  board: z.array(boardRow).optional(),
+  /** Made by a person, and heeded before the next machine. */
+  pauseRequest: z.object({ action: z.enum(['pause', 'stop']), by: actor }).optional(),
   /** Set once a step has begun from which there is no way back, until its phase is finished. */
-  committed: boolean;
+  committed: z.boolean(),
+  /** Steps past the point of no return are following one another, and a freeze must not come between them. */
+  isFinishing: z.boolean().optional(),
+  /** Until then, a machine would still start the last change that was sent to it. */
+  ticketValidUntil: z.number().optional(),
   /** One line about what is happening right now. */
-  activity?: string;
-  queuedBehind?: string;
-  report?: Report;
-  result?: unknown;
+  activity: z.string().optional(),
+  queuedBehind: z.string().optional(),
+  report: report.optional(),
+  result: json,
   /** It stopped because a target that only the cluster could check does not exist. */
-  badTarget?: boolean;
-}
+  badTarget: z.boolean().optional(),
+});
+export type Run = z.output<typeof runSchema>;
 
-export type RunEvent =
-  | { type: 'line'; text: string }
-  | { type: 'prompt'; prompt: Prompt }
-  | { type: 'prompt-closed'; number: number; text: string }
-  | { type: 'stop'; state: RunState; report: Report };
-
+export const eventSchema = z.discriminatedUnion('type', [
+  z.object({ type: z.literal('line'), text: z.string() }),
+  z.object({ type: z.literal('prompt'), prompt }),
+  z.object({ type: z.literal('prompt-closed'), number: z.number(), text: z.string() }),
+  z.object({ type: z.literal('stop'), state, report }),
+]);
+export type RunEvent = z.output<typeof eventSchema>;
 export type StoredEvent = RunEvent & { sequence: number; at: number };
-
-/** A scheduled run is routine: it is listed and drawn only if it ends badly. */
-export function isQuiet(run: Run): boolean {
-  return run.requester.via === 'schedule' && (run.state === 'succeeded' || !hasStopped(run));
-}
-
-export function hasEnded(run: Pick<Run, 'state'>): boolean {
-  return END_STATES.some((state) => state === run.state);
-}
-
-/** Ended, or going nowhere until a person resumes or cancels it. */
-export function hasStopped(run: Pick<Run, 'state'>): boolean {
-  return hasEnded(run) || run.state === 'needs-attention';
-}
-
-export function isRecovering(run: Run): boolean {
-  return run.phases.some((phase) => phase.status === 'recovering');
-}
-
-export function isSettled(step: StepRecord): boolean {
-  return step.status === 'done' || step.status === 'skipped' || step.status === 'warned';
-}
-
-export function hasActed(step: StepRecord): boolean {
-  return step.effect !== 'read' && step.begunAt !== undefined && step.status !== 'skipped';
-}
-
-export function hasChangedAnything(run: Run): boolean {
-  return run.phases.some((phase) => phase.steps.some(hasActed));
-}
-
-export class NewerFormat extends UsageError {}
-
-export function decodeRun(json: string): Run {
-  const run: Run = JSON.parse(json);
-  if (run.format !== RUN_FORMAT) {
-    throw new NewerFormat(
-      `Run ${run.id} is stored in format ${run.format}, and this release reads format ${RUN_FORMAT}. Upgrade Slipway.`,
-    );
-  }
-  return run;
-}

@@ -1,39 +1,41 @@
 import { join } from 'node:path';
-import { Failure, Refusal, Unreachable, UsageError } from '../../common/errors.ts';
+import { Failure, Unreachable, UsageError } from '../../common/errors.ts';
 import type { Log } from '../../common/log.ts';
 import type { Redact } from '../../common/redact.ts';
-import { overseeing } from '../../common/remote-calls.ts';
+import { SECOND, sleep } from '../../common/time.ts';
+import type { Policy } from '../../policy/policy.ts';
 import type { Journal } from '../../state/journal.ts';
-import { hasChangedAnything, type Run } from '../api/record.ts';
-import type { Runbook } from '../api/runbook.ts';
-import { Approvals, type TwoPersonRule } from './approvals.ts';
+import type { DisruptionGuard } from '../api/disruption.ts';
+import type { Runbook } from '../api/phase.ts';
+import { Recovered } from '../api/phase.ts';
+import { hasChangedAnything } from '../api/status.ts';
+import { Approvals } from './approvals.ts';
 import type { Claim } from './claim.ts';
+import { Enforcer } from './enforcer.ts';
+import type { Execution } from './execution.ts';
 import { Cancelled, Stop } from './interruptions.ts';
-import { PhaseRunner, Recovered } from './phase-runner.ts';
+import { PhaseRunner } from './phase-runner.ts';
 import { badEnd, needsAttention, troubleOf } from './reports.ts';
-import type { Execution } from './step-runner.ts';
 import { publishStop } from './stops.ts';
 import { closePrompt, stop } from './transitions.ts';
-
-/** What a cluster's owner allows. */
-export interface Policy {
-  /** Why it takes no changes at all, if it is read-only. */
-  readOnly?: string;
-  frozen(): Promise<string | undefined>;
-  twoPerson: TwoPersonRule;
-}
+import { runbookToReplay } from './upgrades.ts';
 
 export interface Engine<W> {
   world: W;
   runbooks: readonly Runbook<W>[];
-  policyFor(cluster: string | undefined): Policy;
+  policy: Policy;
+  disruptionGuard: DisruptionGuard<W>;
   journal: Journal;
   stateDir: string;
   confirmWithinMs: number;
   retryForMs: number;
+  guardTimeoutMs?: number;
   redact: Redact;
   log: Log;
 }
+
+/** Outlasts an election, and the 15 s for which etcd can hold a member's reads after a change of leader. */
+const GUARD_TIMEOUT_MS = 20 * SECOND;
 
 export function runFolder(stateDir: string, runId: string): string {
   return join(stateDir, 'runs', runId);
@@ -48,6 +50,9 @@ export async function advance<W>(engine: Engine<W>, claim: Claim): Promise<void>
     if (error instanceof UsageError) badTarget = true;
     return endAfter(error, engine, claim);
   });
+  // A change that got no answer may still be on its way, and must not start after its run has ended.
+  const ticketLeftMs = (claim.run.ticketValidUntil ?? 0) - Date.now();
+  if (end.state !== 'succeeded' && ticketLeftMs > 0) await sleep(ticketLeftMs, claim.signal('recovery'));
   await claim.write((run, effects) => {
     if (end.state === 'expired') closePrompt(run, effects, 'Expired');
     Object.assign(run, { result: end.result, badTarget });
@@ -57,50 +62,25 @@ export async function advance<W>(engine: Engine<W>, claim: Claim): Promise<void>
   engine.log.info({ run: claim.run.id, command: claim.run.command, state: end.state }, 'Run stopped');
 }
 
-function runbookFor<W>(engine: Engine<W>, run: Run): Runbook<W> | undefined {
-  return engine.runbooks.find(({ name, version }) => name === run.runbook && version === run.runbookVersion);
-}
-
 async function replay<W>(engine: Engine<W>, claim: Claim): Promise<Stop> {
-  const policy = engine.policyFor(claim.run.cluster);
-  const approvals = new Approvals(claim, engine.confirmWithinMs, policy.twoPerson);
-  await approvals.waitForOpenPrompt();
-
-  const runbook = runbookFor(engine, claim.run);
-  if (!runbook) {
-    const error = new Failure(
-      `This run began with version ${claim.run.runbookVersion} of the ${claim.run.runbook} runbook, which this release doesn't have.`,
-    );
-    throw hasChangedAnything(claim.run) ? needsAttention(claim.run, troubleOf(error, claim.run)) : error;
-  }
-  const { id, kind, harmless, dryRun, cluster } = claim.run;
-  if (kind === 'change' && !harmless && !dryRun && !hasChangedAnything(claim.run)) {
-    const objection = policy.readOnly ?? (await policy.frozen());
-    if (objection) throw new Refusal(objection);
-  }
-  if (kind === 'change')
+  const runbook = await runbookToReplay(engine.runbooks, claim);
+  const approvals = new Approvals(claim, engine.confirmWithinMs, engine.policy);
+  const enforcer = new Enforcer(claim, engine.policy, engine.journal);
+  await approvals.catchUp();
+  if (!claim.run.cancelledBy) await enforcer.admit(claim.run.scope.clusters);
+  if (claim.run.kind === 'change')
     await claim.write((run) => {
-      if (!run.queuedBehind && !(run.hold?.wish === 'pause' && run.state === 'waiting'))
+      if (!run.queuedBehind && !(run.pauseRequest?.action === 'pause' && run.state === 'waiting'))
         run.state = 'running';
     });
 
   const execution: Execution<W> = {
     claim,
     approvals,
+    enforcer,
+    disruptionGuard: engine.disruptionGuard,
     retryForMs: engine.retryForMs,
-    frozen: policy.frozen,
-    oversee: (mayChange, work) =>
-      overseeing(async ({ system, target, command, changes }) => {
-        if (changes && !mayChange) throw new Error(`A change outside a changing step: ${command}`);
-        await engine.journal.record({
-          type: 'remote',
-          run: id,
-          cluster,
-          text: command,
-          details: { system, target, changes },
-        });
-        if (changes) await claim.assertOwned();
-      }, work),
+    guardTimeoutMs: engine.guardTimeoutMs ?? GUARD_TIMEOUT_MS,
     context: (mode) => ({
       world: engine.world,
       runId: claim.run.id,
@@ -111,7 +91,7 @@ async function replay<W>(engine: Engine<W>, claim: Claim): Promise<Stop> {
       progress: (text) => claim.progress(text),
     }),
   };
-  const { result, ...report } = await execution.oversee(false, () =>
+  const { result, ...report } = await enforcer.audit(undefined, () =>
     runbook.run(
       {
         ...execution.context('forward'),
@@ -138,5 +118,9 @@ async function endAfter<W>(error: unknown, engine: Engine<W>, claim: Claim): Pro
   const isHalfway = run.phases.some(({ status }) => status === 'running' || status === 'recovering');
   if (isHalfway && hasChangedAnything(run) && !(error instanceof Recovered))
     return needsAttention(run, trouble);
-  return badEnd(run, trouble, runbookFor(engine, run)?.next?.(run.input) ?? run.command);
+  return badEnd(
+    run,
+    trouble,
+    engine.runbooks.find(({ name }) => name === run.runbook)?.next?.(run.input) ?? run.command,
+  );
 }

@@ -1,9 +1,11 @@
 import { randomUUID } from 'node:crypto';
 import { truncate } from '../../common/format.ts';
 import { pause } from '../../common/time.ts';
-import { hasStopped, type PhaseRecord, type Run } from '../api/record.ts';
+import type { PhaseRecord, Run } from '../api/record.ts';
+import { hasStopped } from '../api/status.ts';
 import type { Changes } from '../store/changes.ts';
 import { Disowned, type Edit, type RunStore } from '../store/store.ts';
+import type { Mode } from './execution.ts';
 import { Cancelled, Park, Stop } from './interruptions.ts';
 
 const PROGRESS_EVERY_MS = 700;
@@ -38,7 +40,7 @@ export class Claim {
   }
 
   /** Recovery ignores a cancel, since it is how a cancel is carried out. */
-  signal(mode: 'forward' | 'recovery'): AbortSignal {
+  signal(mode: Mode): AbortSignal {
     return mode === 'forward' ? this.#haltOrCancel.signal : this.#halt.signal;
   }
 
@@ -81,7 +83,8 @@ export class Claim {
       this.#progress = undefined;
       this.store
         .update(this.run.id, (run) => {
-          if (run.owner === this.owner && run.state === 'running') run.activity = activity;
+          if (run.owner === this.owner && run.state === 'running')
+            Object.assign(run, { activity, workedAt: Date.now() });
         })
         .catch(() => undefined);
     };

@@ -21,3 +21,6 @@ export class Stop extends Error {
 }
 
 export class Cancelled extends Error {}
+
+/** A freeze or a read-only cluster keeps the step from its next change. */
+export class Held extends Error {}

@@ -1,25 +1,36 @@
 import { plainText } from '../../common/blocks.ts';
 import { OutcomeUnknown } from '../../common/errors.ts';
 import { redactDeep } from '../../common/redact.ts';
+import { isWithin, joinScopes, type Scope } from '../../policy/scope.ts';
+import { lossesOf } from '../api/loss.ts';
+import { type FinishedPhase, type Phase, type Plan, Recovered } from '../api/phase.ts';
 import type { PhaseRecord, Run, StepRecord, Trouble } from '../api/record.ts';
-import type { FinishedPhase, Phase, Step } from '../api/runbook.ts';
+import type { Step } from '../api/step.ts';
+import { describeConfirmation } from './approvals.ts';
 import { phaseIn } from './claim.ts';
+import type { Execution, Mode } from './execution.ts';
 import { Cancelled, Stop } from './interruptions.ts';
 import { holdLocks } from './locks.ts';
-import { heedHold } from './pause-requests.ts';
+import { heedPauseRequest } from './pause-requests.ts';
 import { needsAttention, troubleOf } from './reports.ts';
-import { type Execution, recallFrom, StepRunner } from './step-runner.ts';
+import { recallFrom } from './step-context.ts';
+import { StepRunner } from './step-runner.ts';
 
-/** A phase has been put back as well as it can be, and the run must now end. */
-export class Recovered extends Error {
-  constructor(readonly trouble: Trouble) {
-    super(trouble.reason);
-  }
-}
+const BEYOND_THE_PLAN: Plan = {
+  blocks: [{ heading: 'Go beyond the plan?' }, 'The next steps reach further than what was confirmed.'],
+  label: 'Confirm',
+  boundTo: null,
+};
 
 function recordsFor<W>(steps: Step<W>[]): StepRecord[] {
   if (new Set(steps.map(({ id }) => id)).size < steps.length) throw new Error('Two steps share an id');
-  return steps.map(({ id, title, effect }) => ({ id, title, effect, status: 'pending' }));
+  return steps.map(({ id, title, effect, carriesOn }) => ({
+    id,
+    title,
+    effect,
+    status: 'pending',
+    carriesOn,
+  }));
 }
 
 /** Takes one phase through look, plan, ask and act, and through its recovery if that goes wrong. */
@@ -43,7 +54,7 @@ export class PhaseRunner<W, Facts> {
 
   async run(): Promise<FinishedPhase<Facts>> {
     const stored = this.#run.phases.find(({ id }) => id === this.phase.id);
-    if (!stored || stored.status === 'planning') await this.#plan(stored);
+    if (!stored || stored.status === 'planning') await this.#plan();
     if (this.#record.status === 'running') await this.#act();
     if (this.#record.trouble) await this.#recover(this.#record.trouble);
     return {
@@ -54,42 +65,84 @@ export class PhaseRunner<W, Facts> {
   }
 
   /** Runs twice for a confirmed plan: once to ask, and once more, holding the locks, to see that it still stands. */
-  async #plan(stored: PhaseRecord | undefined): Promise<void> {
-    const { claim, approvals } = this.execution;
+  async #plan(): Promise<void> {
+    const { claim, approvals, enforcer } = this.execution;
     const key = `${this.phase.id}/plan`;
     if (this.#run.cancelledBy) throw new Cancelled();
-    if (!stored && this.#run.board?.some(({ phase }) => phase === this.phase.id)) await heedHold(claim);
-    if (stored && this.#run.answers[key]) await holdLocks(claim, stored.locks);
+    await heedPauseRequest(claim, this.phase.id);
+    if (this.#run.answers[key]) await holdLocks(this.execution, this.#run.scope.locks);
 
     const facts = await this.phase.observe(this.execution.context('forward'));
-    const plan = this.phase.plan?.(facts);
+    const steps = this.phase.steps(facts);
+    const touched = enforcer.policy.scopeOf(this.phase.touches?.(facts) ?? []);
+    const scope = joinScopes(this.#run.scope, touched);
+    if (!isWithin(touched, this.#run.scope)) await enforcer.admit(scope.clusters);
+    const own = this.phase.plan?.(facts);
+    const plan = await this.#planToConfirm(own, steps, touched);
     if (plan && this.#run.dryRun) {
-      const blocks = [...plan.blocks, '', 'Dry run: nothing was changed.'];
-      throw new Stop('succeeded', { blocks }, { dryRun: true, plan: plainText(plan.blocks) });
+      const shown = describeConfirmation(plan);
+      const blocks = [...shown, '', 'Dry run: nothing was changed.'];
+      throw new Stop('succeeded', { blocks }, { dryRun: true, plan: plainText(shown) });
     }
-    const steps = recordsFor(this.phase.steps(facts));
-    const isConfirmed =
-      plan !== undefined || Object.keys(this.#run.answers).some((answered) => answered.endsWith('/plan'));
-    if (!isConfirmed && !this.#run.harmless && steps.some(({ effect }) => effect !== 'read')) {
-      throw new Error(`The phase ${this.phase.id} would change something that no plan has shown`);
-    }
+    const record: PhaseRecord = {
+      id: this.phase.id,
+      status: 'planning',
+      facts,
+      needsConfirmation: plan !== undefined,
+      disturbs: this.phase.disturbs?.(facts) ?? own?.disturbs ?? [],
+      steps: recordsFor(steps),
+      recovery: [],
+      memos: {},
+    };
     await claim.write((run) => {
-      const locks = plan?.locks ?? [];
-      const record: PhaseRecord = {
-        id: this.phase.id,
-        status: 'planning',
-        facts,
-        locks,
-        disturbs: this.phase.disturbs?.(facts) ?? plan?.disturbs ?? [],
-        steps,
-        recovery: [],
-        memos: {},
-      };
       run.phases = [...run.phases.filter(({ id }) => id !== record.id), record];
+      run.scope = scope;
     });
     if (plan)
-      await approvals.confirm(key, { ...plan, boundTo: { plan: plan.boundTo, locks: plan.locks } }, 'plan');
+      await approvals.confirm(
+        key,
+        { ...plan, boundTo: { plan: plan.boundTo, locks: touched.locks } },
+        'plan',
+      );
     await this.#enter('running');
+  }
+
+  /** Nothing if the phase changes nothing, or if earlier confirmations cover all that it touches and destroys. */
+  async #planToConfirm(own: Plan | undefined, steps: Step<W>[], touched: Scope): Promise<Plan | undefined> {
+    const { approvals } = this.execution;
+    const changes =
+      !this.#run.harmless && steps.some(({ effect, disrupts }) => effect !== 'read' || disrupts);
+    if (!own && !changes) return undefined;
+    if (!own && !approvals.hasConfirmedPlan)
+      throw new Error(`The phase ${this.phase.id} would change something that no plan has shown`);
+    const all = [...steps, ...(own?.laterSteps ?? [])];
+    const warnings = [...(own?.warnings ?? []), ...(await this.#vet(all))];
+    // A step with a consent shows its losses there.
+    const destroys = lossesOf(steps.filter(({ consent }) => !consent));
+    const isCovered =
+      (own?.wasShownEarlier ?? !own) &&
+      !this.#wasPlanned &&
+      approvals.hasConfirmedPlan &&
+      isWithin(touched, this.#run.scope) &&
+      approvals.haveShown({ destroys, warnings, downtimeIn: own?.downtimeIn });
+    const plan = own ?? BEYOND_THE_PLAN;
+    return isCovered ? undefined : { ...plan, warnings, destroys: lossesOf([...all, plan]) };
+  }
+
+  /** A disruption that depends on what earlier steps find is only checked when its step is due. */
+  async #vet(steps: NonNullable<Plan['laterSteps']>): Promise<string[]> {
+    const { world } = this.execution.context('forward');
+    const known = steps.flatMap(({ disrupts }) => (typeof disrupts === 'object' ? [disrupts] : []));
+    const distinct = new Map(known.map((disruption) => [JSON.stringify(disruption), disruption]));
+    const vetted = [...distinct.values()].map((disruption) =>
+      this.execution.disruptionGuard.vet(world, disruption),
+    );
+    return [...new Set((await Promise.all(vetted)).flat())];
+  }
+
+  /** A phase that once needed a confirmation keeps needing it, although the run's scope now includes its own. */
+  get #wasPlanned(): boolean {
+    return this.#run.phases.some(({ id, needsConfirmation }) => id === this.phase.id && needsConfirmation);
   }
 
   async #act(): Promise<void> {
@@ -101,7 +154,7 @@ export class PhaseRunner<W, Facts> {
       claim.rethrowInterruption(error);
       const trouble = redactDeep(troubleOf(error, this.#run), this.execution.context('recovery').redact);
       if (this.#run.committed || error instanceof OutcomeUnknown) throw needsAttention(this.#run, trouble);
-      const recovery = recordsFor(this.#recoverySteps());
+      const recovery = recordsFor(this.#undoSteps());
       await claim.write((run, effects) => {
         Object.assign(phaseIn(run, this.phase.id), { status: 'recovering', trouble, recovery });
         if (recovery.length > 0) effects.emit({ type: 'line', text: '↩️ Putting things back' });
@@ -111,7 +164,7 @@ export class PhaseRunner<W, Facts> {
 
   async #recover(cause: Trouble): Promise<never> {
     try {
-      await this.#runSteps(this.#recoverySteps(), 'recovery');
+      await this.#runSteps(this.#undoSteps(), 'recovery');
     } catch (error) {
       this.execution.claim.rethrowInterruption(error);
       throw needsAttention(this.#run, troubleOf(error, this.#run), cause);
@@ -120,21 +173,31 @@ export class PhaseRunner<W, Facts> {
     throw new Recovered(cause);
   }
 
-  #recoverySteps(): Step<W>[] {
-    const { steps } = this.#record;
-    const hasBegun = (id: string): boolean =>
-      steps.some((step) => step.id === id && step.begunAt !== undefined);
-    return this.phase.recovery?.(this.#facts, hasBegun) ?? [];
+  #undoSteps(): Step<W>[] {
+    const begun = this.#record.steps.filter(({ begunAt }) => begunAt !== undefined).map(({ id }) => id);
+    const all = this.phase
+      .steps(this.#facts)
+      .filter(({ id }) => begun.includes(id))
+      .reverse()
+      .flatMap(({ undo = [] }) => undo);
+    return all.filter((step, index) => all.findIndex(({ id }) => id === step.id) === index);
   }
 
-  async #runSteps(steps: Step<W>[], mode: 'forward' | 'recovery'): Promise<void> {
-    for (const step of steps) await new StepRunner(this.execution, this.phase.id, mode, step).run();
+  async #runSteps(steps: Step<W>[], mode: Mode): Promise<void> {
+    for (const [index, step] of steps.entries())
+      await new StepRunner(this.execution, {
+        phaseId: this.phase.id,
+        mode,
+        step,
+        rest: steps.slice(index),
+      }).run();
   }
 
   #enter(status: 'running' | 'recovered' | 'finished'): Promise<void> {
     return this.execution.claim.write((run) => {
       phaseIn(run, this.phase.id).status = status;
       run.committed = false;
+      delete run.isFinishing;
     });
   }
 }

@@ -1,51 +1,8 @@
 import { type Block, listed } from '../../common/blocks.ts';
 import { Failure, messageOf, Refusal, UsageError } from '../../common/errors.ts';
-import {
-  hasActed,
-  isSettled,
-  type Run,
-  type RunState,
-  type StepRecord,
-  type Trouble,
-} from '../api/record.ts';
+import type { Run, RunState, StepRecord, Trouble } from '../api/record.ts';
+import { boardLines, hasActed, isSettled, stepLine } from '../api/status.ts';
 import { Cancelled, Stop } from './interruptions.ts';
-
-const STEP_MARKS = { pending: '▫️', started: '⏳', done: '✅', skipped: '⏭️', warned: '⚠️', failed: '❌' };
-
-export const STATE_MARKS = {
-  queued: '⏳',
-  running: '🔵',
-  waiting: '🟡',
-  'needs-attention': '🚨',
-  succeeded: '🟢',
-  refused: '⛔',
-  failed: '🔴',
-  'rolled-back': '↩️',
-  cancelled: '⚪',
-  expired: '⌛',
-} satisfies Record<RunState, string>;
-
-export function isWorthShowing({ status, note }: StepRecord): boolean {
-  return status !== 'pending' && (status !== 'skipped' || note !== undefined);
-}
-
-export function stepLine(step: StepRecord): string {
-  const text =
-    step.status === 'done' || !step.note ? (step.note ?? step.title) : `${step.title}: ${step.note}`;
-  return `${STEP_MARKS[step.status]} ${text}`;
-}
-
-/** A line for each machine of a run that goes through several. */
-export function boardLines({ board = [], phases }: Run, isGoing: boolean): string[] {
-  return board.map(({ label, phase, undo }) => {
-    const [done, undone] = [phase, undo].map((id) => phases.find((candidate) => candidate.id === id)?.status);
-    if (done === 'recovered' || undone === 'finished') return `↩️ ${label}: put back`;
-    if (done === undefined || done === 'planning') return `▫️ ${label}${isGoing ? '' : ': not touched'}`;
-    if (done === 'finished' && (undone === undefined || undone === 'planning' || undone === 'recovered'))
-      return `✅ ${label}`;
-    return `${isGoing ? '⏳' : '🚨'} ${label}${done === 'running' ? '' : ': going back'}`;
-  });
-}
 
 export function troubleOf(error: unknown, run: Run): Trouble {
   if (error instanceof Cancelled) {

@@ -1,217 +1,214 @@
-import { Failure, messageOf, Unreachable } from '../../common/errors.ts';
+import { Failure, messageOf, Refusal, Unreachable } from '../../common/errors.ts';
 import { formatDuration } from '../../common/format.ts';
 import { sleep } from '../../common/time.ts';
-import { isSettled, type Run, type StepRecord } from '../api/record.ts';
-import {
-  type Context,
-  done,
-  type Memo,
-  type Outcome,
-  type Question,
-  requeueAfter,
-  retry,
-  type Step,
-  type StepContext,
-  skipped,
-} from '../api/runbook.ts';
-import type { Effects } from '../store/store.ts';
-import { type Approvals, promptFor } from './approvals.ts';
-import { type Claim, phaseIn } from './claim.ts';
-import { Cancelled, Park } from './interruptions.ts';
-import { isWorthShowing, stepLine } from './reports.ts';
-import { closePrompt, openPrompt } from './transitions.ts';
+import { lossesOf } from '../api/loss.ts';
+import { done, type Outcome, type Retry, retry, type Settled, skipped } from '../api/outcome.ts';
+import { isSettled } from '../api/status.ts';
+import type { Consent, Step, StepContext } from '../api/step.ts';
+import type { Claim } from './claim.ts';
+import type { Execution } from './execution.ts';
+import { Cancelled, Held, Park } from './interruptions.ts';
+import { heedPauseRequest } from './pause-requests.ts';
+import { stepContext } from './step-context.ts';
+import { type Place, StepLedger } from './step-ledger.ts';
+import { openPrompt } from './transitions.ts';
 
 const FIRST_RETRY_MS = 250;
 const LONGEST_RETRY_MS = 2000;
-/** Outlasts an election, and the 15 s for which etcd can hold a member's reads after a change of leader. */
-export const GUARD_TIMEOUT_MS = 20_000;
-const FROZEN_PARK_MS = 3000;
-
-export interface Execution<W> {
-  claim: Claim;
-  approvals: Approvals;
-  retryForMs: number;
-  /** Why no new change may begin now, if none may. */
-  frozen(): Promise<string | undefined>;
-  /** Journals the remote calls that the work makes, and lets a change through only if it may make one. */
-  oversee<T>(mayChange: boolean, work: () => Promise<T>): Promise<T>;
-  context(mode: 'forward' | 'recovery'): Context<W>;
-}
-
-function tell(effects: Effects, text: string): void {
-  effects.emit({ type: 'line', text });
-  effects.audit({ type: 'step', text });
-}
-
-export function recallFrom<T>(run: Run, phaseId: string, memo: Memo<T>): T | undefined {
-  return phaseIn(run, phaseId).memos[memo.key] as T | undefined;
-}
+const HELD_PARK_MS = 3000;
 
 /** Takes one step from wherever an earlier worker left it to its outcome. */
 export class StepRunner<W> {
   readonly #claim: Claim;
+  readonly #step: Step<W>;
+  readonly #ledger: StepLedger<W>;
   readonly #context: StepContext<W>;
+  readonly #held = new AbortController();
+  #isActing = false;
 
   constructor(
     private readonly execution: Execution<W>,
-    private readonly phaseId: string,
-    private readonly mode: 'forward' | 'recovery',
-    private readonly step: Step<W>,
+    private readonly place: Place<W>,
   ) {
-    const { claim, approvals } = execution;
-    const scoped = (key: string): string => `${phaseId}/${key}`;
-    const changeId = [claim.run.id, claim.run.attempt, phaseId, mode, step.id]
-      .join('.')
-      .replace(/[^\w.-]/g, '_');
-    this.#claim = claim;
-    this.#context = {
-      ...execution.context(mode),
-      changeId,
-      ticket: async () => {
-        await this.#recordIntent();
-        return { id: changeId, fence: await claim.nextFence() };
-      },
-      remember: (memo, value) =>
-        claim.write((run) => {
-          phaseIn(run, phaseId).memos[memo.key] = value;
-        }),
-      recall: (memo) => recallFrom(claim.run, phaseId, memo),
-      say: (text) => claim.write((_, effects) => tell(effects, text)),
-      confirm: (key, confirmation) =>
-        approvals.confirm(
-          scoped(key),
-          confirmation,
-          step.effect === 'irreversible' ? 'irreversible' : 'step',
-        ),
-      ask: (question) => approvals.ask({ ...question, key: scoped(question.key) }),
-      answerTo: (key) => claim.run.answers[scoped(key)]?.choice,
-    };
+    this.#claim = execution.claim;
+    this.#step = place.step;
+    this.#ledger = new StepLedger(execution.claim, place);
+    this.#context = stepContext(execution, place, this.#ledger, {
+      held: this.#held.signal,
+      isActing: () => this.#isActing,
+    });
   }
 
   async run(): Promise<void> {
-    if (isSettled(this.#record(this.#claim.run))) return;
+    if (isSettled(this.#ledger.record)) return;
+    const { signal, redact } = this.#context;
     try {
-      const { status, note } = await this.execution.oversee(this.step.effect !== 'read', () =>
-        this.#pursue(),
-      );
-      await this.#settle(status, note);
+      const { status, note } = await this.#pursue();
+      await this.#ledger.settle({ status, note: note && redact(note) });
     } catch (error) {
       this.#claim.rethrowInterruption(error);
-      const { signal } = this.#context;
       const cause = signal.aborted ? signal.reason : error;
-      if (!(cause instanceof Cancelled)) await this.#settle('failed', messageOf(cause));
-      else if (this.#record(this.#claim.run).status === 'started') await this.#settle('failed', 'cancelled');
+      if (cause instanceof Held) await this.#parkWhileHeld(cause);
+      if (!(cause instanceof Cancelled))
+        await this.#ledger.settle({ status: 'failed', note: redact(messageOf(cause)) });
+      else if (this.#ledger.record.status === 'started')
+        await this.#ledger.settle({ status: 'failed', note: 'cancelled' });
       throw cause;
     }
   }
 
-  /** Patience is counted from now, so time that the bot spent dead is never held against the cluster. */
-  async #pursue(): Promise<Exclude<Outcome, { status: 'not-yet' }>> {
-    const timeoutMs = this.step.timeoutMs ?? this.execution.retryForMs;
+  /** The time-out is counted from now, so time that the bot spent dead is never held against the cluster. */
+  async #pursue(): Promise<Settled> {
+    const step = this.#step;
+    const timeoutMs = step.timeoutMs ?? this.execution.retryForMs;
     const startedAt = Date.now();
     let unrefusedAt = startedAt;
     for (;;) {
       let outcome = await this.#tryOnce();
       const waitedMs = Date.now() - startedAt;
-      if (outcome.status !== 'not-yet' || !outcome.refusal) unrefusedAt = Date.now();
-      if (outcome.status === 'not-yet' && outcome.refusal) {
-        if (Date.now() - unrefusedAt >= GUARD_TIMEOUT_MS) throw outcome.refusal;
-      } else if (outcome.status === 'not-yet' && outcome.parkMs === undefined && waitedMs >= timeoutMs) {
+      if (outcome.status !== 'retry') return outcome;
+      if (!outcome.refusal) unrefusedAt = Date.now();
+      if (outcome.refusal) {
+        const { refusal } = outcome;
+        if (Date.now() - unrefusedAt >= this.execution.guardTimeoutMs)
+          outcome = await this.#acting(
+            {},
+            () => step.onRefusal?.(this.#context, refusal) ?? Promise.reject(refusal),
+          );
+      } else if (outcome.parkMs === undefined && waitedMs >= timeoutMs) {
         const reason = `${outcome.reason} (waited ${formatDuration(timeoutMs)})`;
-        if (!this.step.onTimeout) throw new Failure(reason);
-        outcome = await this.step.onTimeout(this.#context, reason);
+        if (!step.onTimeout) throw new Failure(reason);
+        outcome = await step.onTimeout(this.#context, reason);
       }
-      if (outcome.status !== 'not-yet') return outcome;
-      if (outcome.parkMs !== undefined)
-        return await this.#park(outcome.reason, outcome.parkMs, outcome.offer);
+      if (outcome.status !== 'retry') return outcome;
+      if (outcome.parkMs !== undefined) return await this.#requeue(outcome, outcome.parkMs);
       this.#claim.progress(outcome.reason);
       await sleep(Math.min(LONGEST_RETRY_MS, FIRST_RETRY_MS + waitedMs / 20), this.#context.signal);
     }
   }
 
+  /** Every check is made here, in this order, before every try. Until `act`, nothing may change. */
   async #tryOnce(): Promise<Outcome> {
-    const { step } = this;
-    this.#context.signal.throwIfAborted();
+    const [step, context] = [this.#step, this.#context];
+    context.signal.throwIfAborted();
     try {
-      if (await step.isDone?.(this.#context)) {
-        return this.#record(this.#claim.run).begunAt === undefined
-          ? skipped(this.#context.answerTo(step.consent?.key ?? '') === 'decline' ? 'declined' : 'already so')
-          : done(`${step.title}: done`);
+      if (await step.isDone?.(context))
+        return context.hasBegun() ? done(`${step.title}: done`) : skipped('already so');
+      const isUnderWay = context.hasBegun() && (await step.isUnderWay?.(context));
+      if (!isUnderWay) {
+        const objection =
+          (await this.#authorise()) ?? (await step.guard?.(context)) ?? (await this.#guardDisruption());
+        if (objection) return objection;
       }
-      const frozen = await this.#freeze();
-      if (frozen) return requeueAfter(`⏸ Paused. ${frozen}`, FROZEN_PARK_MS);
-      // Past the point of no return, stopping to ask would leave the cluster halfway.
-      if (step.consent && !this.#claim.run.committed) {
-        const confirmation = await step.consent.describe(this.#context);
-        await this.execution.approvals.confirm(
-          `${this.phaseId}/${step.consent.key}`,
-          { role: 'admin', ...confirmation },
-          'irreversible',
-        );
+      if (step.effect === 'read') {
+        if (this.#ledger.record.status !== 'started') await this.#ledger.recordIntent();
+        return await step.act(context);
       }
-      const objection = await step.guard?.(this.#context);
-      if (objection) return objection;
-      if (step.effect !== 'read' || this.#record(this.#claim.run).status !== 'started')
-        await this.#recordIntent();
-      return await step.act(this.#context);
+      await this.#ledger.recordIntent();
+      return await this.#acting({ mayDisrupt: step.disrupts !== undefined, isUnderWay }, () =>
+        step.act(context),
+      );
     } catch (error) {
       if (error instanceof Unreachable) return retry(error.message);
       throw error;
     }
   }
 
-  /** A freeze holds back a change that has not begun. It never holds back a rollback, or splits irreversible steps. */
-  async #freeze(): Promise<string | undefined> {
-    const { run } = this.#claim;
-    const isNewChange =
-      (this.step.effect !== 'read' || this.step.consent) && this.#record(run).begunAt === undefined;
-    return isNewChange && this.mode === 'forward' && !run.committed && !run.harmless
-      ? await this.execution.frozen()
-      : undefined;
+  /** Policy, then people. Neither holds back an undo, or a step that makes things safe. */
+  async #authorise(): Promise<Outcome | undefined> {
+    const { approvals, enforcer } = this.execution;
+    const { effect, consent, disrupts, skipIfFrozen, title } = this.#step;
+    if (skipIfFrozen && (await enforcer.isFrozen())) return skipped();
+    if ((effect === 'read' && !consent && !disrupts) || !this.#needsPermission) return undefined;
+    await heedPauseRequest(this.#claim, this.place.phaseId);
+    await this.#requireUnrestricted();
+    if (consent) return await this.#obtain(consent);
+    await approvals.requireStanding(title, lossesOf(this.place.rest.filter((step) => !step.consent)));
+    return undefined;
   }
 
-  #recordIntent(): Promise<void> {
-    return this.#claim.write((run, effects) => {
-      if (this.mode === 'forward' && run.cancelledBy) throw new Cancelled();
-      const record = this.#record(run);
-      if (record.status !== 'started' && record.effect !== 'read') {
-        const approvals = Object.values(run.answers).filter(({ choice }) => choice === 'confirm');
-        const details = { approvedBy: approvals.map(({ by }) => by.name) };
-        effects.audit({ type: 'intent', text: record.title, identities: approvals.at(-1)?.boundTo, details });
-      }
-      record.status = 'started';
-      record.begunAt ??= Date.now();
-      delete record.note;
-      if (this.step.effect === 'irreversible' || this.step.commits) run.committed = true;
-    });
+  get #needsPermission(): boolean {
+    return this.place.mode === 'forward' && !this.#step.makesSafe && !this.#claim.run.harmless;
   }
 
-  async #park(reason: string, forMs: number, offer: Question | undefined): Promise<never> {
-    const key = `${this.phaseId}/${offer?.key}`;
-    await this.#claim.write((run, effects) => {
-      if (run.cancelledBy && this.mode === 'forward') throw new Cancelled();
-      if (offer && !run.prompt && !run.answers[key])
-        openPrompt(run, effects, promptFor('offer', { ...offer, key }, run));
-      run.activity = reason;
-    });
-    throw new Park(offer && this.#claim.run.answers[key] ? 0 : forMs);
+  async #requireUnrestricted(): Promise<void> {
+    const { isFinishing, committed } = this.#claim.run;
+    const restriction = isFinishing ? undefined : await this.execution.enforcer.restriction();
+    if (!restriction) return;
+    // Past the point of no return it could not be cancelled while parked, so it needs attention instead.
+    this.#held.abort(committed ? new Refusal(restriction) : new Held(restriction));
+    throw this.#held.signal.reason;
   }
 
-  #settle(status: StepRecord['status'], note: string | undefined): Promise<void> {
-    return this.#claim.write((run, effects) => {
-      const record = Object.assign(this.#record(run), { status, note: note && this.#context.redact(note) });
-      delete run.activity;
-      closePrompt(run, effects, 'No longer needed');
-      if (isWorthShowing(record)) tell(effects, stepLine(record));
-    });
-  }
-
-  #record(run: Run): StepRecord {
-    const phase = phaseIn(run, this.phaseId);
-    const record = (this.mode === 'forward' ? phase.steps : phase.recovery).find(
-      ({ id }) => id === this.step.id,
+  async #obtain(consent: Consent<W>): Promise<Outcome | undefined> {
+    const { approvals } = this.execution;
+    const key = `${this.place.phaseId}/${consent.key}`;
+    const choice = approvals.choiceAt(key);
+    if (choice === 'decline') return skipped('declined');
+    // Stopping to look again between irreversible steps would leave the cluster halfway.
+    if (choice === 'confirm' && this.#claim.run.isFinishing) return undefined;
+    const destroys = lossesOf(this.place.rest.filter((step) => step.consent?.key === consent.key));
+    await approvals.confirm(
+      key,
+      { role: 'admin', destroys, ...(await consent.describe(this.#context)) },
+      'irreversible',
     );
-    if (!record) throw new Error(`Run ${run.id} has no step ${this.step.id}`);
-    return record;
+    return undefined;
+  }
+
+  async #guardDisruption(): Promise<Outcome | undefined> {
+    const { disrupts, effect } = this.#step;
+    if (!disrupts) return undefined;
+    const disruption = typeof disrupts === 'function' ? disrupts(this.#context) : disrupts;
+    this.execution.enforcer.requireDeclared(disruption);
+    const verdict = await this.execution.disruptionGuard.check(this.#context, disruption, effect !== 'read');
+    if (!verdict) await this.#ledger.settleHandOver();
+    if (verdict?.status !== 'hand-over') return verdict;
+    await this.#ledger.beginHandOver(verdict.title, verdict.note);
+    await this.#acting({}, verdict.act);
+    return retry(verdict.title);
+  }
+
+  /** Lets the work send changes. A freeze that comes meanwhile stops it at its next one. */
+  async #acting<T>(
+    { mayDisrupt = false, isUnderWay = false }: { mayDisrupt?: boolean; isUnderWay?: boolean },
+    work: () => Promise<T>,
+  ): Promise<T> {
+    const beforeChange = async (): Promise<void> => {
+      if (this.#needsPermission && !isUnderWay && !this.#claim.run.committed)
+        await this.#requireUnrestricted();
+    };
+    this.#isActing = true;
+    try {
+      const result = await this.execution.enforcer.audit({ mayDisrupt, beforeChange }, work);
+      this.#held.signal.throwIfAborted();
+      return result;
+    } finally {
+      this.#isActing = false;
+    }
+  }
+
+  async #parkWhileHeld({ message }: Held): Promise<never> {
+    const { carriesOn } = this.#step;
+    await this.#claim.write((run) => {
+      // The machine in hand has not gone down, so a stop need not wait for the freeze to end.
+      if (run.pauseRequest?.action === 'stop') run.cancelledBy ??= run.pauseRequest.by;
+      run.activity = `⏸ Paused. ${message}${carriesOn && this.#context.hasBegun() ? `\n${carriesOn}` : ''}`;
+    });
+    throw this.#claim.run.cancelledBy ? new Cancelled() : new Park(HELD_PARK_MS);
+  }
+
+  async #requeue({ reason, offer }: Retry, forMs: number): Promise<never> {
+    const { approvals } = this.execution;
+    const key = `${this.place.phaseId}/${offer?.key}`;
+    await this.#claim.write((run, effects) => {
+      if (run.cancelledBy && this.place.mode === 'forward') throw new Cancelled();
+      if (offer && !run.prompt && !run.answers[key])
+        openPrompt(run, effects, approvals.promptFor('offer', { ...offer, key }));
+      run.activity = reason;
+      // This wait is the step's work, and not time in which the run stands still.
+      run.workedAt = Date.now() + forMs;
+    });
+    throw new Park(offer && approvals.answerTo(key, offer.covers) ? 0 : forMs);
   }
 }

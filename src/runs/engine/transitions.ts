@@ -2,17 +2,10 @@ import { plainText } from '../../common/blocks.ts';
 import { UsageError } from '../../common/errors.ts';
 import { truncate } from '../../common/format.ts';
 import { normalise } from '../../common/names.ts';
-import { AccessDenied, type Actor, requireRole } from '../../policy/roles.ts';
-import {
-  type Choice,
-  hasEnded,
-  hasStopped,
-  isRecovering,
-  type Prompt,
-  type Report,
-  type Run,
-  type RunState,
-} from '../api/record.ts';
+import { AccessDenied, type Actor, requireRole, requireRoleOnAll } from '../../policy/roles.ts';
+import { isSecondPerson } from '../../policy/two-person.ts';
+import type { Choice, Prompt, Report, Run, RunState } from '../api/record.ts';
+import { hasActed, hasEnded, hasStopped, isRecovering } from '../api/status.ts';
 import type { Effects } from '../store/store.ts';
 
 // The rules by which a run's record changes. Each is pure, and runs inside one atomic store update.
@@ -72,9 +65,11 @@ export function pressable(run: Run, click: Click, now: number): { prompt: Prompt
   if (!prompt || !choice || prompt.number !== click.prompt) {
     throw new UsageError('That button has been used or has expired, so it did nothing.');
   }
-  requireRole(click.actor, choice.role, `"${choice.label}"`, run.cluster);
-  // Whoever has a terminal has the config, and could switch the rule off.
-  if (choice.needsSecondPerson && click.actor.via === 'discord' && click.actor.id === run.requester.id) {
+  requireRoleOnAll(click.actor, choice.role, `"${choice.label}"`, [
+    ...run.scope.clusters,
+    ...(choice.otherClusters ?? []),
+  ]);
+  if (choice.needsSecondPerson && !isSecondPerson(click.actor, run.requester)) {
     throw new AccessDenied(
       `You asked for this run, so under the two-person rule another ${choice.role} must approve it.`,
     );
@@ -97,13 +92,18 @@ export function answer(run: Run, effects: Effects, click: Click, now: number): v
     return;
   }
   if (prompt.kind !== 'lapsed') {
+    const { confirms, digest, boundTo, covers } = prompt;
     run.answers[prompt.key] = {
+      confirms,
+      digest,
+      boundTo,
+      covers,
       choice: choice.id,
-      digest: prompt.digest,
-      boundTo: prompt.boundTo,
+      typed: choice.typed,
       by: click.actor,
       at: now,
     };
+    run.workedAt = now;
   }
   effects.audit({
     type: choice.id === 'confirm' ? 'approval' : 'decision',
@@ -125,7 +125,12 @@ export function cancelBlocker(run: Run): string | undefined {
 }
 
 export function requestCancel(run: Run, effects: Effects, actor: Actor): void {
-  requireRole(actor, run.role, `Cancelling run ${run.id}`, run.cluster);
+  requireRoleOnAll(actor, run.role, `Cancelling run ${run.id}`, run.scope.clusters);
+  // The machine in hand can't be put back, but the next one can be spared.
+  if (run.committed && !hasStopped(run) && hasMachineToCome(run)) {
+    requestPause(run, effects, 'stop', actor);
+    return;
+  }
   const blocker = cancelBlocker(run);
   if (blocker) throw new UsageError(blocker);
   effects.audit({ type: 'decision', text: 'Cancel', by: actor });
@@ -133,9 +138,49 @@ export function requestCancel(run: Run, effects: Effects, actor: Actor): void {
     abandon(run, effects, `Cancelled by ${actor.name}.`);
     return;
   }
+  cancel(run, effects, actor);
+}
+
+function cancel(run: Run, effects: Effects, actor: Actor): void {
   run.cancelledBy ??= actor;
   closePrompt(run, effects, `Cancelled by ${actor.name}`);
   if (run.state === 'waiting') run.state = 'queued';
+}
+
+/** After a failure, those that were done may yet be rolled back. */
+function hasMachineToCome({ board = [], phases }: Run): boolean {
+  const hasChanged = (id?: string): boolean =>
+    phases.some((phase) => phase.id === id && phase.steps.some(hasActed));
+  const isDone = (id: string): boolean =>
+    phases.some((phase) => phase.id === id && phase.status === 'finished');
+  return phases.some(({ status }) => status === 'recovered')
+    ? board.some(({ phase, undo }) => undo && isDone(phase) && !hasChanged(undo))
+    : board.some(({ phase }) => !isDone(phase) && !hasChanged(phase));
+}
+
+/** Unlike a cancel, it lets the machine in hand finish, and puts nothing back. */
+export function requestPause(run: Run, effects: Effects, action: 'pause' | 'stop', by: Actor): void {
+  requireRoleOnAll(by, run.role, `Making run ${run.id} ${action}`, run.scope.clusters);
+  if (!run.board || hasStopped(run))
+    throw new UsageError(
+      `Run ${run.id} is not going from machine to machine, so it can't ${action} between them.`,
+    );
+  if (isRecovering(run)) throw new UsageError(`Run ${run.id} is rolling back, and that can't ${action}.`);
+  if (!hasMachineToCome(run)) throw new UsageError(`Run ${run.id} has no machine left to ${action} before.`);
+  if (run.pauseRequest?.action === action) return;
+  run.pauseRequest = { action, by };
+  effects.audit({ type: 'decision', text: action, by });
+  effects.emit({ type: 'line', text: `⏸ ${by.name} asked it to ${action} before the next machine` });
+  const hasMachineInHand = run.phases.some(
+    ({ status, steps }) => status === 'running' && steps.some(hasActed),
+  );
+  if (action === 'stop' && !hasMachineInHand) cancel(run, effects, by);
+}
+
+/** What people agreed to no longer counts, so the run asks again before its next change. */
+export function expireAnswers(run: Run): void {
+  for (const answer of Object.values(run.answers)) answer.isExpired = true;
+  delete run.isFinishing;
 }
 
 /** Ends a run that needs attention, and frees its locks, without touching the cluster. */
@@ -150,13 +195,13 @@ export function abandon(run: Run, effects: Effects, why: string): void {
 }
 
 export function resume(run: Run, effects: Effects, actor: Actor): void {
-  requireRole(actor, run.role, `Resuming run ${run.id}`, run.cluster);
+  requireRoleOnAll(actor, run.role, `Resuming run ${run.id}`, run.scope.clusters);
   if (run.prompt?.kind === 'lapsed') {
     answer(run, effects, { prompt: run.prompt.number, choice: 'again', actor }, Date.now());
     return;
   }
-  if (run.hold && !hasStopped(run)) {
-    delete run.hold;
+  if (run.pauseRequest && !hasStopped(run)) {
+    delete run.pauseRequest;
     if (run.state === 'waiting' && !run.prompt) run.state = 'queued';
     effects.audit({ type: 'decision', text: 'Resume', by: actor });
     effects.emit({ type: 'line', text: `▶️ Resumed by ${actor.name}` });
@@ -169,6 +214,7 @@ export function resume(run: Run, effects: Effects, actor: Actor): void {
   }
   run.state = 'queued';
   run.attempt += 1;
+  expireAnswers(run);
   effects.audit({ type: 'decision', text: 'Resume', by: actor });
   delete run.report;
   delete run.result;

@@ -2,7 +2,8 @@ import { readdir, rm } from 'node:fs/promises';
 import { DelayedError, type Job, Worker } from 'bullmq';
 import type { Redis } from 'ioredis';
 import { MINUTE, pause, SECOND } from '../../common/time.ts';
-import { hasEnded, type Run } from '../api/record.ts';
+import type { Run } from '../api/record.ts';
+import { hasEnded } from '../api/status.ts';
 import type { Changes } from '../store/changes.ts';
 import { QUEUE_PREFIX, type RunQueues } from '../store/queues.ts';
 import { Disowned, type RunStore } from '../store/store.ts';
@@ -31,7 +32,7 @@ function wakeUpReasons(run: Run | undefined): string {
   return JSON.stringify([
     run?.prompt?.number,
     run?.cancelledBy,
-    run?.hold,
+    run?.pauseRequest,
     run?.attempt,
     run && hasEnded(run),
   ]);

@@ -4,16 +4,9 @@ import { raise, Unreachable, UsageError } from '../../common/errors.ts';
 import { type Redact, redactDeep } from '../../common/redact.ts';
 import { MINUTE } from '../../common/time.ts';
 import type { Entry, Journal } from '../../state/journal.ts';
-import {
-  decodeRun,
-  hasEnded,
-  hasStopped,
-  isQuiet,
-  NewerFormat,
-  type Run,
-  type RunEvent,
-  type StoredEvent,
-} from '../api/record.ts';
+import type { Run, RunEvent, StoredEvent } from '../api/record.ts';
+import { hasEnded, hasStopped, isQuiet, UnreadableRun } from '../api/status.ts';
+import { decodeEvent, decodeRun } from './formats.ts';
 import { FAIL_FAST_TIMEOUT_MS, PREFIX, type RetryMode, runScript } from './redis.ts';
 import { COMMIT, NEXT_FENCE, TAKE_LOCKS } from './scripts.ts';
 
@@ -78,7 +71,7 @@ export class RunStore {
 
   async get(id: string): Promise<Run | undefined> {
     const json = await this.redis.hget(`${PREFIX}run:${id}`, 'record');
-    return json === null ? undefined : decodeRun(json);
+    return json === null ? undefined : decodeRun(id, json);
   }
 
   async update(id: string, edit: Edit): Promise<Run> {
@@ -88,7 +81,8 @@ export class RunStore {
         this.writeDeadline(),
       ]);
       if (!json || !revision) throw new UsageError(`Run ${id} is no longer stored.`);
-      const run = decodeRun(json);
+      const run = decodeRun(id, json);
+      const before = JSON.stringify(run);
       const write: Write = {
         revision,
         events: [],
@@ -107,7 +101,7 @@ export class RunStore {
       const unchanged =
         write.events.length + write.entries.length === 0 &&
         !write.releaseLocks &&
-        JSON.stringify(run) === json;
+        JSON.stringify(run) === before;
       if (unchanged || (await this.#commit(run, write))) return run;
     }
   }
@@ -144,7 +138,7 @@ export class RunStore {
   async events(id: string, afterSequence = 0): Promise<StoredEvent[]> {
     const entries = await this.redis.xrange(`${PREFIX}events:${id}`, `0-${afterSequence + 1}`, '+');
     return entries.map(([entryId, [, event = '', , at]]) => ({
-      ...JSON.parse(event),
+      ...decodeEvent(event),
       sequence: Number(entryId.slice(2)),
       at: Number(at),
     }));
@@ -160,9 +154,9 @@ export class RunStore {
   }
 
   async #getAll(ids: string[]): Promise<Run[]> {
-    // One record from a newer release must not hide all the others.
+    // One unreadable record must not hide all the others.
     const runs = ids.map((id) =>
-      this.get(id).catch((error) => (error instanceof NewerFormat ? undefined : raise(error))),
+      this.get(id).catch((error) => (error instanceof UnreadableRun ? undefined : raise(error))),
     );
     return (await Promise.all(runs)).filter((run) => run !== undefined);
   }

@@ -1,0 +1,81 @@
+import { type Block, listed } from '../../../src/common/blocks.ts';
+import { readBootId } from '../../../src/distros/distribution.ts';
+import type { Verdict } from '../../../src/etcd/quorum.ts';
+import { requireSameBoot } from '../../../src/kube/nodes.ts';
+import type { Plan } from '../../../src/runs/api/index.ts';
+import type { Step, World } from '../../world.ts';
+import { describeDrain, drainConsequences, requireDrainable } from '../drain/facts.ts';
+import { describeInterruption, requireAllowed } from '../etcd/quorum.ts';
+import { factsFrom, type MachineFacts, observeMachine } from './observe.ts';
+import { disruptionOf, takeOutOfService } from './out-of-service.ts';
+import { verdictsFor } from './verdict.ts';
+
+/** Machines on one physical host that go down together: some of its guests, and itself if it is a Node. */
+export interface HostFacts {
+  host: string;
+  bootId: string;
+  machines: MachineFacts[];
+  /** One for each cluster that has an etcd member among them. */
+  verdicts: (Verdict & { cluster: string })[];
+}
+
+export async function observeHost(world: World, host: string, names: string[]): Promise<HostFacts> {
+  const [observations, bootId] = await Promise.all([
+    Promise.all(names.map((name) => observeMachine(world, name))),
+    readBootId(world.machine(host)),
+  ]);
+  requireSameBoot(host, bootId, observations.find(({ machine }) => !machine.isGuest)?.node);
+  const verdicts = verdictsFor('restart', observations).map(requireAllowed);
+  const machines = await Promise.all(observations.map((seen) => factsFrom(world, seen)));
+  for (const { drain } of machines) if (drain) requireDrainable(drain);
+  return { host, bootId, machines, verdicts };
+}
+
+export function takeHostOutOfService({ machines, verdicts }: HostFacts): Step[] {
+  return takeOutOfService(machines, {
+    quorum: verdicts.length > 0 ? disruptionOf('restart', machines) : undefined,
+  });
+}
+
+/** `own` is what the command itself has to say, and to be bound to. */
+export function planOnHost(
+  facts: HostFacts,
+  own: { blocks: Block[]; label: string; boundTo: unknown },
+): Plan {
+  const { host, machines, verdicts } = facts;
+  const downtimeIn = verdicts.filter(({ decision }) => decision === 'downtime').map(({ cluster }) => cluster);
+  const failing = machines.flatMap(({ gates }) => gates.flatMap(({ failingBefore }) => failingBefore ?? []));
+  return {
+    blocks: [
+      ...own.blocks,
+
+      ...(verdicts.length > 0 ? [{ heading: 'etcd' }, ...verdicts.flatMap(describeInterruption)] : []),
+      ...machines.flatMap(({ subject, drain, skipped }) =>
+        drain || skipped.length > 0
+          ? [
+              { heading: subject.name },
+              ...(drain ? describeDrain(drain) : []),
+              ...listed('Skipped:', skipped),
+            ]
+          : [],
+      ),
+      ...listed({ heading: 'Failing already' }, [...new Set(failing)]),
+    ],
+    label: own.label,
+    typed: downtimeIn.length > 0 ? host : undefined,
+    downtimeIn,
+    disturbs: downtimeIn.length > 0 ? ['*'] : machines.map(({ subject }) => subject.node),
+    boundTo: {
+      own: own.boundTo,
+      bootId: facts.bootId,
+      machines: machines.map(({ subject, vm, node, memberId, drain }) => [
+        subject.name,
+        vm.booted,
+        node?.uid,
+        memberId,
+        drain && drainConsequences(drain),
+      ]),
+      quorum: verdicts.map(({ decision, toleratedAfter }) => [decision, toleratedAfter]),
+    },
+  };
+}

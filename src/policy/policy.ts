@@ -1,0 +1,46 @@
+import type { Config } from '../config/schema.ts';
+import { freezeOf } from '../state/freezes.ts';
+import { type Scope, scopeOf, type Touch } from './scope.ts';
+import { strictest, type TwoPersonRule } from './two-person.ts';
+
+/** Why a cluster takes no changes now. */
+export interface Restriction {
+  kind: 'read-only' | 'frozen';
+  reason: string;
+}
+
+/** What the clusters' owners allow. The engine asks, and a runbook never does. */
+export interface Policy {
+  scopeOf(touches: Touch[]): Scope;
+  /** Read afresh at each call, read-only clusters first. */
+  restrictionsOn(clusters: string[]): Promise<Restriction[]>;
+  twoPersonRule(clusters: string[]): TwoPersonRule;
+}
+
+export async function restrictionsOn(config: Config, clusters: string[]): Promise<Restriction[]> {
+  const readOnly = clusters
+    .filter((cluster) => !config.clusters[cluster]?.allowChanges)
+    .map(
+      (cluster): Restriction => ({
+        kind: 'read-only',
+        reason: `The cluster ${cluster} is read-only. To allow changes, set clusters.${cluster}.allowChanges to true in the config.`,
+      }),
+    );
+  const frozen = await Promise.all(
+    clusters.map(async (cluster): Promise<Restriction[]> => {
+      const freeze = await freezeOf(config, cluster).read();
+      return freeze
+        ? [{ kind: 'frozen', reason: `${freeze.by} has frozen ${cluster}: ${freeze.reason}` }]
+        : [];
+    }),
+  );
+  return [...readOnly, ...frozen.flat()];
+}
+
+export function policyOf(config: Config): Policy {
+  return {
+    scopeOf: (touches) => scopeOf(config, touches),
+    restrictionsOn: (clusters) => restrictionsOn(config, clusters),
+    twoPersonRule: (clusters) => strictest(clusters.map((name) => config.clusters[name]?.twoPerson ?? 'off')),
+  };
+}

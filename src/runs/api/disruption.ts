@@ -1,0 +1,61 @@
+import type { Outcome } from './outcome.ts';
+import type { StepContext } from './step.ts';
+
+/** An etcd member as a plan names it. */
+export interface MemberRef {
+  cluster: string;
+  id: string;
+  label: string;
+}
+
+/** A machine as a plan saw it. If the Node or the runner has changed since, the step is refused. */
+export interface PlannedMachine {
+  name: string;
+  nodeUid?: string;
+  runner?: string;
+  /** To tell whether Slipway runs there. Without them, the guard asks the machine. */
+  bootIds?: string[];
+  addresses?: string[];
+}
+
+/** What a step takes down. It only says so: the engine puts it to the disruption guard before the step acts. */
+export interface Disruption {
+  /**
+   * After `restart` and `defragment` it comes back by itself. `start` is for a guest that is down. `shutdown` and
+   * `erase` end a whole cluster or machine, so they need a confirmed downtime instead of a quorum.
+   */
+  action: 'start' | 'restart' | 'defragment' | 'stop' | 'remove' | 'shutdown' | 'erase';
+  /** Guests, and Nodes on bare metal, that go down together. */
+  machines?: PlannedMachine[];
+  /** A physical machine that goes down with everything on it. */
+  host?: PlannedMachine;
+  /** If it is named, quorum is judged for this member and not for the machines. */
+  member?: MemberRef;
+  /** The cluster that ends, or that the VMs and workloads are in. */
+  cluster?: string;
+  /** In a shutdown, the member that goes last, and so must lead. */
+  leader?: MemberRef;
+  vms?: { namespace: string; name: string }[];
+  workloads?: { kind: 'Deployment' | 'StatefulSet'; namespace: string; name: string; uid: string }[];
+}
+
+/** A move of etcd's leader that must come first. The engine records it apart from the step, which has not begun. */
+export interface HandOver {
+  status: 'hand-over';
+  title: string;
+  /** What to say once it has worked. */
+  note: string;
+  act(): Promise<void>;
+}
+
+/** It changes nothing itself. */
+export interface DisruptionGuard<W> {
+  /** Before a plan is shown. Refuses, or returns what the plan must warn of. */
+  vet(world: W, disruption: Disruption): Promise<string[]>;
+  /** Before every try of the step. Nothing means that the way is clear. `isLastLook` is false for an early check. */
+  check(
+    step: StepContext<W>,
+    disruption: Disruption,
+    isLastLook: boolean,
+  ): Promise<Outcome | HandOver | undefined>;
+}

@@ -1,0 +1,74 @@
+import { UsageError } from '../../common/errors.ts';
+import { END_STATES, type Run, type RunState, type StepRecord } from './record.ts';
+
+// What a stored run says about itself.
+
+/** The run's record is damaged, or was written by a newer release. */
+export class UnreadableRun extends UsageError {}
+
+/** A scheduled run is routine: it is listed and drawn only if it ends badly. */
+export function isQuiet(run: Run): boolean {
+  return run.requester.via === 'schedule' && (run.state === 'succeeded' || !hasStopped(run));
+}
+
+export function hasEnded(run: Pick<Run, 'state'>): boolean {
+  return END_STATES.some((state) => state === run.state);
+}
+
+/** Ended, or going nowhere until a person resumes or cancels it. */
+export function hasStopped(run: Pick<Run, 'state'>): boolean {
+  return hasEnded(run) || run.state === 'needs-attention';
+}
+
+export function isRecovering(run: Run): boolean {
+  return run.phases.some((phase) => phase.status === 'recovering');
+}
+
+export function isSettled(step: StepRecord): boolean {
+  return step.status === 'done' || step.status === 'skipped' || step.status === 'warned';
+}
+
+export function hasActed(step: StepRecord): boolean {
+  return step.effect !== 'read' && step.begunAt !== undefined && step.status !== 'skipped';
+}
+
+export function hasChangedAnything(run: Run): boolean {
+  return run.phases.some((phase) => phase.steps.some(hasActed));
+}
+
+const STEP_MARKS = { pending: '▫️', started: '⏳', done: '✅', skipped: '⏭️', warned: '⚠️', failed: '❌' };
+
+export const STATE_MARKS = {
+  queued: '⏳',
+  running: '🔵',
+  waiting: '🟡',
+  'needs-attention': '🚨',
+  succeeded: '🟢',
+  refused: '⛔',
+  failed: '🔴',
+  'rolled-back': '↩️',
+  cancelled: '⚪',
+  expired: '⌛',
+} satisfies Record<RunState, string>;
+
+export function isWorthShowing({ status, note }: StepRecord): boolean {
+  return status !== 'pending' && (status !== 'skipped' || note !== undefined);
+}
+
+export function stepLine(step: StepRecord): string {
+  const text =
+    step.status === 'done' || !step.note ? (step.note ?? step.title) : `${step.title}: ${step.note}`;
+  return `${STEP_MARKS[step.status]} ${text}`;
+}
+
+/** A line for each machine of a run that goes through several. */
+export function boardLines({ board = [], phases }: Run, isGoing: boolean): string[] {
+  return board.map(({ label, phase, undo }) => {
+    const [done, undone] = [phase, undo].map((id) => phases.find((candidate) => candidate.id === id)?.status);
+    if (done === 'recovered' || undone === 'finished') return `↩️ ${label}: put back`;
+    if (done === undefined || done === 'planning') return `▫️ ${label}${isGoing ? '' : ': not touched'}`;
+    if (done === 'finished' && (undone === undefined || undone === 'planning' || undone === 'recovered'))
+      return `✅ ${label}`;
+    return `${isGoing ? '⏳' : '🚨'} ${label}${done === 'running' ? '' : ': going back'}`;
+  });
+}

@@ -1,0 +1,112 @@
+import type { Settled } from '../api/outcome.ts';
+import type { Run, StepRecord } from '../api/record.ts';
+import { isSettled, isWorthShowing, stepLine } from '../api/status.ts';
+import type { Step } from '../api/step.ts';
+import type { Effects } from '../store/store.ts';
+import { type Claim, phaseIn } from './claim.ts';
+import type { Mode } from './execution.ts';
+import { Cancelled } from './interruptions.ts';
+import { closePrompt } from './transitions.ts';
+
+/** A step's place in its run. */
+export interface Place<W> {
+  phaseId: string;
+  mode: Mode;
+  step: Step<W>;
+  /** The step, and those after it in its phase. */
+  rest: Step<W>[];
+}
+
+export function tell(effects: Effects, text: string): void {
+  effects.emit({ type: 'line', text });
+  effects.audit({ type: 'step', text });
+}
+
+/** Writes one step's intent and outcome to the run, and those of a leader's hand-over that comes before it. */
+export class StepLedger<W> {
+  constructor(
+    private readonly claim: Claim,
+    private readonly place: Place<W>,
+  ) {}
+
+  get record(): StepRecord {
+    return this.#recordIn(this.claim.run);
+  }
+
+  get #handOverId(): string {
+    return `${this.place.step.id}/hand-over`;
+  }
+
+  recordIntent(ticketValidUntil?: number): Promise<void> {
+    const { effect, commits } = this.place.step;
+    return this.claim.write((run, effects) => {
+      this.#begin(run, effects, this.#recordIn(run));
+      if (effect === 'irreversible' || commits) run.committed = true;
+      if (run.committed && effect !== 'read' && !this.place.step.makesSafe) run.isFinishing = true;
+      run.ticketValidUntil = ticketValidUntil ?? run.ticketValidUntil;
+    });
+  }
+
+  settle({ status, note }: Pick<StepRecord, 'status' | 'note'>): Promise<void> {
+    return this.claim.write((run, effects) => {
+      const record = Object.assign(this.#recordIn(run), { status, note });
+      run.workedAt = Date.now();
+      // Its change has been seen through, so none is still on its way.
+      if (status === 'done' && record.effect !== 'read') delete run.ticketValidUntil;
+      delete run.activity;
+      closePrompt(run, effects, 'No longer needed');
+      if (isWorthShowing(record)) tell(effects, stepLine(record));
+    });
+  }
+
+  /** `note` stands as its outcome once the guard sees that the leader has moved. */
+  beginHandOver(title: string, note: string): Promise<void> {
+    return this.claim.write((run, effects) => {
+      const records = this.#recordsIn(run);
+      const earlier = records.findIndex(({ id }) => id === this.#handOverId);
+      if (earlier >= 0) records.splice(earlier, 1);
+      const record: StepRecord = { id: this.#handOverId, title, effect: 'reversible', status: 'pending' };
+      records.splice(records.indexOf(this.#recordIn(run)), 0, record);
+      this.#begin(run, effects, record);
+      phaseIn(run, this.place.phaseId).memos[this.#handOverId] = note;
+    });
+  }
+
+  async settleHandOver(): Promise<void> {
+    const open = (run: Run): StepRecord | undefined =>
+      this.#recordsIn(run).find((record) => record.id === this.#handOverId && !isSettled(record));
+    if (!open(this.claim.run)) return;
+    await this.claim.write((run, effects) => {
+      const record = open(run);
+      const outcome: Settled = {
+        status: 'done',
+        note: String(phaseIn(run, this.place.phaseId).memos[this.#handOverId]),
+      };
+      if (record) tell(effects, stepLine(Object.assign(record, outcome)));
+    });
+  }
+
+  #begin(run: Run, effects: Effects, record: StepRecord): void {
+    if (this.place.mode === 'forward' && run.cancelledBy) throw new Cancelled();
+    if (record.status !== 'started' && record.effect !== 'read') {
+      const approvals = Object.values(run.answers).filter(({ choice }) => choice === 'confirm');
+      const details = { approvedBy: approvals.map(({ by }) => by.name) };
+      effects.audit({ type: 'intent', text: record.title, identities: approvals.at(-1)?.boundTo, details });
+    }
+    record.status = 'started';
+    record.begunAt ??= Date.now();
+    delete record.note;
+    run.workedAt = Date.now();
+  }
+
+  #recordsIn(run: Run): StepRecord[] {
+    const phase = phaseIn(run, this.place.phaseId);
+    return this.place.mode === 'forward' ? phase.steps : phase.recovery;
+  }
+
+  #recordIn(run: Run): StepRecord {
+    const record = this.#recordsIn(run).find(({ id }) => id === this.place.step.id);
+    if (!record) throw new Error(`Run ${run.id} has no step ${this.place.step.id}`);
+    return record;
+  }
+}
