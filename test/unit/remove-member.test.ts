@@ -4,7 +4,9 @@ import { removeMember } from '../../jobs/steps/etcd/remove-member.ts';
 import { observed, seats } from '../support/members.ts';
 
 const removal = removeMember({ cluster: 'lab', id: '2', label: 'm2' });
-const seeing = (view) => ({ world: { config: { redis: {} }, cluster: () => ({ etcd: { observe: async () => view } }) } });
+const seeing = (view) => ({
+  world: { config: { redis: {} }, cluster: () => ({ etcd: { observe: async () => view } }) },
+});
 
 test('a member that is off the list is waited for until a quorum says so, and is no cause to refuse', async () => {
   const unproven = seeing(observed(seats('no-quorum*'), { quorumProven: false }));

@@ -13,8 +13,12 @@ test('every changing runbook has a scenario, which puts it through the rules and
 });
 
 test('every runbook in jobs/ has a command, so that a worker knows it', async () => {
-  const files = readdirSync(new URL('../../jobs', import.meta.url), { recursive: true }).filter((name) => name.endsWith('.ts'));
-  const modules = await Promise.all(files.map((name) => import(new URL(`../../jobs/${name}`, import.meta.url).href)));
+  const files = readdirSync(new URL('../../jobs', import.meta.url), { recursive: true }).filter((name) =>
+    name.endsWith('.ts'),
+  );
+  const modules = await Promise.all(
+    files.map((name) => import(new URL(`../../jobs/${name}`, import.meta.url).href)),
+  );
   const defined = modules.flatMap(Object.values).filter((exported) => exported.kind && exported.run);
   expect(defined.map(({ name }) => name).sort()).toEqual(
     runbooksOf(commands)
