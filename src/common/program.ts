@@ -1,5 +1,4 @@
 import { spawn } from 'node:child_process';
-import type { Readable } from 'node:stream';
 import { StringDecoder } from 'node:string_decoder';
 import { codeOf, Failure } from './errors.ts';
 import { formatBytes, formatDuration, lastLines } from './format.ts';
@@ -44,15 +43,21 @@ class Tail {
   };
 }
 
-/** Starts collecting a program's output, and returns the way to turn its exit code into a result. */
-export function capture(
-  from: { stdout: Readable; stderr: Readable },
-  { onErrorLine }: Partial<ProgramOptions>,
-): (code: number) => ProgramResult {
-  const [stdout, stderr] = [new Tail(MOST_STDOUT), new Tail(MOST_STDERR, onErrorLine)];
-  from.stdout.on('data', stdout.add);
-  from.stderr.on('data', stderr.add);
-  return (code) => ({ code, stdout: stdout.text, stderr: stderr.text, isCut: stdout.isCut });
+/** Collects a program's output, chunk by chunk. */
+export class Capture {
+  readonly #stdout = new Tail(MOST_STDOUT);
+  readonly #stderr: Tail;
+
+  constructor({ onErrorLine }: Partial<ProgramOptions> = {}) {
+    this.#stderr = new Tail(MOST_STDERR, onErrorLine);
+  }
+
+  readonly stdout = (chunk: Buffer): void => this.#stdout.add(chunk);
+  readonly stderr = (chunk: Buffer): void => this.#stderr.add(chunk);
+
+  result(code: number): ProgramResult {
+    return { code, stdout: this.#stdout.text, stderr: this.#stderr.text, isCut: this.#stdout.isCut };
+  }
 }
 
 type LocalOptions = ProgramOptions & { env?: NodeJS.ProcessEnv; cwd?: string };
@@ -68,7 +73,9 @@ export function runProgram(argv: readonly string[], options: LocalOptions): Prom
       stdio: ['ignore', 'pipe', 'pipe'],
       detached: true,
     });
-    const resultOf = capture(child, options);
+    const capture = new Capture(options);
+    child.stdout.on('data', capture.stdout);
+    child.stderr.on('data', capture.stderr);
 
     const stop = (reason: unknown): void => {
       if (child.pid) signalProcess(-child.pid, 'SIGTERM');
@@ -88,7 +95,7 @@ export function runProgram(argv: readonly string[], options: LocalOptions): Prom
     child.on('close', (code) => {
       clearTimeout(timer);
       options.signal?.removeEventListener('abort', abort);
-      resolve(resultOf(code ?? 128));
+      resolve(capture.result(code ?? 128));
     });
   });
 }

@@ -2,12 +2,14 @@ import { mkdir } from 'node:fs/promises';
 import { basename, dirname, join } from 'node:path';
 import { z } from 'zod';
 import { Failure, Unreachable } from '../common/errors.ts';
+import { lastLines } from '../common/format.ts';
 import { outputOf, type ProgramOptions, type ProgramResult, runProgram } from '../common/program.ts';
 import { auditCall } from '../common/remote-calls.ts';
 import { MINUTE } from '../common/time.ts';
 import type { SshClient } from '../ssh/client.ts';
 import { sh } from '../ssh/shell.ts';
 import { type Closure, listClosure, parseClosure } from './closure.ts';
+import { sshWrapperEnv } from './ssh-wrapper.ts';
 import { ASK_NIX_FOR_TRUST, showsDistrust } from './trust.ts';
 
 const NIX = ['nix', '--extra-experimental-features', 'nix-command flakes'];
@@ -160,7 +162,11 @@ export class Nix {
     const access = await machine.openSsh(this.stateDir);
     // Relative, because Nix splits NIX_SSHOPTS at spaces.
     const cwd = dirname(access.configFile);
-    const env = { ...access.env, NIX_SSHOPTS: `-F ./${basename(access.configFile)}` };
+    const env = {
+      ...access.env,
+      ...(await sshWrapperEnv(this.stateDir)),
+      NIX_SSHOPTS: `-F ./${basename(access.configFile)}`,
+    };
     const argv = [...NIX, 'copy', '--no-check-sigs', ...args, `ssh-ng://${machine.name}`];
     await auditCall({
       system: 'nix',
@@ -174,6 +180,12 @@ export class Nix {
         ? `${machine.settings.user} on ${machine.name}`
         : "the bot's own user";
       throw new Failure(`Nix refused unsigned paths. Add ${user} to nix.settings.trusted-users.`);
+    }
+    if (result.code !== 0 && /protocol mismatch/.test(result.stderr)) {
+      throw new Failure(
+        `nix copy got other text from ${machine.name} where Nix's daemon should answer. Check that nix-daemon starts for ${machine.settings.user}, and that nothing in that user's login scripts goes on printing.`,
+        { details: [{ code: lastLines(result.stderr, 6) }] },
+      );
     }
     if (
       result.code !== 0 &&

@@ -3,12 +3,13 @@ import pLimit from 'p-limit';
 import type { Client, ClientChannel } from 'ssh2';
 import { type Address, ConnectionRefused } from '../common/dial.ts';
 import { messageOf, raise, Unreachable } from '../common/errors.ts';
-import { capture, outputOf, type ProgramOptions, type ProgramResult } from '../common/program.ts';
+import { outputOf, type ProgramOptions, type ProgramResult } from '../common/program.ts';
 import { auditCall } from '../common/remote-calls.ts';
 import { SECOND, withDeadline, withTimeLimit } from '../common/time.ts';
 import { defaultSudo, type MachineSettings } from '../config/inventory.ts';
 import { ASK_NIX_FOR_TRUST, showsDistrust } from '../nix/trust.ts';
 import { LoginRefused, openConnection, type PresentedKey, presentedHostKey } from './connection.ts';
+import { Frame } from './frame.ts';
 import { approveHostKey, type HostKey } from './host-keys.ts';
 import { type OpenSshAccess, openSshAccess } from './openssh.ts';
 import { type Script, sh } from './shell.ts';
@@ -62,7 +63,9 @@ export class SshClient {
       withTimeLimit(timeoutMs, options.signal, async (signal) => {
         const channel = await this.#open<ClientChannel>((client, opened) => client.exec(command, opened));
         return await new Promise<ProgramResult>((resolve, reject) => {
-          const resultOf = capture({ stdout: channel, stderr: channel.stderr }, options);
+          const frame = new Frame(options);
+          channel.on('data', frame.stdout.add);
+          channel.stderr.on('data', frame.stderr.add);
           const abort = (): void => {
             reject(options.signal?.reason ?? new Unreachable(`${this.name}: ${messageOf(signal.reason)}`));
             channel.close();
@@ -70,13 +73,13 @@ export class SshClient {
           channel.on('error', reject);
           channel.on('close', (code: number | null | undefined) => {
             signal.removeEventListener('abort', abort);
-            if (typeof code === 'number') resolve(resultOf(code));
+            const result = frame.result(code);
+            if (result) resolve(result);
             else reject(new Unreachable(`SSH to ${this.name} dropped in the middle of a command`));
           });
           if (signal.aborted) return abort();
           signal.addEventListener('abort', abort);
-          // The braces keep a script that was cut short in transit from running at all.
-          channel.end(`{\n${script.text}\n} </dev/null\n`);
+          channel.end(frame.around(script));
         });
       }),
     );

@@ -1,10 +1,10 @@
 import { existsSync, readFileSync, writeFileSync } from 'node:fs';
-import { afterAll, beforeAll, expect, test } from 'vitest';
+import { afterAll, afterEach, beforeAll, describe, expect, test } from 'vitest';
 import { until } from '../../lab/wait.ts';
 import { OutcomeUnknown, Unreachable } from '../../src/common/errors.ts';
 import { machineSettings } from '../../src/config/inventory.ts';
 import { loadConfig } from '../../src/config/load.ts';
-import { applyChange } from '../../src/ssh/change.ts';
+import { applyChange, hasChangeBegun } from '../../src/ssh/change.ts';
 import { SshClient } from '../../src/ssh/client.ts';
 import { sh } from '../../src/ssh/shell.ts';
 import { useLab } from '../support/lab.ts';
@@ -79,4 +79,110 @@ test("a lab machine can't reach the real system's programs", async () => {
     lab.fleet.machine('host-a').path('bin/systemctl'),
   ]);
   expect((await host.run(sh`systemctl isolate rescue.target`)).code).not.toBe(0);
+});
+
+describe('a login script', () => {
+  const loginFile = () => lab.fleet.machine('host-a').path('etc/login');
+  let original;
+  beforeAll(() => {
+    original = readFileSync(loginFile(), 'utf8');
+  });
+  afterEach(() => writeFileSync(loginFile(), original));
+
+  const logInWith = (before, after = 'exit $?') =>
+    writeFileSync(loginFile(), `#!/bin/sh\n${before}\n(${original.split('\n')[1]})\n${after}\n`);
+
+  describe.each([
+    ['is silent', '', 'exit $?'],
+    ['greets', 'echo Welcome back; echo no mail >&2', 'exit $?'],
+    ['prints NULs and no newline', String.raw`printf 'a\0b'; printf 'c\0d' >&2`, String.raw`printf '\0'`],
+    ['says goodbye and fails', '', 'echo Bye; printf Bye >&2; exit 9'],
+  ])('that %s', (_, before, after) => {
+    test.each([
+      [sh`true`, 0, '', ''],
+      [sh`printf out; printf err >&2; exit 3`, 3, 'out', 'err'],
+      [sh`set -e; echo one; false; echo two`, 1, 'one\n', ''],
+      [sh`printf '\n\0é\0\n\n' # a comment`, 0, '\n\0é\0\n\n', ''],
+      [sh`trap 'echo last' EXIT; cat; exit 255`, 255, 'last\n', ''],
+      [sh`exec echo replaced`, 0, 'replaced\n', ''],
+    ])('leaves the result of $text alone', async (script, code, stdout, stderr) => {
+      logInWith(before, after);
+      expect(await host.run(script)).toEqual({ code, stdout, stderr, isCut: false });
+    });
+
+    test('does not make a change look begun', async () => {
+      logInWith(before, after);
+      expect(await hasChangeBegun(host, 'never')).toBe(false);
+    });
+  });
+
+  test('is left out of the error lines, which come as they are printed', async () => {
+    logInWith('printf Welcome >&2', 'echo Bye >&2');
+    const lines = [];
+    const onErrorLine = (line) => {
+      lines.push(line);
+      writeFileSync(file('heard'), '');
+    };
+    await host.run(sh`echo a >&2; until [ -e ${file('heard')} ]; do sleep 0.05; done; echo b >&2`, {
+      onErrorLine,
+    });
+    expect(lines).toEqual(['a', 'b']);
+  });
+
+  test('does not count towards the limit on output', async () => {
+    const most = 4 * 1024 * 1024;
+    logInWith('head -c 5000000 /dev/zero', 'echo Bye');
+    const sizes = [];
+    for (const bytes of [most, most + 1]) {
+      const { stdout, isCut } = await host.run(sh`head -c ${bytes} /dev/zero`);
+      sizes.push([stdout.length, isCut]);
+    }
+    expect(sizes).toEqual([
+      [most, false],
+      [most, true],
+    ]);
+  });
+
+  test.each([
+    [
+      'echo Hello; echo "sudo: a password is required" >&2; exit 1',
+      1,
+      'failed: sudo: a password is required',
+    ],
+    ['echo This account is not available.; exit 1', 1, 'failed: This account is not available.'],
+    ['exit 0', 255, 'failed: The login shell ended without running the command.'],
+  ])('that never runs the command is a failure: %s', async (instead, code, message) => {
+    logInWith(instead);
+    expect(await host.run(sh`true`)).toMatchObject({ code, stdout: '' });
+    await expect(host.output('Asking', sh`true`)).rejects.toThrow(message);
+  });
+
+  test("that outlives the command's shell leaves the outcome open", async () => {
+    logInWith('', 'exit 0');
+    await expect(host.run(sh`echo half; kill -9 $$`)).rejects.toBeInstanceOf(Unreachable);
+  });
+
+  test('that greets does not get in the way of a deploy', async () => {
+    logInWith(String.raw`echo started; printf 'Welcome\0back'; echo no mail >&2`, 'echo Bye');
+    await lab.flake.release('dns', 'good');
+    const run = await lab.start('/deploy dns');
+    await run.confirm();
+    await run.ends('succeeded');
+    expect(lab.link('dns', 'booted')).toBe(await lab.runnerOf('dns'));
+  });
+
+  test("that prints into Nix's own stream is named as the cause", async () => {
+    await lab.flake.release('dns', 'good');
+    // Stands in for a background job, which would print at a moment of its own.
+    writeFileSync(
+      loginFile(),
+      original.replace(
+        '\n',
+        `\nSSH_ORIGINAL_COMMAND=$(echo "$SSH_ORIGINAL_COMMAND" | sed 's/exec nix-daemon/echo You have new mail; &/')\n`,
+      ),
+    );
+    const run = await lab.start('/deploy dns');
+    await run.confirm();
+    expect((await run.ends('failed')).content).toContain('login scripts goes on printing');
+  });
 });
