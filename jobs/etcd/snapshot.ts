@@ -1,9 +1,9 @@
 import { z } from 'zod';
 import { Failure, raise } from '../../src/common/errors.ts';
-import { formatBytes, formatDuration } from '../../src/common/format.ts';
-import type { Snapshot } from '../../src/state/snapshots.ts';
+import { count, formatBytes, formatDuration } from '../../src/common/format.ts';
+import type { Retention, Snapshot } from '../../src/state/snapshots.ts';
 import { observeEtcd } from '../steps/etcd/observe.ts';
-import { takeSnapshot } from '../steps/etcd/snapshot.ts';
+import { takeSnapshot, uploadFailure } from '../steps/etcd/snapshot.ts';
 import type { Runbook } from '../world.ts';
 
 const input = z.object({ cluster: z.string() });
@@ -15,23 +15,34 @@ function summaryOf({ name, path, bytes, takenAt, isUploaded }: Snapshot): object
   return { name, path, bytes, takenAt: new Date(takenAt).toISOString(), uploaded: isUploaded };
 }
 
+function describeRetention({ keep, keepFor, keepDays }: Retention): string {
+  const rules = [
+    `the newest ${keep}`,
+    ...(keepFor > 0 ? [`all from the last ${formatDuration(keepFor)}`] : []),
+    ...(keepDays > 0 ? [`one a day for ${count(keepDays, 'earlier day')}`] : []),
+  ];
+  return `Kept: ${new Intl.ListFormat('en').format(rules)}.`;
+}
+
 export const etcdSnapshot: Runbook<Input> = {
   name: 'etcd-snapshot',
-  version: 1,
+  version: 2,
   kind: 'change',
   harmless: true,
   input,
   title: () => 'Snapshot etcd',
 
   async run(run, { cluster }) {
-    await run.phase({
+    const taken = await run.phase({
       id: 'snapshot',
       observe: ({ world }) => observeEtcd(world, cluster).then(() => null),
-      steps: () => takeSnapshot(cluster, 'fail'),
+      steps: () => takeSnapshot(cluster),
     });
     const snapshot =
       (await run.world.cluster(cluster).snapshots.takenBy(run.runId)) ??
       raise(new Failure('The snapshot has been deleted since.'));
+    const failure = taken.recall(uploadFailure);
+    if (failure) throw new Failure(`${failure}: ${snapshot.path}`);
     return {
       blocks: [
         `Saved ${snapshot.name} (${formatBytes(snapshot.bytes)})${snapshot.isUploaded ? ', and uploaded it' : ''}.`,
@@ -51,13 +62,13 @@ export const etcdSnapshots: Runbook<Input> = {
 
   async run({ world }, { cluster }) {
     const { snapshots: folder, config } = world.cluster(cluster);
-    const { keep, schedule } = config.etcd.snapshots;
+    const { schedule, ...retention } = config.etcd.snapshots;
     const snapshots = await folder.list();
     return {
       blocks: [
         { heading: `Snapshots · ${cluster}` },
         snapshots.length > 0 ? `In ${folder.path}` : 'None yet. Take one with /etcd snapshot.',
-        `The newest ${keep} are kept. ${schedule ? `Schedule: ${schedule}` : 'There is no schedule.'}`,
+        `${describeRetention(retention)} ${schedule ? `Schedule: ${schedule}` : 'There is no schedule.'}`,
         ...snapshots.slice(0, MOST_SHOWN).flatMap(({ name, takenAt, bytes, isUploaded }) => [
           {
             heading: `${formatDuration(Math.max(1000, Date.now() - takenAt))} ago · ${formatBytes(bytes)}${isUploaded ? ' · uploaded' : ''}`,

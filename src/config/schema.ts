@@ -155,6 +155,20 @@ export function configSchema(around: Surroundings) {
     snapshots: z
       .strictObject({
         keep: z.int().min(1).default(10),
+        keepFor: z
+          .union(
+            [
+              duration,
+              z.literal(0),
+              z
+                .string()
+                .regex(/^0\s*(ms|s|m|h|d)?$/)
+                .transform(() => 0),
+            ],
+            'must be 0, or a duration with a unit, such as 12h, of 24d at most',
+          )
+          .prefault('24h'),
+        keepDays: z.int().min(0).default(7),
         schedule: cron.optional(),
         overdueAfter: duration.prefault('30m'),
         s3: z

@@ -1,28 +1,27 @@
 import http from 'node:http';
 import https from 'node:https';
+import type { Client } from 'minio';
 import { parseAddress } from '../common/dial.ts';
 import { codeOf, Failure, messageOf } from '../common/errors.ts';
 import { MINUTE, withTimeLimit } from '../common/time.ts';
 import type { S3Config } from '../config/schema.ts';
-import { parseSnapshotName, type Snapshot } from '../state/snapshots.ts';
+import { expiredSnapshots, type Pruning, parseSnapshotName, type Snapshot } from '../state/snapshots.ts';
 
 const UPLOAD_TIMEOUT_MS = 30 * MINUTE;
+const PRUNE_TIMEOUT_MS = 2 * MINUTE;
 /** One part is in memory at a time. */
 const PART_BYTES = 8 * 1024 * 1024;
 
-export interface Upload {
+export interface Bucket {
   s3: S3Config;
-  cluster: string;
-  snapshot: Snapshot;
-  keep: number;
   signal: AbortSignal;
 }
 
-async function uploadThrough(agent: http.Agent, { s3, cluster, snapshot, keep }: Upload): Promise<void> {
+async function clientFor(s3: S3Config, agent: http.Agent): Promise<Client> {
   // Loaded on first use: most bots never upload, and it is large.
-  const { Client } = await import('minio');
+  const minio = await import('minio');
   const useSSL = s3.endpoint.startsWith('https:');
-  const client = new Client({
+  return new minio.Client({
     endPoint: parseAddress(s3.endpoint).host,
     port: Number(new URL(s3.endpoint).port) || (useSSL ? 443 : 80),
     useSSL,
@@ -33,37 +32,61 @@ async function uploadThrough(agent: http.Agent, { s3, cluster, snapshot, keep }:
     transportAgent: agent,
     retryOptions: { disableRetry: true },
   });
-  const prefix = s3.prefix.replace(/^\/+/, '').replace(/([^/])$/, '$1/');
-  await client.fPutObject(s3.bucket, prefix + snapshot.name, snapshot.path);
-  const { size } = await client.statObject(s3.bucket, prefix + snapshot.name);
-  if (size !== snapshot.bytes) throw new Error(`it holds ${size} of ${snapshot.bytes} bytes`);
-
-  const keys: string[] = [];
-  for await (const { name = '' } of client.listObjectsV2(s3.bucket, `${prefix}${cluster}-`)) {
-    if (parseSnapshotName(cluster, name.slice(prefix.length))) keys.push(name);
-  }
-  const older = keys
-    .filter((key) => key !== prefix + snapshot.name)
-    .sort()
-    .reverse();
-  for (const key of older.slice(keep - 1)) await client.removeObject(s3.bucket, key);
 }
 
-/** Uploads a snapshot, reads its size back, and keeps only the newest few of this cluster's in the bucket. */
-export async function uploadSnapshot(upload: Upload): Promise<void> {
-  const agent = new (upload.s3.endpoint.startsWith('https:') ? https : http).Agent();
+/** The client takes no signal, so its connections are destroyed to stop it. */
+async function withBucket(
+  { s3, signal }: Bucket,
+  timeoutMs: number,
+  work: (client: Client, prefix: string, signal: AbortSignal) => Promise<void>,
+): Promise<void> {
+  const agent = new (s3.endpoint.startsWith('https:') ? https : http).Agent();
+  const prefix = s3.prefix.replace(/^\/+/, '').replace(/([^/])$/, '$1/');
   try {
-    await withTimeLimit(UPLOAD_TIMEOUT_MS, upload.signal, (signal) => {
+    const client = await clientFor(s3, agent);
+    await withTimeLimit(timeoutMs, signal, (limited) => {
+      limited.throwIfAborted();
       const stopped = new Promise<never>((_, reject) =>
-        signal.addEventListener('abort', () => reject(signal.reason)),
+        limited.addEventListener('abort', () => reject(limited.reason)),
       );
-      return Promise.race([uploadThrough(agent, upload), stopped]);
+      return Promise.race([work(client, prefix, limited), stopped]);
     });
   } catch (error) {
-    throw new Failure(
-      `The upload to the bucket ${upload.s3.bucket} failed: ${messageOf(error) || codeOf(error)}`,
-    );
+    throw new Failure(messageOf(error) || String(codeOf(error)));
   } finally {
     agent.destroy();
   }
+}
+
+/** Uploads a snapshot, and reads its size back. */
+export async function uploadSnapshot(bucket: Bucket, snapshot: Snapshot): Promise<void> {
+  await withBucket(bucket, UPLOAD_TIMEOUT_MS, async (client, prefix) => {
+    await client.fPutObject(bucket.s3.bucket, prefix + snapshot.name, snapshot.path);
+    const { size } = await client.statObject(bucket.s3.bucket, prefix + snapshot.name);
+    if (size !== snapshot.bytes) throw new Error(`it holds ${size} of ${snapshot.bytes} bytes`);
+  });
+}
+
+/** Deletes this cluster's expired snapshots from the bucket. */
+export async function pruneBucket(
+  bucket: Bucket,
+  cluster: string,
+  { retention, runId, onDeleted }: Pruning,
+): Promise<void> {
+  await withBucket(bucket, PRUNE_TIMEOUT_MS, async (client, prefix, signal) => {
+    const stored: Pick<Snapshot, 'name' | 'takenAt' | 'runId'>[] = [];
+    for await (const { name: key = '' } of client.listObjectsV2(bucket.s3.bucket, `${prefix}${cluster}-`)) {
+      const name = key.slice(prefix.length);
+      const parsed = parseSnapshotName(cluster, name);
+      if (parsed) stored.push({ ...parsed, name });
+    }
+    // Within one second, this run's is the newest.
+    stored.sort((a, b) => Number(b.runId === runId) - Number(a.runId === runId));
+    for (const snapshot of expiredSnapshots(stored, retention, Date.now())) {
+      if (snapshot.runId === runId) continue;
+      signal.throwIfAborted();
+      await client.removeObject(bucket.s3.bucket, prefix + snapshot.name);
+      onDeleted(snapshot.name);
+    }
+  });
 }

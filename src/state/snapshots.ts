@@ -13,6 +13,16 @@ export interface Snapshot {
   isUploaded: boolean;
 }
 
+/** A snapshot stays if any one of these keeps it. */
+export interface Retention {
+  /** The newest this many. */
+  keep: number;
+  /** All that are younger than this, in milliseconds. */
+  keepFor: number;
+  /** The newest of each of the last this many UTC days that have one, not counting today. */
+  keepDays: number;
+}
+
 const HASH_BYTES = 32;
 const PAGE_BYTES = 512;
 const UPLOADED = '.uploaded';
@@ -28,6 +38,33 @@ export function parseSnapshotName(
   if (!match) return undefined;
   const [, year, month, day, hour, minute, second, runId = ''] = match;
   return { takenAt: Date.parse(`${year}-${month}-${day}T${hour}:${minute}:${second}Z`), runId };
+}
+
+const dayOf = (time: number): number => Math.floor(time / (24 * HOUR));
+
+/** Those that may be deleted, newest first. Of two that were taken in the same second, the first counts as newer. */
+export function expiredSnapshots<T extends { takenAt: number }>(
+  snapshots: readonly T[],
+  { keep, keepFor, keepDays }: Retention,
+  now: number,
+): T[] {
+  const newestFirst = [...snapshots].sort((a, b) => b.takenAt - a.takenAt);
+  const daily = new Map<number, T>();
+  for (const snapshot of newestFirst) {
+    const day = dayOf(snapshot.takenAt);
+    if (day < dayOf(now) && daily.size < keepDays && !daily.has(day)) daily.set(day, snapshot);
+  }
+  const isRecent = ({ takenAt }: T): boolean => keepFor > 0 && now - takenAt < keepFor;
+  const isDaily = (snapshot: T): boolean => daily.get(dayOf(snapshot.takenAt)) === snapshot;
+  return newestFirst.slice(keep).filter((snapshot) => !isRecent(snapshot) && !isDaily(snapshot));
+}
+
+/** One pass of deleting, in the folder or in the bucket. */
+export interface Pruning {
+  retention: Retention;
+  /** This run's own snapshot stays, even if a wrong clock has made others look newer. */
+  runId: string;
+  onDeleted(name: string): void;
 }
 
 /** Passes a snapshot stream through, and throws at its end unless the last 32 bytes are the hash of the rest. */
@@ -117,10 +154,13 @@ export class SnapshotFolder {
     await writeFile(path + UPLOADED, '', { mode: 0o600 });
   }
 
-  /** Keeps the newest few, and clears what a crash left half-written. */
-  async prune(keep: number): Promise<void> {
-    for (const { path } of (await this.list()).slice(keep)) {
-      await Promise.all([rm(path, { force: true }), rm(path + UPLOADED, { force: true })]);
+  /** Deletes the expired snapshots, and clears what a crash left half-written. */
+  async prune({ retention, runId, onDeleted }: Pruning): Promise<void> {
+    for (const snapshot of expiredSnapshots(await this.list(), retention, Date.now())) {
+      if (snapshot.runId === runId) continue;
+      await rm(snapshot.path, { force: true });
+      onDeleted(snapshot.name);
+      await rm(snapshot.path + UPLOADED, { force: true });
     }
     for (const name of (await readdir(this.path)).filter((entry) => entry.endsWith('.partial'))) {
       const file = await stat(join(this.path, name)).catch(() => undefined);

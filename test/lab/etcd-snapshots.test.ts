@@ -1,4 +1,4 @@
-import { readdirSync, readFileSync, rmSync, statSync, writeFileSync } from 'node:fs';
+import { existsSync, mkdirSync, readdirSync, readFileSync, rmSync, statSync, writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { Readable } from 'node:stream';
 import { buffer } from 'node:stream/consumers';
@@ -76,7 +76,7 @@ describe('with a bucket', () => {
     s3 = await startS3(lab.lab);
     writeFileSync(join(folder(), 'by-hand.db'), 'mine');
     await lab.restartBot((_, cluster) =>
-      Object.assign(cluster.etcd, { snapshots: { keep: 2, s3: s3.settings } }),
+      Object.assign(cluster.etcd, { snapshots: { keep: 2, keepFor: 0, keepDays: 0, s3: s3.settings } }),
     );
     const names = [];
     for (let n = 0; n < 3; n += 1) names.push((await lab.terminal('/etcd snapshot')).result.name);
@@ -93,12 +93,62 @@ describe('with a bucket', () => {
     );
   });
 
+  test('snapshots in a row delete no backup that its age keeps, and a run names what it deleted', async () => {
+    const [daily, sameDay, tooOld] = ['20200102T120000', '20200102T060000', '20200101T120000'].map(
+      (time) => `lab-${time}Z-old.db`,
+    );
+    for (const name of [daily, sameDay, tooOld]) {
+      writeFileSync(join(folder(), name), 'old');
+      await s3.client.putObject('backups', `etcd/${name}`, 'old');
+    }
+    const recent = (await lab.terminal('/etcd snapshots')).result.snapshots
+      .slice(0, 2)
+      .map(({ name }) => name);
+    // Just after midnight, yesterday has snapshots too.
+    const keepDays =
+      new Date().toISOString().slice(0, 10).replaceAll('-', '') > recent[1].slice(4, 12) ? 2 : 1;
+    await lab.restartBot((_, cluster) =>
+      Object.assign(cluster.etcd, { snapshots: { keep: 2, keepDays, s3: s3.settings } }),
+    );
+    const runs = [];
+    for (let n = 0; n < 3; n += 1) runs.push(await lab.terminal('/etcd snapshot'));
+
+    const kept = [daily, ...recent, ...runs.map(({ result }) => result.name)].sort();
+    expect((await lab.terminal('/etcd snapshots')).result.snapshots.map(({ name }) => name).sort()).toEqual(
+      kept,
+    );
+    const keys = (await s3.client.listObjectsV2('backups', 'etcd/lab-').toArray()).map(({ name }) => name);
+    expect(keys).toEqual(kept.map((name) => `etcd/${name}`));
+    expect(runs[0].stderr).toContain(
+      `Deleted ${sameDay}, ${tooOld} here, and ${sameDay}, ${tooOld} from the bucket backups`,
+    );
+    expect(runs[1].stderr).not.toMatch(/delete/i);
+    expect((await lab.ask('/etcd snapshots', 'viewer')).content).toContain(
+      'Kept: the newest 2, all from the last 24h, and one a day for',
+    );
+  });
+
+  test('a snapshot that cannot be deleted is only a warning', async () => {
+    const stuck = join(folder(), 'lab-20190101T000000Z-stuck.db');
+    mkdirSync(stuck);
+    const { state, stderr } = await lab.terminal('/etcd snapshot');
+    rmSync(stuck, { recursive: true });
+    expect([state, stderr]).toEqual([
+      'succeeded',
+      expect.stringContaining("Can't delete old snapshots here"),
+    ]);
+  });
+
   test('a failed upload fails the run, and keeps the local copy', async () => {
     await s3.process.stop();
+    const expired = join(folder(), 'lab-20190101T000000Z-old.db');
+    writeFileSync(expired, 'old');
     const { id, state, stderr } = await lab.terminal('/etcd snapshot');
     expect(state).toBe('failed');
     expect(stderr).toContain('The local copy is good');
     expect(await newest()).toMatchObject({ name: expect.stringContaining(id), uploaded: false });
+    // Or a bucket that stays down would fill the disk.
+    expect(existsSync(expired)).toBe(false);
   });
 });
 

@@ -1,10 +1,14 @@
-import { Failure, messageOf, raise, Unreachable } from '../../../src/common/errors.ts';
+import { messageOf, raise, Unreachable } from '../../../src/common/errors.ts';
 import { formatBytes } from '../../../src/common/format.ts';
 import { isHealthy, votersOf } from '../../../src/etcd/quorum.ts';
-import { uploadSnapshot } from '../../../src/etcd/snapshot-upload.ts';
+import { pruneBucket, uploadSnapshot } from '../../../src/etcd/snapshot-upload.ts';
 import { type EtcdView, labelOf, type Member } from '../../../src/etcd/view.ts';
-import { done, skipped, warned } from '../../../src/runs/api/runbook.ts';
+import { done, type Memo, skipped, warned } from '../../../src/runs/api/runbook.ts';
+import type { Pruning } from '../../../src/state/snapshots.ts';
 import type { Step } from '../../world.ts';
+
+/** Why the snapshot is not in the bucket, for a runbook to which that is a failure. */
+export const uploadFailure: Memo<string> = { key: 'upload-failure' };
 
 /** A healthy follower, to spare the leader. With no quorum, whichever voter has applied the most. */
 function sourceIn(view: EtcdView): Member | undefined {
@@ -21,14 +25,13 @@ function saveSnapshot(clusterName: string): Step {
     title: 'Take an etcd snapshot',
     effect: 'read',
     async act({ world, runId, signal, progress }) {
-      const { etcd, snapshots, config } = world.cluster(clusterName);
+      const { etcd, snapshots } = world.cluster(clusterName);
       const source = sourceIn(await etcd.observe()) ?? raise(new Unreachable('no etcd voter answers'));
       await etcd.using(source, (client) =>
         snapshots.save(client.snapshot(signal), runId, (bytes) =>
           progress(`Snapshot: ${formatBytes(bytes)}`),
         ),
       );
-      await snapshots.prune(config.etcd.snapshots.keep);
       const note = `Took a snapshot from ${labelOf(source)}: ${formatBytes((await snapshots.takenBy(runId))?.bytes ?? 0)}, SHA-256 verified`;
       return isHealthy(source)
         ? done(note)
@@ -37,22 +40,23 @@ function saveSnapshot(clusterName: string): Step {
   };
 }
 
-function upload(clusterName: string, ifItFails: 'fail' | 'warn'): Step {
+function upload(clusterName: string): Step {
   return {
     id: 'upload-snapshot',
     title: 'Upload the snapshot',
     effect: 'read',
-    async act({ world, runId, signal }) {
+    async act({ world, runId, signal, remember, redact }) {
       const { snapshots, config } = world.cluster(clusterName);
-      const { s3, keep } = config.etcd.snapshots;
+      const { s3 } = config.etcd.snapshots;
       const snapshot = await snapshots.takenBy(runId);
       if (!s3 || !snapshot) return skipped();
       try {
-        await uploadSnapshot({ s3, keep, cluster: clusterName, snapshot, signal });
+        await uploadSnapshot({ s3, signal }, snapshot);
       } catch (error) {
-        const reason = `${messageOf(error)}. The local copy is good`;
-        if (ifItFails === 'warn' && !signal.aborted) return warned(reason);
-        throw new Failure(`${reason}: ${snapshot.path}`);
+        signal.throwIfAborted();
+        const reason = `The upload to the bucket ${s3.bucket} failed: ${messageOf(error)}. The local copy is good`;
+        await remember(uploadFailure, redact(reason));
+        return warned(reason);
       }
       await snapshots.markUploaded(snapshot);
       return done(`Uploaded it to the bucket ${s3.bucket}`);
@@ -60,7 +64,40 @@ function upload(clusterName: string, ifItFails: 'fail' | 'warn'): Step {
   };
 }
 
-/** Before a membership change, the local copy is what counts: a bucket that is down must not block a repair. */
-export function takeSnapshot(cluster: string, ifUploadFails: 'fail' | 'warn' = 'warn'): Step[] {
-  return [saveSnapshot(cluster), upload(cluster, ifUploadFails)];
+function pruneSnapshots(clusterName: string): Step {
+  return {
+    id: 'prune-snapshots',
+    title: 'Delete old snapshots',
+    effect: 'read',
+    async act({ world, runId, signal }) {
+      const { snapshots, config } = world.cluster(clusterName);
+      const { s3, ...retention } = config.etcd.snapshots;
+      const deleted: string[] = [];
+      const failures: string[] = [];
+      const prune = async (place: string, work: (pruning: Pruning) => Promise<void>): Promise<void> => {
+        const names: string[] = [];
+        await work({ retention, runId, onDeleted: (name) => names.push(name) }).catch((error) => {
+          signal.throwIfAborted();
+          failures.push(`Can't delete old snapshots ${place}: ${messageOf(error)}`);
+        });
+        if (names.length > 0) deleted.push(`${names.join(', ')} ${place}`);
+      };
+
+      await prune('here', (pruning) => snapshots.prune(pruning));
+      // A bucket that did not get the new snapshot keeps its old ones.
+      if (s3 && (await snapshots.takenBy(runId))?.isUploaded)
+        await prune(`from the bucket ${s3.bucket}`, (pruning) =>
+          pruneBucket({ s3, signal }, clusterName, pruning),
+        );
+
+      const note = deleted.length > 0 ? [`Deleted ${deleted.join(', and ')}`] : [];
+      if (failures.length > 0) return warned([...failures, ...note].join('. '));
+      return note[0] ? done(note[0]) : skipped();
+    },
+  };
+}
+
+/** A failed upload is only a warning here: a bucket that is down must neither block a repair nor fill the disk. */
+export function takeSnapshot(cluster: string): Step[] {
+  return [saveSnapshot(cluster), upload(cluster), pruneSnapshots(cluster)];
 }
