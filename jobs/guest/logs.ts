@@ -3,7 +3,7 @@ import { join } from 'node:path';
 import { z } from 'zod';
 import { lastLines } from '../../src/common/format.ts';
 import { findGuest } from '../../src/config/inventory.ts';
-import { readUnitLog } from '../../src/nix/microvm.ts';
+import { readGuestLog } from '../steps/nix/logs.ts';
 import type { Runbook } from '../world.ts';
 
 const LINES = 500;
@@ -17,7 +17,7 @@ export const guestLogs: Runbook<{ guest: string }> = {
 
   async run({ world, folder, redact }, { guest }) {
     const { host } = findGuest(world.config, guest);
-    const log = redact(await readUnitLog(world.machine(host), guest, LINES));
+    const log = redact(await readGuestLog(world, guest, LINES));
     const attachment = `microvm-${guest}.log`;
     await mkdir(folder, { recursive: true, mode: 0o700 });
     await writeFile(join(folder, attachment), `${log}\n`);

@@ -1,0 +1,45 @@
+import { redactor } from '../../../src/common/redact.ts';
+import { SECOND, withDeadline } from '../../../src/common/time.ts';
+import { findGuest } from '../../../src/config/inventory.ts';
+import { dataDir, type Program } from '../../../src/distros/distribution.ts';
+import { readUnitLog } from '../../../src/nix/microvm.ts';
+import type { SshClient } from '../../../src/ssh/client.ts';
+import { sh } from '../../../src/ssh/shell.ts';
+import type { World } from '../../world.ts';
+
+const TOKENS_TIMEOUT_MS = 3 * SECOND;
+/** Fewer characters of a token than this could as well be ordinary text. */
+const SHORTEST_START = 6;
+
+/** A server's join tokens, or none if it doesn't answer in time. They stay in memory. */
+async function readTokens(server: SshClient, program: Program): Promise<string[]> {
+  const folder = `${dataDir(server, program)}/server`;
+  const reading = server.run(sh`cat ${folder}/token; echo; cat ${folder}/agent-token`, {
+    timeoutMs: TOKENS_TIMEOUT_MS,
+  });
+  // The command's own time-out does not cut a slow login short.
+  const result = await withDeadline(reading, TOKENS_TIMEOUT_MS, server.name).catch(() => undefined);
+  return result?.stdout.match(/\S.*\S/g) ?? [];
+}
+
+/** The token, its secret part, and what is left of that at the end of a line that was cut. */
+function formsOf(token: string): string[] {
+  const secret = token.replace(/^K10[0-9a-f]*::([^:]*:)?/, '');
+  const starts = Array.from(
+    secret.slice(SHORTEST_START),
+    (_, n) => `${secret.slice(0, SHORTEST_START + n)}…`,
+  );
+  return [token, secret, ...starts];
+}
+
+/** The end of a guest's log on its host. The cluster's tokens are hidden, since viewers can read it. */
+export async function readGuestLog(world: World, guest: string, lines: number): Promise<string> {
+  const { name, host, cluster } = findGuest(world.config, guest);
+  const { machines, program } = world.cluster(cluster);
+  const servers = machines.filter(({ role }) => role === 'server');
+  const [log, tokens] = await Promise.all([
+    readUnitLog(world.machine(host), name, lines),
+    Promise.all(servers.map(({ machine }) => readTokens(world.machine(machine), program))),
+  ]);
+  return redactor([...new Set(tokens.flat())].flatMap(formsOf))(log);
+}
