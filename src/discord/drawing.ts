@@ -12,7 +12,7 @@ import type { Prompt, Run, StoredEvent } from '../runs/api/record.ts';
 import { type Attachment, attachmentsFor } from './attachments.ts';
 import { buttonsFor, cardButtonsFor } from './buttons.ts';
 import { cardFor, describeState, headingOf } from './card.ts';
-import { CONTENT_LIMIT, escapeText, render } from './markdown.ts';
+import { CONTENT_LIMIT, escapeText, render, renderInFull } from './markdown.ts';
 
 const posted = z.object({ channel: z.string(), id: z.string(), content: z.string() });
 
@@ -29,6 +29,8 @@ export const viewSchema = z.object({
   unconfirmed: z
     .object({ nonce: z.string(), content: z.string(), through: z.number().optional() })
     .optional(),
+  /** How many messages of a long prompt are posted, and where, until its last one is. */
+  promptParts: z.object({ channel: z.string(), posted: z.number() }).optional(),
   prompts: z.record(z.string(), posted).default({}),
 });
 export type View = z.output<typeof viewSchema>;
@@ -161,20 +163,38 @@ export class Drawing {
     return through;
   }
 
+  /** Nothing that is consented to may be hidden, so a long prompt takes several messages, with the buttons last. */
   async #postPrompt(nonce: string, prompt: Prompt): Promise<void> {
-    const { content, overflow } = render(prompt.blocks, BODY_LIMIT);
+    const parts = renderInFull(prompt.blocks, BODY_LIMIT);
+    const content = parts.pop() ?? '';
     // A question that was settled while Discord was away is history: no buttons, and no ping.
     const isOpen = this.run.prompt?.number === prompt.number;
     const expiry = prompt.expiresAt ? `Expires <t:${Math.floor(prompt.expiresAt / 1000)}:R>.` : '';
     const needsAnswer = isOpen && prompt.kind !== 'offer';
-    const message = await this.#postInThread({
-      nonce,
-      content: needsAnswer ? `${content}\n${this.#mention()}${expiry}`.trim() : content,
-      ping: needsAnswer ? this.#requester() : undefined,
-      components: isOpen ? buttonsFor(this.run.id, prompt) : [],
-      files: await attachmentsFor(this.stateDir, this.run.id, { overflow }),
+    await this.#inThread(async (channel) => {
+      await this.#postParts(channel, nonce, parts);
+      const id = await this.#post(channel, {
+        nonce,
+        content: needsAnswer ? `${content}\n${this.#mention()}${expiry}`.trim() : content,
+        ping: needsAnswer ? this.#requester() : undefined,
+        components: isOpen ? buttonsFor(this.run.id, prompt) : [],
+      });
+      this.view.prompts[prompt.number] = { channel, id, content };
     });
-    this.view.prompts[prompt.number] = { ...message, content };
+    this.view.promptParts = undefined;
+  }
+
+  /** If the thread is lost halfway, they start over in the channel, under nonces of their own. */
+  async #postParts(channel: string, nonce: string, parts: string[]): Promise<void> {
+    const { view } = this;
+    const posted = view.promptParts?.channel === channel ? view.promptParts.posted : 0;
+    const place = channel === this.channel.id ? 'c' : 't';
+    for (const [index, content] of parts.entries()) {
+      if (index < posted) continue;
+      await this.#post(channel, { nonce: `${nonce}-${place}${index}`, content });
+      // The next post saves this before it sends anything.
+      view.promptParts = { channel, posted: index + 1 };
+    }
   }
 
   async #closePrompt(number: number, text: string): Promise<void> {
@@ -188,10 +208,20 @@ export class Drawing {
     delete this.view.prompts[number];
   }
 
-  async #postInThread(message: Outgoing): Promise<{ channel: string; id: string }> {
+  #postInThread(message: Outgoing): Promise<void> {
+    return this.#inThread(async (channel) => {
+      await this.#post(channel, message).catch((error) => {
+        if (!(message.files?.length && hasCode(error, Code.MissingPermissions))) throw error;
+        return this.#post(channel, { ...message, files: [] });
+      });
+    });
+  }
+
+  /** Posts in the run's thread, or from now on in the channel if the thread can't be used. */
+  async #inThread(post: (channel: string) => Promise<void>): Promise<void> {
     const channel = this.view.thread ?? this.channel.id;
     try {
-      return { channel, id: await this.#post(channel, message) };
+      await post(channel);
     } catch (error) {
       const isUnusable = hasCode(
         error,
@@ -200,12 +230,9 @@ export class Drawing {
         Code.ThreadLocked,
         Code.InvalidActionOnArchivedThread,
       );
-      if (isUnusable && message.files?.length && hasCode(error, Code.MissingPermissions)) {
-        return await this.#postInThread({ ...message, files: [] });
-      }
       if (!isUnusable || channel === this.channel.id) throw error;
       this.view.thread = this.channel.id;
-      return await this.#postInThread(message);
+      await post(this.channel.id);
     }
   }
 

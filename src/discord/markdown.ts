@@ -2,6 +2,9 @@ import { type Block, plainText, spaced } from '../common/blocks.ts';
 import { printable, truncate } from '../common/format.ts';
 
 export const CONTENT_LIMIT = 2000;
+/** Escaping can double a block's length, and it must still fit in a message. */
+const BLOCK_LIMIT = 900;
+const HEADING_LIMIT = 200;
 const ZERO_WIDTH_SPACE = '\u200b';
 const CUT_NOTICE = '… the rest is in the attachment.';
 
@@ -13,19 +16,64 @@ export function escapeText(text: string): string {
     .replace(/@(everyone|here)/g, `@${ZERO_WIDTH_SPACE}$1`);
 }
 
-function renderBlock(block: Block): string {
-  if (typeof block === 'string') return escapeText(truncate(block, 900));
-  if ('heading' in block) return `**${escapeText(truncate(block.heading.replace(/\s+/g, ' '), 200))}**`;
-  const code = printable(block.code)
+function escapeCode(code: string): string {
+  return printable(code)
     .replaceAll('`', `\`${ZERO_WIDTH_SPACE}`)
     .replace(/@(?=everyone|here|[!&]?\d)/g, `@${ZERO_WIDTH_SPACE}`);
+}
+
+const oneLine = (text: string): string => text.replace(/\s+/g, ' ');
+const bold = (text: string): string => `**${escapeText(text)}**`;
+
+function fenced(escaped: string): string {
   // A phone copies inline code with one tap.
-  if (/^\/[^\n`]{1,300}$/.test(code)) return `\`${code}\``;
-  return `\`\`\`\n${code.length > 900 ? `…${code.slice(-900).replace(/^[\udc00-\udfff]/, '')}` : code}\n\`\`\``;
+  return /^\/[^\n`]{1,300}$/.test(escaped) ? `\`${escaped}\`` : `\`\`\`\n${escaped}\n\`\`\``;
+}
+
+function renderBlock(block: Block): string {
+  if (typeof block === 'string') return escapeText(truncate(block, BLOCK_LIMIT));
+  if ('heading' in block) return bold(truncate(oneLine(block.heading), HEADING_LIMIT));
+  const code = escapeCode(block.code);
+  return fenced(
+    code.length > BLOCK_LIMIT ? `…${code.slice(-BLOCK_LIMIT).replace(/^[\udc00-\udfff]/, '')}` : code,
+  );
 }
 
 function isClipped(block: Block): boolean {
-  return (typeof block === 'string' ? block : 'code' in block ? block.code : '').length > 900;
+  return (typeof block === 'string' ? block : 'code' in block ? block.code : '').length > BLOCK_LIMIT;
+}
+
+/** Breaks at the end of a line if it can, or else at a space, and never within a surrogate pair. */
+function piecesOf(text: string, most: number): string[] {
+  const pieces: string[] = [];
+  let rest = text;
+  while (rest.length > most) {
+    const head = rest.slice(0, most).replace(/[\ud800-\udbff]$/, '');
+    const gap = [head.lastIndexOf('\n'), head.lastIndexOf(' ')].find((at) => at > 0);
+    pieces.push(head.slice(0, gap));
+    rest = rest.slice(gap === undefined ? head.length : gap + 1);
+  }
+  return rest || pieces.length === 0 ? [...pieces, rest] : pieces;
+}
+
+function renderPieces(block: Block): string[] {
+  if (typeof block === 'string') return piecesOf(printable(block), BLOCK_LIMIT).map(escapeText);
+  if ('heading' in block) return piecesOf(printable(oneLine(block.heading)), HEADING_LIMIT).map(bold);
+  return piecesOf(escapeCode(block.code), BLOCK_LIMIT).map(fenced);
+}
+
+/** As many messages as it takes to leave nothing out. `limit` must be at least twice `BLOCK_LIMIT`. */
+export function renderInFull(blocks: readonly Block[], limit: number): string[] {
+  const messages: string[] = [];
+  let content = '';
+  for (const piece of spaced(blocks).flatMap(renderPieces)) {
+    if (content.length + piece.length > limit) {
+      messages.push(content);
+      content = '';
+    }
+    content += `${piece}\n`;
+  }
+  return [...messages, content].map((message) => message.trim()).filter(Boolean);
 }
 
 export interface Rendered {
