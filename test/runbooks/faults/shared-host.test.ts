@@ -1,0 +1,138 @@
+import { afterEach, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
+import { until } from '../../../lab/wait.ts';
+import { useLab } from '../../support/lab.ts';
+import { blockDrainOf, pinnedTo, workload } from '../../support/manifests.ts';
+import { RunHandle } from '../../support/run-handle.ts';
+import { k3s, metal, server, worker } from '../../support/topologies.ts';
+import {
+  cancelLeftovers,
+  confirmLabel,
+  expectPaused,
+  expectRefused,
+  freeze,
+  hasStopped,
+  plainGuest,
+  useGate,
+} from './support.ts';
+
+// tower is a Node of the cluster "lab", and carries vpn, a guest of the cluster "annex".
+const gate = await useGate();
+const lab = useLab(
+  k3s(
+    server(1),
+    metal('tower', 'agent', { isNixos: true }),
+    worker(2),
+    worker(3),
+    plainGuest('vpn', 'tower'),
+    plainGuest('dns', 'host-c'),
+  ),
+  ({ clusters }) => {
+    const { vpn, dns, ...own } = clusters.lab.guests;
+    const { kubeconfig, flake, timeouts } = structuredClone(clusters.lab);
+    const watch = { enabled: false };
+    clusters.annex = { allowChanges: true, kubeconfig, flake, timeouts, watch, guests: { vpn, dns } };
+    Object.assign(clusters.lab, { guests: own, gates: [gate.config] });
+    Object.assign(clusters.lab.timeouts, { drain: '8s', gate: '60s' });
+  },
+);
+cancelLeftovers(lab);
+afterEach(gate.open);
+
+const COMMANDS = [
+  '/host reboot tower',
+  '/host switch tower ref:main',
+  '/node reboot tower cluster:lab',
+  '/cluster reboot role:worker cluster:lab',
+];
+
+const rebootsOfTower = () =>
+  lab.fleet.machine('tower').history.filter((line) => line === 'systemctl reboot').length;
+const pressConfirm = async (run, prompt, user) =>
+  (await run.press(prompt, confirmLabel(prompt), { user }))?.content ?? 'It was accepted.';
+
+beforeAll(async () => {
+  // The switch restarts no guest of the other cluster, and still decides what that boots next.
+  await lab.flake.release('vpn', 'good', { restartIfChanged: false });
+});
+
+describe('while the other cluster is frozen', () => {
+  test.each(COMMANDS)('%s is refused', async (command) => {
+    await freeze(lab, 'annex');
+    await expectRefused(await lab.start(command), /frozen annex|annex.* frozen/);
+  });
+});
+
+describe('while the other cluster is read-only', () => {
+  beforeAll(() => lab.restartBot(({ clusters }) => Object.assign(clusters.annex, { allowChanges: false })));
+
+  test.each(COMMANDS)('%s is refused', async (command) => {
+    await expectRefused(await lab.start(command), /annex.* read-only/);
+  });
+});
+
+describe('for an operator with no role on the other cluster', () => {
+  beforeAll(() => lab.restartBot(({ access }) => Object.assign(access.operator, { clusters: ['lab'] })));
+
+  test.each(COMMANDS)('%s is refused', async (command) => {
+    const { content } = await lab.ask(command, 'operator');
+    const id = /^Started run (\w+):/.exec(content)?.[1];
+    if (id) await expectRefused(new RunHandle(lab.discord, id), /role.* annex/);
+    else expect(content).toMatch(/role.* annex/);
+  });
+
+  test.each(COMMANDS)("someone else's %s can be neither confirmed nor cancelled", async (command) => {
+    const run = await lab.start(command);
+    const prompt = await run.prompt();
+    for (const verb of ['resume', 'cancel'])
+      expect((await lab.ask(`/runs ${verb} ${run.id}`, 'operator')).content).toMatch(/role.* annex/);
+    expect(await pressConfirm(run, prompt, 'operator')).toMatch(/role.* annex/);
+  });
+});
+
+describe("under the other cluster's two-person rule", () => {
+  beforeAll(() => lab.restartBot(({ clusters }) => Object.assign(clusters.annex, { twoPerson: 'all' })));
+
+  test.each(COMMANDS)("%s can't be confirmed by whoever asked for it", async (command) => {
+    const run = await lab.start(command);
+    expect(await pressConfirm(run, await run.prompt(), 'admin')).toContain('two-person');
+  });
+});
+
+describe('in mid-run', () => {
+  beforeAll(() => lab.restartBot());
+
+  test('a freeze of the other cluster holds back the reboot', async () => {
+    const free = await blockDrainOf(lab, 'tower');
+    const reboots = rebootsOfTower();
+    const run = await lab.start('/node reboot tower cluster:lab');
+    await run.confirm();
+    const stuck = await run.prompt();
+    await Promise.all([freeze(lab, 'annex'), free()]);
+    await run.press(stuck, 'Keep waiting');
+    await expectPaused(run, 'annex');
+    expect(rebootsOfTower()).toBe(reboots);
+  });
+
+  test('a cluster reboot that asks again keeps the locks of the hosts still to come', async () => {
+    const reboots = rebootsOfTower();
+    gate.closeWhile(() => rebootsOfTower() > reboots);
+    const run = await lab.start('/cluster reboot role:worker cluster:lab');
+    await run.confirm();
+    await gate.reached();
+    const spec = { ...pinnedTo('worker-2'), volumes: [{ name: 'scratch', emptyDir: {} }] };
+    onTestFinished(() => lab.kubectl('delete', 'deployment/cache'));
+    await lab.apply(workload('Deployment', 'cache', { spec }));
+    await lab.kubectl('wait', 'deployment/cache', '--for=condition=Available', '--timeout=60s');
+    gate.closeAfterBootOf(lab.fleet.microvm('worker-2'));
+    await run.confirm();
+    expect(run.text).toContain('default/cache');
+    await gate.reached();
+
+    const { boots } = lab.fleet.microvm('dns');
+    const rival = await lab.start('/guest restart dns');
+    await rival.confirm();
+    await until('it to queue or end', () => rival.text.includes('Queued') || hasStopped(rival));
+    expect(lab.fleet.microvm('dns').boots, rival.text).toBe(boots);
+    expect(rival.text).toContain(run.id);
+  });
+});
