@@ -135,7 +135,7 @@ export class LabBot {
     );
     this.process = started;
     void started.exited.then(async () => {
-      await pause(SECOND / 2);
+      await pause(SECOND / 10);
       if (this.#isWanted && this.process === started) this.start();
     });
   }

@@ -10,6 +10,7 @@ import { modalBody } from './discord/limits.ts';
 import { releaseKind } from './flake.ts';
 import { findRoute, HttpError, type HttpReply, type Routes, urlOf } from './http.ts';
 import type { Lab } from './lab.ts';
+import type { LabMachine } from './machine/machine.ts';
 
 const CONTENT_TYPES: Record<string, string> = {
   '.html': 'text/html',
@@ -39,6 +40,12 @@ function withBody<T>(
   return (body, ...parameters) => handle(schema.parse(JSON.parse(body)), ...parameters);
 }
 
+/** For `simulated.bash`: each argument, and each field of the reply, ends in a NUL. */
+async function playProgram(machine: LabMachine, request: string): Promise<FileReply> {
+  const { code, stdout = '', stderr = '' } = await machine.execute(request.split('\0').slice(0, -1));
+  return new FileReply(Buffer.from(`${code}\0${stdout}\0${stderr}\0`), 'text/plain');
+}
+
 function labRoutes(lab: Lab): Routes<string> {
   const { discord, fleet, flake } = lab;
   return {
@@ -49,7 +56,7 @@ function labRoutes(lab: Lab): Routes<string> {
         discord.messages.files.get(id)?.data ?? raise(new HttpError(404, 'Not found')),
         'text/plain',
       ),
-    'POST /machines/:': withBody(z.array(z.string()), (argv, name = '') => fleet.machine(name).execute(argv)),
+    'POST /machines/:': (body, name = '') => playProgram(fleet.machine(name), body),
 
     'POST /lab/command': withBody(
       z.object({ user, text: z.string(), channel: z.string().optional() }),

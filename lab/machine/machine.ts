@@ -4,6 +4,7 @@ import { existsSync, rmSync, writeFileSync } from 'node:fs';
 import { appendFile, mkdir, symlink, writeFile } from 'node:fs/promises';
 import { createServer, type Server, type Socket } from 'node:net';
 import { join } from 'node:path';
+import { raise } from '../../src/common/errors.ts';
 import { packageFile } from '../../src/common/package-file.ts';
 import { sh } from '../../src/ssh/shell.ts';
 import { PORTS, type Site } from '../site.ts';
@@ -15,7 +16,7 @@ export type Program = (args: string[]) => Reply | Promise<Reply>;
 
 /** The only real programs on a machine's PATH. None of them can stop a service or a machine. */
 const HARMLESS_TOOLS =
-  'sh basename cat chmod chown cp date dirname echo env false find flock grep head id ln ls mkdir mv printf readlink rm sed setsid sleep sync tail test touch tr true wc xargs';
+  'sh basename cat chmod chown cp date dirname echo env false find flock grep head id ln ls mkdir mv printf readlink rm sed setsid sleep sync tail test timeout touch tr true wc xargs';
 
 /** A machine with a real OpenSSH server, a folder for its disk, and simulated system programs. */
 export class LabMachine {
@@ -116,9 +117,10 @@ export class LabMachine {
   simulate(name: string, program: Program, file = this.path('bin', name)): void {
     this.#programs.set(name, program);
     const client = [
-      process.execPath,
-      packageFile('lab/machine/bin/simulated.mjs'),
-      `${this.labUrl}/machines/${this.name}`,
+      findOnPath('bash') ?? raise(new Error('The lab needs bash on the PATH')),
+      packageFile('lab/machine/bin/simulated.bash'),
+      new URL(this.labUrl).port,
+      this.name,
       name,
     ];
     writeFileSync(file, `#!/bin/sh\n${sh`exec ${client} "$@"`.text}\n`, { mode: 0o755 });

@@ -20,7 +20,13 @@ const CONDA_PACKAGES = [
   'openssh',
   'openssl',
 ];
-const SYSTEM_TOOLS = { git: 'git', flock: 'util-linux', setsid: 'util-linux', setpriv: 'util-linux' };
+const SYSTEM_TOOLS = {
+  bash: 'bash',
+  git: 'git',
+  flock: 'util-linux',
+  setsid: 'util-linux',
+  setpriv: 'util-linux',
+};
 
 async function nixFolder(signal?: AbortSignal): Promise<string> {
   const nix = findOnPath('nix');
