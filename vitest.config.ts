@@ -32,6 +32,7 @@ export default defineConfig({
         },
       },
       { test: { name: 'lab', include: ['test/lab/**/*.test.ts'], ...withLabs } },
+      { test: { name: 'runbooks', include: ['test/runbooks/**/*.test.ts'], ...withLabs } },
       { test: { name: 'full', include: ['test/full/**/*.test.ts'], ...withLabs } },
     ],
   },
