@@ -1,10 +1,11 @@
 import { readdirSync } from 'node:fs';
 import { expect, test } from 'vitest';
 import { runbooks } from '../../jobs/index.ts';
-import { ALL_GROUPS } from '../support/scenarios.ts';
+
+const groups = Object.values(import.meta.glob('../scenarios/*.ts', { eager: true, import: 'default' }));
 
 test('every changing runbook has a scenario, which puts it through the rules and the crash sweep', () => {
-  const covered = new Set(ALL_GROUPS.flatMap(({ scenarios }) => scenarios.map(({ runbook }) => runbook)));
+  const covered = new Set(groups.flatMap(({ scenarios }) => scenarios.map(({ runbook }) => runbook)));
   const changing = runbooks.filter(({ kind }) => kind === 'change').map(({ name }) => name);
   expect([...covered].sort()).toEqual(changing.sort());
 });

@@ -1,4 +1,0 @@
-import { sweep } from '../support/crash-sweep.ts';
-import { REMOVALS } from '../support/scenarios.ts';
-
-sweep(REMOVALS);

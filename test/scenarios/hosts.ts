@@ -1,0 +1,19 @@
+import { expect } from 'vitest';
+import { callsTo, restarting } from '../support/scenario-kinds.ts';
+import { scenarioGroup } from '../support/scenarios.ts';
+import { k3s, server, worker } from '../support/topologies.ts';
+
+export default scenarioGroup({
+  topology: k3s(server(1), worker(2), worker(3)),
+  adjust: (_, cluster) => Object.assign(cluster.timeouts, { revert: '5m' }),
+  scenarios: [
+    restarting('host-switch', '/host switch host-b', ['worker-2'], {
+      release: ['worker-2'],
+      check: (lab) => expect(callsTo(lab, 'host-b', /configuration \S+ (test|boot)$/)).toHaveLength(2),
+    }),
+    restarting('host-reboot', '/host reboot host-b', ['worker-2'], {
+      check: (lab) => expect(callsTo(lab, 'host-b', /^systemctl reboot/)).toHaveLength(1),
+    }),
+    restarting('cluster-reboot', '/cluster reboot worker', ['worker-2', 'worker-3']),
+  ],
+});
