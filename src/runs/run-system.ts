@@ -88,6 +88,7 @@ export class RunSystem {
     const workers = new Workers(engine, this.#parts);
     this.#stopWorkers = () => workers.stop();
     await this.clients.subscriber.subscribe(PRESENCE.worker);
+    await workers.start(async () => (await this.#present(PRESENCE.worker)) === 1);
   }
 
   async startScheduledJobs(jobs: ScheduledJob[]): Promise<void> {

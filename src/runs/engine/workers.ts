@@ -1,5 +1,5 @@
 import { readdir, rm } from 'node:fs/promises';
-import { DelayedError, type Job, Worker } from 'bullmq';
+import { DelayedError, type Job, Queue, Worker } from 'bullmq';
 import type { Redis } from 'ioredis';
 import { MINUTE, pause, SECOND } from '../../common/time.ts';
 import { hasEnded, type Run } from '../api/record.ts';
@@ -10,7 +10,7 @@ import { advance, type Engine, runFolder } from './advance.ts';
 import { Claim } from './claim.ts';
 import { Park } from './interruptions.ts';
 
-/** A dead worker's job is picked up after its lock has run out and two checks have passed. */
+/** A running worker picks up a dead one's job after its lock has run out and two checks have passed. */
 const LOCK_MS = 6 * SECOND;
 const STALL_CHECK_MS = 2 * SECOND;
 /** A backstop: a lost wake-up costs this much at most. */
@@ -52,6 +52,7 @@ export class Workers<W> {
         connection: parts.connection,
         prefix: QUEUE_PREFIX,
         concurrency,
+        autorun: false,
         lockDuration: LOCK_MS,
         stalledInterval: STALL_CHECK_MS,
         maxStalledCount: Number.MAX_SAFE_INTEGER,
@@ -59,6 +60,16 @@ export class Workers<W> {
         .on('error', (error) => engine.log.debug({ err: error }, 'Worker error'))
         .on('failed', (job, error) => engine.log.error({ err: error, run: job?.name }, 'Job failed')),
     );
+  }
+
+  /** `isOnlyWorker` says whether no other worker is alive right now. */
+  async start(isOnlyWorker: () => Promise<boolean>): Promise<void> {
+    const { log } = this.engine;
+    await Promise.all(this.#workers.map(({ name }) => this.#requeueAbandoned(name, isOnlyWorker))).catch(
+      (error) => log.debug({ err: error }, 'Abandoned jobs are left to the stall check'),
+    );
+    if (this.#stopping.signal.aborted) return;
+    for (const worker of this.#workers) worker.run().catch((error) => worker.emit('error', error));
     void this.#sweepUntilStopped();
   }
 
@@ -67,6 +78,25 @@ export class Workers<W> {
     this.#stopping.abort();
     for (const claim of this.#claims) claim.halt(new Park(0));
     await Promise.all(this.#workers.map((worker) => worker.close()));
+  }
+
+  /**
+   * With no other worker alive, an active job is a dead one's, and need not wait for its lock to run out.
+   * If its worker was only cut off from Redis, the run's next claim disowns it.
+   */
+  async #requeueAbandoned(name: string, isOnlyWorker: () => Promise<boolean>): Promise<void> {
+    const queue = new Queue(name, { connection: this.parts.connection, prefix: QUEUE_PREFIX }).on(
+      'error',
+      (error) => this.engine.log.debug({ err: error }, 'Queue error'),
+    );
+    try {
+      // Listed first, so that a worker which starts meanwhile keeps the jobs that it takes.
+      const active = await queue.getActive();
+      if (active.length > 0 && (await isOnlyWorker()))
+        await Promise.all(active.map((job) => job.moveToWait()));
+    } finally {
+      await queue.close();
+    }
   }
 
   async #process(job: Job, token: string | undefined): Promise<void> {
