@@ -37,18 +37,24 @@ function survives(voters, up, target, order) {
   return true;
 }
 
-function tolerance(voters, up) {
+function searchTolerance(voters, up) {
   const fatal = SUBSETS[up & voters].filter((failed) => !canCommit(voters, up & ~failed));
   return Math.min(...fatal.map((failed) => SIZES[failed])) - 1;
 }
 
-function disagreement(members, index, action) {
+// The same few thousand pairs of sets come up in every cluster, so each is searched once.
+const TOLERANCES = SIZES.map((_, voters) => SIZES.map((_, up) => searchTolerance(voters, up)));
+const tolerance = (voters, up) => TOLERANCES[voters][up];
+
+const setsOf = (kinds) => ({
+  voters: setOf(kinds, ({ learner }) => !learner),
+  proven: setOf(kinds, ({ condition }) => condition === 'healthy'),
+  uncertain: setOf(kinds, ({ condition }) => ['lagging', 'no-quorum', 'unknown'].includes(condition)),
+});
+
+function disagreement(cluster, { voters, proven, uncertain }, index, action) {
+  const { members } = cluster;
   const target = 1 << index;
-  const voters = setOf(members, ({ learner }) => !learner);
-  const proven = setOf(members, ({ condition }) => condition === 'healthy');
-  const uncertain = setOf(members, ({ condition }) =>
-    ['lagging', 'no-quorum', 'unknown'].includes(condition),
-  );
   const isSafe = (order) => SUBSETS[uncertain].every((up) => survives(voters, proven | up, target, order));
 
   const orders =
@@ -63,7 +69,7 @@ function disagreement(members, index, action) {
   const isInherent = ['restart', 'defragment'].includes(action) && SIZES[voters] <= 2;
   const expected = changesNoVote || orders.some(isSafe) ? 'safe' : isInherent ? 'downtime' : 'refused';
 
-  const verdict = judge(observed(members), { action, targets: [members[index].id] });
+  const verdict = judge(cluster, { action, targets: [members[index].id] });
   if (verdict.decision !== expected) return `expected ${expected}, got ${verdict.decision}`;
   if (expected === 'safe' && !changesNoVote && !isSafe(verdict.order)) return `unsafe order ${verdict.order}`;
   if (verdict.toleratedBefore !== tolerance(voters, proven)) return 'tolerance before';
@@ -78,18 +84,21 @@ test.each([1, 2, 3, 4, 5, 6, 7])('the rules agree with the model for every state
   let cases = 0;
   for (const kinds of clustersOf(size)) {
     if (kinds.every(({ learner }) => learner)) continue;
+    const sets = setsOf(kinds);
     for (const [index, kind] of kinds.entries()) {
       if (kinds.indexOf(kind) !== index) continue;
       for (const leads of kind === KINDS[0] ? [false, true] : [false]) {
-        const members = kinds.map((other, at) => ({
-          ...other,
+        const members = kinds.map(({ condition, learner }, at) => ({
+          condition,
+          learner,
           id: `${at}`,
           node: `m${at}`,
           leader: leads && at === index,
         }));
+        const cluster = observed(members);
         for (const action of ['stop', 'restart', 'defragment', 'remove']) {
           cases += 1;
-          const problem = disagreement(members, index, action);
+          const problem = disagreement(cluster, sets, index, action);
           if (problem) failures.push({ action, index, kinds, problem });
         }
       }
