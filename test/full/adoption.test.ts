@@ -307,7 +307,7 @@ describe('doctor', () => {
 
   test('leaves a retired cluster and its machines alone', async () => {
     const config = { stateDir: join(home, 'retired-state') };
-    await retirementOf({ config }, 'lab').write({
+    await retirementOf(config, 'lab').write({
       at: new Date().toISOString(),
       by: 'admin',
       run: 'abcdefg',
