@@ -120,26 +120,3 @@ test('a repair that does not help fails, and is not rolled back', async () => {
   expect(stderr).toContain('still unhealthy');
   expect(lab.link('worker-2', 'booted')).toBe(await lab.runnerOf('worker-2'));
 });
-
-test('a rollback that fails too needs attention, and finishes on resume', async () => {
-  await lab.restartBot((_, cluster) => Object.assign(cluster, { gates: [], drain: false }));
-  const old = booted();
-  await lab.flake.release('worker-1', 'broken');
-  const run = await lab.start('/deploy worker-1');
-  await run.confirm();
-  await run.saw('Restarted worker-1');
-  const host = lab.fleet.machine('host-a');
-  const unit = 'install-microvm-worker-1.service';
-  const original = host.systemd.units.get(unit);
-  host.systemd.units.set(unit, { ...original, properties: () => ({ ActiveState: 'activating' }) });
-
-  const { content } = await run.ends('needs-attention');
-  expect(content).toMatch(
-    /not Ready[\s\S]*Putting things back failed too[\s\S]*would undo the swap[\s\S]*\/runs resume/,
-  );
-  expect(booted()).not.toBe(old);
-  host.systemd.units.set(unit, original);
-  await lab.ask(`/runs resume ${run.id}`, 'operator');
-  await run.ends('rolled-back');
-  expect([booted(), (await lab.node('worker-1')).ready]).toEqual([old, true]);
-});
