@@ -30,6 +30,8 @@ export default defineConfig({
           name: 'unit',
           include: ['test/unit/**/*.test.ts'],
           globalSetup: 'test/support/install-redis.ts',
+          // Importing the product afresh for each file would take longer than the tests do.
+          isolate: false,
           testTimeout: 60_000,
           expect: { poll: { timeout: 20_000 } },
         },

@@ -1,4 +1,3 @@
-import { readdirSync } from 'node:fs';
 import { expect, test } from 'vitest';
 import { runbooks } from '../../jobs/index.ts';
 
@@ -10,9 +9,8 @@ test('every changing runbook has a scenario, which puts it through the rules and
   expect([...covered].sort()).toEqual(changing.sort());
 });
 
-test('every runbook in jobs/ is listed, so that a worker knows it', async () => {
-  const files = readdirSync(new URL('../../jobs', import.meta.url)).filter((name) => name.endsWith('.ts'));
-  const modules = await Promise.all(files.map((name) => import(`../../jobs/${name.slice(0, -3)}.ts`)));
-  const defined = modules.flatMap(Object.values).filter((exported) => exported.kind && exported.run);
-  expect(defined.map(({ name }) => name).sort()).toEqual(runbooks.map(({ name }) => name).sort());
+test('every runbook in jobs/ is listed, so that a worker knows it', () => {
+  const modules = Object.values(import.meta.glob('../../jobs/**/*.ts', { eager: true }));
+  const defined = new Set(modules.flatMap(Object.values).filter((exported) => exported.kind && exported.run));
+  expect([...defined].map(({ name }) => name).sort()).toEqual(runbooks.map(({ name }) => name).sort());
 });
