@@ -1,7 +1,7 @@
 import { CronExpressionParser } from 'cron-parser';
 import { z } from 'zod';
 import { formatBytes, formatDuration } from '../../src/common/format.ts';
-import { SECOND } from '../../src/common/time.ts';
+import { MINUTE, SECOND } from '../../src/common/time.ts';
 import {
   describeCondition,
   describeTolerance,
@@ -11,11 +11,13 @@ import {
 } from '../../src/etcd/quorum.ts';
 import { type EtcdView, labelOf } from '../../src/etcd/view.ts';
 import { listNodes } from '../../src/kube/nodes.ts';
-import { isTrue } from '../../src/kube/objects.ts';
+import { isTrue, type Node } from '../../src/kube/objects.ts';
 import { hasActed, hasStopped, type Run } from '../../src/runs/api/record.ts';
+import { retirementOf } from '../../src/state/retirements.ts';
 import { isOnSqlite } from '../steps/etcd/observe.ts';
 import { allOf, type Cluster, type World } from '../world.ts';
 import { whyAtRest } from './at-rest.ts';
+import { creditProgress, stallIn, stallSchema } from './watch-progress.ts';
 import { afterLook, type Concern, type Look, watchedSchema } from './watch-state.ts';
 
 const NEARLY_FULL = 0.8;
@@ -29,6 +31,9 @@ const UP_WITHOUT_START: Concern = {
 const memorySchema = z
   .object({
     watched: watchedSchema,
+    /** When the last look that counted began. */
+    lookedAt: z.number().optional(),
+    stall: stallSchema.optional(),
     schedule: z.object({ pattern: z.string(), since: z.number() }).optional(),
   })
   .catch({ watched: {} });
@@ -92,17 +97,46 @@ async function overdueSnapshot(cluster: Cluster, since: number | undefined): Pro
   ];
 }
 
-async function look(world: World, cluster: Cluster, scheduledSince: number | undefined): Promise<Look> {
-  const [view, nodes, disturbed, overdue, rest] = await Promise.all([
-    cluster.etcd.observe(),
-    listNodes(cluster.kube, { timeoutMs: 5 * SECOND }).catch(() => undefined),
+interface Observation {
+  view: EtcdView;
+  hasEtcd: boolean;
+  /** Absent when the API did not answer. */
+  nodes?: Node[];
+  disturbed: string[];
+  rest: Awaited<ReturnType<typeof whyAtRest>>;
+}
+
+function isOffOnPurpose({ nodes, disturbed, rest }: Omit<Observation, 'view' | 'hasEtcd'>): boolean {
+  return disturbed.includes('*') || (rest !== undefined && !nodes);
+}
+
+async function observe(world: World, cluster: Cluster): Promise<Observation> {
+  const [disturbedBefore, rest] = await Promise.all([
     disturbedOnPurpose(world, cluster.name),
-    overdueSnapshot(cluster, scheduledSince),
     whyAtRest(world, cluster.name),
   ]);
-  if (disturbed.includes('*') || (rest && !nodes)) return { concerns: [], canTell: () => false };
+  const [view, nodes] = await Promise.all([
+    cluster.etcd.observe(),
+    listNodes(cluster.kube, { timeoutMs: 5 * SECOND }).catch(() => undefined),
+  ]);
+  // Looking takes seconds, in which a run may begin or end.
+  const disturbed = [...disturbedBefore, ...(await disturbedOnPurpose(world, cluster.name))];
   const hasEtcd =
-    cluster.etcd.isConfigured && (view.members.length > 0 || !(await isOnSqlite(world, cluster)));
+    cluster.etcd.isConfigured &&
+    (view.members.length > 0 ||
+      isOffOnPurpose({ nodes, disturbed, rest }) ||
+      !(await isOnSqlite(world, cluster)));
+  return { view, hasEtcd, nodes, disturbed, rest };
+}
+
+/** A retired cluster that has Ready Nodes again was rebuilt, and must be watched like any other. */
+function isRebuilt({ rest, nodes = [], disturbed }: Observation): boolean {
+  return rest === 'retired' && disturbed.length === 0 && nodes.some((node) => isTrue(node, 'Ready'));
+}
+
+function assess(cluster: Cluster, observation: Observation, overdue: Concern[]): Look {
+  const { view, hasEtcd, nodes, disturbed, rest } = observation;
+  if (isOffOnPurpose(observation)) return { concerns: [], canTell: () => false };
   const notReady = (nodes ?? [])
     .filter((node) => !isTrue(node, 'Ready'))
     .map(({ metadata }) => metadata.name);
@@ -139,22 +173,35 @@ async function look(world: World, cluster: Cluster, scheduledSince: number | und
   };
 }
 
+/**
+ * Looks overlap when they are slow, and bunch up after a delay. One that began before the last one, or right after
+ * it, is no further evidence. A gap of minutes the wrong way means that the clock was set back.
+ */
+function isRepeat(gapMs: number, everyMs: number): boolean {
+  return gapMs < everyMs / 2 && gapMs > -MINUTE;
+}
+
 /** One look at a cluster. It posts once when something goes wrong, and once when that is over. */
 export async function watchCluster(world: World, clusterName: string, channel: string): Promise<void> {
   const cluster = world.cluster(clusterName);
   const topic = `watch:${clusterName}`;
+  const lookedAt = Date.now();
+  const observation = await observe(world, cluster);
+  if (isRebuilt(observation)) await retirementOf(world.config, clusterName).remove();
+
+  // Read only now, so that it has what an overlapping look found.
   const memory = memorySchema.parse(await world.notices.memory(topic));
+  if (isRepeat(lookedAt - (memory.lookedAt ?? 0), cluster.config.watch.every)) return;
   const pattern = cluster.config.etcd.snapshots.schedule;
   const schedule =
     pattern === memory.schedule?.pattern ? memory.schedule : pattern && { pattern, since: Date.now() };
-  const { watched, lines } = afterLook(
-    memory.watched,
-    await look(world, cluster, schedule ? schedule.since : undefined),
-  );
+  const overdue = await overdueSnapshot(cluster, schedule ? schedule.since : undefined);
+  const view = creditProgress(observation.view, memory.stall);
+  const { watched, lines } = afterLook(memory.watched, assess(cluster, { ...observation, view }, overdue));
   await world.notices.post(
     channel,
     lines.length > 0 ? [{ heading: `Watch · ${clusterName}` }, ...lines] : [],
     topic,
-    { watched, schedule },
+    { watched, schedule, lookedAt, stall: stallIn(observation.view) },
   );
 }
