@@ -216,9 +216,9 @@ test('two removals at once never overlap', async () => {
 
 test('a run in a newer format is refused clearly, and hides no other', async () => {
   const [newest, older] = (await lab.terminal('/runs list')).result.runs;
-  await tap.cli('hset', `slipway:run:${newest.id}`, 'record', JSON.stringify({ format: 2, id: newest.id }));
+  await tap.cli('hset', `slipway:run:${newest.id}`, 'record', JSON.stringify({ format: 3, id: newest.id }));
   expect((await lab.ask(`/runs show ${newest.id}`)).content).toContain(
-    'stored in format 2, and this release reads format 1',
+    'stored in format 3, and this release reads up to format 2',
   );
   expect((await lab.terminal('/runs list')).result.runs[0]).toEqual(older);
 });

@@ -53,7 +53,7 @@ describe('a host of microVMs', () => {
     await first.confirm();
     const consent = await first.prompt();
     expect(consent.content).toMatch(
-      /"host-b"[\s\S]*nvme0n1 · 476.9 GiB[\s\S]*worker-2\/var.img[\s\S]*left alone[\s\S]*sda/,
+      /nvme0n1 · 476.9 GiB[\s\S]*worker-2\/var.img[\s\S]*"host-b"[\s\S]*left alone[\s\S]*sda/,
     );
     rmSync(key);
     await first.confirm({ prompt: consent, typed: 'host-b' });
@@ -113,7 +113,7 @@ describe('a host of microVMs', () => {
     const asked = await run.prompt();
     expect(asked.content).toMatch(/Erase host-b\?[\s\S]*starts the install over/);
     await run.press(asked, 'Leave it');
-    expect((await run.ends('needs-attention')).content).toContain('not erased again');
+    expect((await run.ends('needs-attention')).content).toContain('nothing more was tried');
     expect(erasures()).toBe(2);
 
     await lab.ask(`/runs resume ${run.id}`);

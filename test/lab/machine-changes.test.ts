@@ -2,6 +2,7 @@ import { existsSync, readFileSync, writeFileSync } from 'node:fs';
 import { afterAll, afterEach, beforeAll, describe, expect, test } from 'vitest';
 import { until } from '../../lab/wait.ts';
 import { OutcomeUnknown, Unreachable } from '../../src/common/errors.ts';
+import { pause } from '../../src/common/time.ts';
 import { machineSettings } from '../../src/config/inventory.ts';
 import { loadConfig } from '../../src/config/load.ts';
 import { applyChange, hasChangeBegun } from '../../src/ssh/change.ts';
@@ -21,7 +22,14 @@ beforeAll(() => {
 afterAll(() => host.close());
 
 const file = (name) => lab.fleet.machine('host-a').path('home', name);
-const change = (id, fence, script) => applyChange(host, { id, fence, script, timeoutMs: 20_000 });
+const change = (id, fence, script, rest) =>
+  applyChange(host, {
+    ticket: async () => ({ id, fence }),
+    script,
+    startWithinMs: 10_000,
+    timeoutMs: 20_000,
+    ...rest,
+  });
 
 test('a change happens once, and a repeat reads its outcome', async () => {
   const script = sh`echo once >> ${file('once')}; echo said; exit 3`;
@@ -51,6 +59,26 @@ test('a change that began and left no outcome is not repeated', async () => {
   writeFileSync(`${settings.paths.slipway}/markers/d.begun`, '');
   await expect(change('d', 20, sh`touch ${file('again')}`)).rejects.toBeInstanceOf(OutcomeUnknown);
   expect(existsSync(file('again'))).toBe(false);
+});
+
+test('a change that hangs is ended at its deadline, and one that came meanwhile never starts', async () => {
+  const hung = change('hung', 21, sh`touch ${file('hung')}; sleep 60`, { timeoutMs: 4000 }).catch(
+    (error) => error,
+  );
+  await until('the change to begin', () => existsSync(file('hung')));
+  await expect(change('next', 22, sh`touch ${file('next')}`)).rejects.toBeInstanceOf(Unreachable);
+  expect(await hung).toBeInstanceOf(OutcomeUnknown);
+  expect((await hung).message).toContain('still running after 4s');
+  expect((await change('free', 23, sh`true`)).code).toBe(0);
+  expect(existsSync(file('next'))).toBe(false);
+});
+
+test('a change that reaches its machine after its ticket has run out never starts', async () => {
+  const ticket = () => pause(1100).then(() => ({ id: 'late', fence: 24 }));
+  await expect(
+    change('late', 24, sh`touch ${file('late')}`, { ticket, startWithinMs: 1000 }),
+  ).rejects.toThrow('in time');
+  expect(existsSync(file('late'))).toBe(false);
 });
 
 test('thirty commands at once share one connection', async () => {

@@ -1,7 +1,7 @@
 import { expect } from 'vitest';
 import { commands } from '../../commands/index.ts';
-import { runbooksOf } from '../../src/dispatch/command.ts';
 import { until } from '../../lab/wait.ts';
+import { runbooksOf } from '../../src/dispatch/command.ts';
 
 /** What holds for every runbook before its plan is confirmed. */
 async function expectNothingBeforeConfirmation(lab, command) {

@@ -375,3 +375,10 @@ test('a guard that says "retry, then refuse" gets its seconds, however long the 
   await engine.reaches(id, 'succeeded');
   expect(engine.effects).toEqual(['a']);
 });
+
+test.each([
+  ['no JSON', '{"format', 'is damaged.'],
+  ['a field of the wrong type', '{"format":2,"id":7}', 'is damaged, at id'],
+])('a record with %s is named as damaged', (_, json, message) => {
+  expect(() => decodeRun('abc', json)).toThrow(`The record of run abc in Redis ${message}`);
+});

@@ -6,12 +6,18 @@ const groups = Object.values(import.meta.glob('../scenarios/*.ts', { eager: true
 
 test('every changing runbook has a scenario, which puts it through the rules and the crash sweep', () => {
   const covered = new Set(groups.flatMap(({ scenarios }) => scenarios.map(({ runbook }) => runbook)));
-  const changing = runbooksOf(commands).filter(({ kind }) => kind === 'change').map(({ name }) => name);
+  const changing = runbooksOf(commands)
+    .filter(({ kind }) => kind === 'change')
+    .map(({ name }) => name);
   expect([...covered].sort()).toEqual(changing.sort());
 });
 
 test('every runbook in jobs/ is listed, so that a worker knows it', () => {
   const modules = Object.values(import.meta.glob('../../jobs/**/*.ts', { eager: true }));
   const defined = new Set(modules.flatMap(Object.values).filter((exported) => exported.kind && exported.run));
-  expect([...defined].map(({ name }) => name).sort()).toEqual(runbooksOf(commands).map(({ name }) => name).sort());
+  expect([...defined].map(({ name }) => name).sort()).toEqual(
+    runbooksOf(commands)
+      .map(({ name }) => name)
+      .sort(),
+  );
 });

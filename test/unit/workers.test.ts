@@ -3,7 +3,7 @@ import { afterAll, beforeAll, beforeEach, expect, onTestFinished, test } from 'v
 import { removeTree } from '../../lab/folder.ts';
 import { createLog } from '../../src/common/log.ts';
 import { sleep } from '../../src/common/time.ts';
-import { done } from '../../src/runs/api/runbook.ts';
+import { done } from '../../src/runs/api/outcome.ts';
 import { EmbeddedRedis } from '../../src/runs/store/embedded-redis.ts';
 import { QUEUE_PREFIX } from '../../src/runs/store/queues.ts';
 import { connectRedis } from '../../src/runs/store/redis.ts';

@@ -4,13 +4,13 @@ import { pause, SECOND } from '../../../src/common/time.ts';
 import type { Machine } from '../../../src/config/inventory.ts';
 import { detectAgents, podOfAgent } from '../../../src/kube/node-agents.ts';
 import type { DaemonSet, Pod } from '../../../src/kube/objects.ts';
-import { readUnitLog } from '../../../src/nix/microvm.ts';
 import type { StepRecord } from '../../../src/runs/api/index.ts';
 import { done, retry, warned } from '../../../src/runs/api/index.ts';
 import type { Cluster, Step, World } from '../../world.ts';
 import { beforeRestart } from '../disruption/before-restart.ts';
 import type { MachineFacts } from '../disruption/observe.ts';
 import { uncordonForWaitingPods } from '../drain/cordon.ts';
+import { readGuestLog } from '../nix/logs.ts';
 import { type Check, problemWith, type Subject } from './checks.ts';
 
 export interface Gate {
@@ -91,13 +91,10 @@ export async function failureBefore(
   return await problemWith(world, subject, check);
 }
 
-export async function unitLog(world: World, { name: guest, host, isGuest }: Subject): Promise<Block[]> {
+export async function unitLog(world: World, { name: guest, isGuest }: Subject): Promise<Block[]> {
   if (!isGuest) return [];
   try {
-    return [
-      `Last lines of microvm@${guest}:`,
-      { code: await readUnitLog(world.machine(host), guest, LOG_LINES) },
-    ];
+    return [`Last lines of microvm@${guest}:`, { code: await readGuestLog(world, guest, LOG_LINES) }];
   } catch (error) {
     return [`The log of microvm@${guest} could not be read: ${messageOf(error)}`];
   }

@@ -24,10 +24,15 @@ export function tell(effects: Effects, text: string): void {
 
 /** Writes one step's intent and outcome to the run, and those of a leader's hand-over that comes before it. */
 export class StepLedger<W> {
+  /** For a change of an earlier step that got no answer. */
+  readonly #earlierTicketValidUntil?: number;
+
   constructor(
     private readonly claim: Claim,
     private readonly place: Place<W>,
-  ) {}
+  ) {
+    this.#earlierTicketValidUntil = claim.run.ticketValidUntil;
+  }
 
   get record(): StepRecord {
     return this.#recordIn(this.claim.run);
@@ -51,8 +56,8 @@ export class StepLedger<W> {
     return this.claim.write((run, effects) => {
       const record = Object.assign(this.#recordIn(run), { status, note });
       run.workedAt = Date.now();
-      // Its change has been seen through, so none is still on its way.
-      if (status === 'done' && record.effect !== 'read') delete run.ticketValidUntil;
+      // Its own changes have been seen through, so none of them is still on its way.
+      if (status === 'done' || status === 'skipped') run.ticketValidUntil = this.#earlierTicketValidUntil;
       delete run.activity;
       closePrompt(run, effects, 'No longer needed');
       if (isWorthShowing(record)) tell(effects, stepLine(record));
