@@ -1,4 +1,4 @@
-import type { ScheduledJob } from '../../src/runs/engine/scheduled-jobs.ts';
+import type { ScheduledJob } from '../../src/runs/api/index.ts';
 import { etcdSnapshot } from '../etcd/snapshot.ts';
 import type { World } from '../world.ts';
 import { whyAtRest } from './at-rest.ts';

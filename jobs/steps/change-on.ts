@@ -9,6 +9,9 @@ import type { Script } from '../../src/ssh/shell.ts';
 import { sh } from '../../src/ssh/shell.ts';
 import type { Step, StepContext } from '../world.ts';
 
+/** systemd gives a microVM 150 s to stop, and as long to start. */
+const RESTART_TIMEOUT_MS = 6 * MINUTE;
+
 /** A change on a machine, exactly once for this step and `part`. */
 export function attemptOn(
   step: StepContext,
@@ -59,13 +62,12 @@ export const underWayOn =
     hasChangeBegun(step.world.machine(machine), step.changeId);
 
 /** An undo's first step. It waits for a change that is still under way, and shuts out one that has yet to arrive. */
-export function fenceOff(machine: string): Step {
+export function fenceOff(machine: string, timeoutMs = RESTART_TIMEOUT_MS): Step {
   return {
     id: `fence-${machine}`,
     title: `Wait for the last change on ${machine} to end`,
     effect: 'reversible',
-    // systemd gives a microVM 150 s to stop, and as long to start.
-    timeoutMs: 6 * MINUTE,
+    timeoutMs,
     act: (step) => changeOn(step, machine, 'Fencing', sh`true`).then(() => skipped()),
   };
 }

@@ -1,4 +1,4 @@
-import type { Touch } from '../../../src/policy/scope.ts';
+import type { Touch } from '../../../src/runs/api/index.ts';
 import { done } from '../../../src/runs/api/index.ts';
 import type { PoweredMachine, ShutdownRecord, Stopping } from '../../../src/state/shutdowns.ts';
 import { shutdownOf } from '../../../src/state/shutdowns.ts';

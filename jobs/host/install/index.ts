@@ -4,7 +4,7 @@ import { raise } from '../../../src/common/errors.ts';
 import { findPhysical } from '../../../src/config/inventory.ts';
 import { shortPath } from '../../../src/nix/closure.ts';
 import { checkInstallFiles, checkInstallPrograms } from '../../../src/nix/nixos-anywhere.ts';
-import type { Touch } from '../../../src/policy/scope.ts';
+import type { Touch } from '../../../src/runs/api/index.ts';
 import { takeSnapshot } from '../../steps/etcd/snapshot.ts';
 import { buildSystem, flakeOf, pinCommit } from '../../steps/nix/build.ts';
 import type { Runbook } from '../../world.ts';

@@ -30,7 +30,7 @@ export function activate(facts: Activation, revertAfterMs: number, afterRevert: 
     timeoutMs: untilReverted(revertAfterMs),
     disrupts: disruptionOf('restart', machines),
     isUnderWay: underWayOn(host),
-    undo: [fenceOff(host), revertSystem(facts, revertAfterMs), ...afterRevert],
+    undo: [fenceOff(host, untilReverted(revertAfterMs)), revertSystem(facts, revertAfterMs), ...afterRevert],
     async act(step) {
       const [machine, activation] = [step.world.machine(host), testActivationOn(step, facts)];
       const currents = Object.entries(guests).map(([guest, { before }]) => [guest, before] as const);

@@ -65,8 +65,10 @@ export function stepLine(step: StepRecord): string {
 export function boardLines({ board = [], phases }: Run, isGoing: boolean): string[] {
   return board.map(({ label, phase, undo }) => {
     const [done, undone] = [phase, undo].map((id) => phases.find((candidate) => candidate.id === id)?.status);
-    if (done === 'recovered' || undone === 'finished') return `↩️ ${label}: put back`;
-    if (done === undefined || done === 'planning') return `▫️ ${label}${isGoing ? '' : ': not touched'}`;
+    const hasChanged = phases.some(({ id, steps }) => id === phase && steps.some(hasActed));
+    if ((done === 'recovered' && hasChanged) || undone === 'finished') return `↩️ ${label}: put back`;
+    if (done === undefined || done === 'planning' || done === 'recovered')
+      return `▫️ ${label}${isGoing ? '' : ': not touched'}`;
     if (done === 'finished' && (undone === undefined || undone === 'planning' || undone === 'recovered'))
       return `✅ ${label}`;
     return `${isGoing ? '⏳' : '🚨'} ${label}${done === 'running' ? '' : ': going back'}`;
