@@ -12,7 +12,7 @@ import { type Command, clusterOption, dryRunOption, type Option, refIn, refOptio
 
 /** A run is shown under the first, and follows the rules of all. */
 function clustersOn({ config }: World, host: string): [string, ...string[]] {
-  const [first, ...rest] = [...new Set(findPhysical(config, host).members.map(({ cluster }) => cluster))];
+  const [first, ...rest] = [...new Set(findPhysical(config, host).machines.map(({ cluster }) => cluster))];
   return [first ?? findCluster(config)[0], ...rest];
 }
 

@@ -56,7 +56,7 @@ async function choose(
     (guest) => guest.cluster === cluster && (guests?.includes(guest.name) ?? true),
   )) {
     if (await removalOf(world.config, cluster, node).read()) leftOut.push(`${name} was removed`);
-    else if (!guests && (await readMicrovm(world.machine(host), name)).isStopped)
+    else if (!guests && (await readMicrovm(world.ssh(host), name)).isStopped)
       leftOut.push(`${name} is stopped`);
     else chosen.push(name);
   }

@@ -29,7 +29,7 @@ export interface Cluster {
 export interface World {
   config: Config;
   cluster(name: string): Cluster;
-  machine(name: string): SshClient;
+  ssh(machine: string): SshClient;
   nix: Nix;
   client: engine.RunClient;
   notices: engine.Notices;

@@ -58,7 +58,7 @@ const serversOf = (config: ClusterConfig): NodeMachine[] =>
 /** An agent can be promoted while the bot runs, so the servers are looked up at each use. */
 function wayToEtcd(
   config: ClusterConfig,
-  machine: World['machine'],
+  ssh: World['ssh'],
 ): { seeds(): EtcdAccess['seeds']; credentials: EtcdAccess['credentials'] } {
   const { direct } = config.etcd;
   if (direct) {
@@ -82,12 +82,12 @@ function wayToEtcd(
         via: name,
         node,
         address: parseAddress(etcdAddress),
-        dial: machine(name).dial,
+        dial: ssh(name).dial,
       })),
     credentials: () =>
       Promise.any(
         serversOf(config).map((server) =>
-          readEtcdCertificates(machine(server.machine), programOf(config.distribution)),
+          readEtcdCertificates(ssh(server.machine), programOf(config.distribution)),
         ),
       ),
   };
@@ -112,25 +112,20 @@ function placementIn(config: ClusterConfig, kube: KubeApi): EtcdAccess['placemen
   };
 }
 
-function connectCluster(
-  name: string,
-  config: ClusterConfig,
-  machine: World['machine'],
-  stateDir: string,
-): Cluster {
+function connectCluster(name: string, config: ClusterConfig, ssh: World['ssh'], stateDir: string): Cluster {
   const kube = new KubeApi(
     loadLogin(config.kubeconfig, config.context),
     undefined,
     () =>
       serversOf(config).map(({ machine: server, apiAddress }) => ({
         name: server,
-        host: machine(server).settings.address,
+        host: ssh(server).settings.address,
         address: parseAddress(apiAddress),
-        dial: machine(server).dial,
+        dial: ssh(server).dial,
       })),
     name,
   );
-  const { seeds, credentials } = wayToEtcd(config, machine);
+  const { seeds, credentials } = wayToEtcd(config, ssh);
   const etcd = new EtcdCluster({
     cluster: name,
     get seeds() {
@@ -159,7 +154,7 @@ function connectCluster(
 }
 
 /** The ways to a config's machines and clusters. Each is opened when it is first used, and none needs Redis. */
-export interface Connections extends Pick<World, 'config' | 'machine' | 'cluster' | 'nix'> {
+export interface Connections extends Pick<World, 'config' | 'ssh' | 'cluster' | 'nix'> {
   close(): void;
 }
 
@@ -172,7 +167,7 @@ export function connect({ config, errorAt }: LoadedConfig): Connections {
   );
 
   const machines = new Map<string, SshClient>();
-  const machine = (name: string): SshClient => {
+  const ssh = (name: string): SshClient => {
     const found = machines.get(name) ?? new SshClient(resolveMachine(config, name));
     machines.set(name, found);
     return found;
@@ -183,7 +178,7 @@ export function connect({ config, errorAt }: LoadedConfig): Connections {
     if (!names.includes(name)) throw unknownName('cluster', name, names);
     try {
       const found =
-        clusters.get(name) ?? connectCluster(name, config.clusters[name] as ClusterConfig, machine, stateDir);
+        clusters.get(name) ?? connectCluster(name, config.clusters[name] as ClusterConfig, ssh, stateDir);
       clusters.set(name, found);
       return found;
     } catch (error) {
@@ -192,7 +187,7 @@ export function connect({ config, errorAt }: LoadedConfig): Connections {
   };
   return {
     config,
-    machine,
+    ssh,
     cluster,
     nix: new Nix(stateDir),
     close() {
@@ -250,7 +245,7 @@ export async function openApp(configFile: string, logLevel?: string): Promise<Ap
       commandsPerMinute: config.limits.commandsPerMinute,
     }),
     async startWorking() {
-      const logins = machineNames(config).map((name) => world.machine(name).settings);
+      const logins = machineNames(config).map((name) => world.ssh(name).settings);
       for (const problem of await loginProblems(logins)) log.warn(problem);
       await runs.startWorking(engine);
     },

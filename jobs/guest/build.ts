@@ -22,10 +22,9 @@ export const guestBuild: Runbook<z.output<typeof input>> = {
     const { cluster, host } = findGuest(world.config, guest);
     const pinned = await pinCommit(run, cluster, ref);
     const wanted = wantedFrom(await buildRunner(run, guest, pinned));
-    const vm = await readMicrovm(world.machine(host), guest);
+    const vm = await readMicrovm(world.ssh(host), guest);
     const installed = vm.booted ?? vm.current;
-    const previous =
-      installed && (await hasStorePath(world.machine(host), installed)) ? installed : undefined;
+    const previous = installed && (await hasStorePath(world.ssh(host), installed)) ? installed : undefined;
     const diff = previous ? await diffAgainst(world, host, previous, wanted) : undefined;
     return {
       blocks: [

@@ -60,7 +60,7 @@ export const guestList: Runbook<{ cluster: string }> = {
     const readHost = async (
       host: string,
     ): Promise<{ host: string; problem?: string; guests: { name: string; states: string[] }[] }> => {
-      const machine = world.machine(host);
+      const machine = world.ssh(host);
       const read = async ({ name }: Machine): Promise<{ name: string; states: string[] }> => ({
         name,
         states: statesOf(

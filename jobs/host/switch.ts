@@ -17,7 +17,7 @@ import type { Runbook, Step, World } from '../world.ts';
 const input = z.object({ cluster: z.string(), host: z.string(), ref: z.string().optional() });
 
 async function lastDeployedCommit(world: World, host: string): Promise<string | null> {
-  const guests = findPhysical(world.config, host).members.filter(({ isGuest }) => isGuest);
+  const guests = findPhysical(world.config, host).machines.filter(({ isGuest }) => isGuest);
   const latest = await Promise.all(
     guests.map(async ({ name }) => (await deploymentsOf(world.config, name).read())?.runners[0]),
   );
@@ -41,11 +41,11 @@ function switchSteps(facts: Activation, { revert }: ClusterConfig['timeouts']): 
 }
 
 /** The old system's activation boots its own runners, so each guest is put back on the one that it had. */
-function putGuestBack(member: MachineFacts): Step[] {
-  const { booted } = member.vm;
-  return member.subject.isGuest && booted
-    ? restoreRunner(member, booted)
-    : passHealthGates(member, undefined, false);
+function putGuestBack(machine: MachineFacts): Step[] {
+  const { booted } = machine.vm;
+  return machine.subject.isGuest && booted
+    ? restoreRunner(machine, booted)
+    : passHealthGates(machine, undefined, false);
 }
 
 export const hostSwitch: Runbook<z.output<typeof input>> = {

@@ -19,7 +19,7 @@ export function attemptOn(
   script: Script,
   { part = '', timeoutMs = step.world.config.runs.changeTimeout } = {},
 ): Promise<ProgramResult> {
-  return applyChange(typeof machine === 'string' ? step.world.machine(machine) : machine, {
+  return applyChange(typeof machine === 'string' ? step.world.ssh(machine) : machine, {
     async ticket() {
       const { id, fence } = await step.ticket();
       return { id: id + part, fence };
@@ -59,7 +59,7 @@ export async function bringDown(
 export const underWayOn =
   (machine: string) =>
   (step: StepContext): Promise<boolean> =>
-    hasChangeBegun(step.world.machine(machine), step.changeId);
+    hasChangeBegun(step.world.ssh(machine), step.changeId);
 
 /** An undo's first step. It waits for a change that is still under way, and shuts out one that has yet to arrive. */
 export function fenceOff(machine: string, timeoutMs = RESTART_TIMEOUT_MS): Step {

@@ -57,7 +57,7 @@ async function startChecks(
     ...machineNames(config)
       .filter((name) => !isAtRest(name))
       .flatMap((name) => [
-        limit(() => checkMachine(config, world.machine(name))),
+        limit(() => checkMachine(config, world.ssh(name))),
         checkInstall(config, name, options.signal),
       ]),
     ...Object.entries(config.clusters).flatMap(([name, cluster]) =>

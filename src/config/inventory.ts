@@ -123,7 +123,7 @@ export function findMachine(config: Config, typed: string): Machine {
   return entry(
     'machine',
     typed,
-    Object.fromEntries(allMachines(config).map((member) => [member.name, member])),
+    Object.fromEntries(allMachines(config).map((machine) => [machine.name, machine])),
   )[1];
 }
 
@@ -131,7 +131,7 @@ export function findMachine(config: Config, typed: string): Machine {
 export function findPhysical(
   config: Config,
   typed: string,
-): { name: string; attribute: string; members: Machine[] } {
+): { name: string; attribute: string; machines: Machine[] } {
   const onMetal = allMachines(config).filter(({ isGuest }) => !isGuest);
   const [name, settings] = entry<Pick<HostConfig, 'attribute'>>('host', typed, {
     ...Object.fromEntries(onMetal.map((node) => [node.name, node])),
@@ -140,7 +140,7 @@ export function findPhysical(
   return {
     name,
     attribute: attributeOf(name, settings),
-    members: allMachines(config).filter(({ host }) => host === name),
+    machines: allMachines(config).filter(({ host }) => host === name),
   };
 }
 

@@ -32,7 +32,7 @@ export function isWithin(inner: Scope, outer: Scope): boolean {
 function scopeOfMachine(config: Config, name: string): Scope {
   const guest = allMachines(config).find((machine) => machine.isGuest && machine.name === name);
   const host = guest?.host ?? name;
-  const affected = guest ? [guest] : findPhysical(config, name).members;
+  const affected = guest ? [guest] : findPhysical(config, name).machines;
   const clusters = affected.map(({ cluster }) => cluster);
   const powerOnRelay = powerOnOf(config, host)?.on;
   return {

@@ -34,6 +34,7 @@ const shutdownSchema = z.object({
   by: z.string(),
   /** In the order in which they go off. */
   machines: z.array(machineSchema),
+  /** The key has kept its name from the first release. */
   tenants: workloadsSchema,
 });
 export type ShutdownRecord = z.output<typeof shutdownSchema>;

@@ -15,11 +15,11 @@ export function unlessSilent<T>(read: Promise<T>): Promise<T | undefined> {
 }
 
 export function bootIdIfUp(world: World, machine: string): Promise<string | undefined> {
-  return unlessSilent(readBootId(world.machine(machine)));
+  return unlessSilent(readBootId(world.ssh(machine)));
 }
 
 export function vmIfHostUp(world: World, { host, name }: PoweredMachine): Promise<MicrovmState | undefined> {
-  return unlessSilent(readMicrovm(world.machine(host), name));
+  return unlessSilent(readMicrovm(world.ssh(host), name));
 }
 
 export function nodesIfApiUp({ kube }: Cluster): Promise<Node[] | undefined> {

@@ -21,8 +21,8 @@ import { awaitDetached, isOfVm } from './volumes.ts';
 
 type Timeouts = ClusterConfig['timeouts'];
 
-export interface Occupancy {
-  tenants: StoppedWorkloads;
+export interface RunningWorkloads {
+  workloads: StoppedWorkloads;
   hasVolumes: boolean;
   /** Volumes that will stay attached, since nothing that holds them is stopped. */
   held: Attachment[];
@@ -48,7 +48,7 @@ function isOfAddon(attachment: Attachment, { metadata: { namespace, name } }: Ad
   );
 }
 
-export async function observeOccupancy({ kube, config }: Cluster): Promise<Occupancy> {
+export async function observeWorkloads({ kube, config }: Cluster): Promise<RunningWorkloads> {
   const isHarvester = config.distribution === 'harvester';
   const [vms, instances = [], attachments, allAddons, rancher] = await Promise.all([
     listVms(kube),
@@ -71,7 +71,7 @@ export async function observeOccupancy({ kube, config }: Cluster): Promise<Occup
       (ADDONS_WITH_VOLUMES.includes(addon.metadata.name) || attachments.some((one) => isOfAddon(one, addon))),
   );
   return {
-    tenants: { vms: running.map(identity), addons: addons.map(identity), rancher },
+    workloads: { vms: running.map(identity), addons: addons.map(identity), rancher },
     hasVolumes: attachments.length > 0,
     held: attachments.filter((one) => !isOfVm(one) && !addons.some((addon) => isOfAddon(one, addon))),
   };
@@ -114,8 +114,8 @@ function switchAddons(
   };
 }
 
-export function stopWorkloads(cluster: string, occupancy: Occupancy, timeouts: Timeouts): Step[] {
-  const { vms, addons, rancher } = occupancy.tenants;
+export function stopWorkloads(cluster: string, running: RunningWorkloads, timeouts: Timeouts): Step[] {
+  const { vms, addons, rancher } = running.workloads;
   return [
     ...(rancher ? suspendRancher(cluster, rancher, timeouts.drain) : []),
     ...(vms.length > 0 ? [stopVms({ cluster }, vms, timeouts.drain)] : []),
@@ -127,7 +127,7 @@ export function stopWorkloads(cluster: string, occupancy: Occupancy, timeouts: T
           },
         ]
       : []),
-    ...(occupancy.hasVolumes ? [awaitDetached(cluster, occupancy.held, timeouts.drain)] : []),
+    ...(running.hasVolumes ? [awaitDetached(cluster, running.held, timeouts.drain)] : []),
   ];
 }
 

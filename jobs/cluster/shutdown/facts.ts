@@ -12,7 +12,7 @@ import { refTo } from '../../steps/etcd/observe.ts';
 import type { World } from '../../world.ts';
 import { powerOffOrder } from '../power/order.ts';
 import { bootIdIfUp, nodesIfApiUp, poweredMachine, vmIfHostUp } from '../power/presence.ts';
-import { type Occupancy, observeOccupancy } from '../power/workloads.ts';
+import { observeWorkloads, type RunningWorkloads } from '../power/workloads.ts';
 
 export interface Shutdown {
   cluster: string;
@@ -27,7 +27,7 @@ export interface Shutdown {
   witnessLeads: boolean;
   hasEtcd: boolean;
   /** Absent while the API is down. */
-  occupancy?: Occupancy;
+  running?: RunningWorkloads;
   warnings: string[];
   earlier?: ShutdownRecord;
 }
@@ -39,15 +39,15 @@ interface Seen {
   warning?: string;
 }
 
-async function lookAt(world: World, member: Machine, node: Node | undefined, view: EtcdView): Promise<Seen> {
+async function lookAt(world: World, known: Machine, node: Node | undefined, view: EtcdView): Promise<Seen> {
   // Harvester makes servers of workers without a word to the config.
-  const machine = poweredMachine(memberOnNode(view, member.node) ? { ...member, role: 'server' } : member);
+  const machine = poweredMachine(memberOnNode(view, known.node) ? { ...known, role: 'server' } : known);
   const { name, host, isGuest } = machine;
   const vm = isGuest ? await vmIfHostUp(world, machine) : undefined;
   const bootId = isGuest ? node?.status.nodeInfo.bootID : await bootIdIfUp(world, name);
   const isReady = node !== undefined && isTrue(node, 'Ready');
   if (!(isGuest ? vm : bootId)) {
-    if (!isReady && !memberOnNode(view, member.node)?.status) return { machine, isOn: false };
+    if (!isReady && !memberOnNode(view, known.node)?.status) return { machine, isOn: false };
     throw new Refusal(
       `${name} seems to be running, but ${host} does not answer on SSH, so Slipway can't stop it.`,
       {
@@ -66,10 +66,10 @@ async function lookAt(world: World, member: Machine, node: Node | undefined, vie
 }
 
 /** A guest that is no Node stays on, unless it is on a machine that goes off. */
-async function membersToStop(world: World, cluster: string): Promise<Machine[]> {
+async function machinesToStop(world: World, cluster: string): Promise<Machine[]> {
   const all = allMachines(world.config);
-  const metal = all.filter((member) => member.cluster === cluster && !member.isGuest).map(({ name }) => name);
-  for (const guest of all.filter((member) => member.cluster !== cluster && metal.includes(member.host))) {
+  const metal = all.filter((known) => known.cluster === cluster && !known.isGuest).map(({ name }) => name);
+  for (const guest of all.filter((known) => known.cluster !== cluster && metal.includes(known.host))) {
     if ((await vmIfHostUp(world, poweredMachine(guest)))?.isStopped === false)
       throw new Refusal(
         `${guest.host} carries ${guest.name} of the cluster ${guest.cluster}. Stop that guest first.`,
@@ -88,20 +88,20 @@ function lastToGo(view: EtcdView, machines: PoweredMachine[]): Member | undefine
 
 export async function observeShutdown(world: World, name: string): Promise<Shutdown> {
   const cluster = world.cluster(name);
-  const [members, nodes, view, earlier] = await Promise.all([
-    membersToStop(world, name),
+  const [configured, nodes, view, earlier] = await Promise.all([
+    machinesToStop(world, name),
     nodesIfApiUp(cluster),
     cluster.etcd.observe(),
     shutdownOf(world.config, name).read(),
   ]);
-  if (members.length === 0)
+  if (configured.length === 0)
     throw new Refusal(`The config lists no machine of ${name}, so Slipway can't power any off.`);
   const nodeOf = ({ node }: Machine): Node | undefined =>
     nodes?.find(({ metadata }) => metadata.name === node);
-  const seen = await Promise.all(members.map((member) => lookAt(world, member, nodeOf(member), view)));
+  const seen = await Promise.all(configured.map((known) => lookAt(world, known, nodeOf(known), view)));
   const on = seen.filter(({ isOn }) => isOn).map(({ machine }) => machine);
   const last = lastToGo(view, on);
-  const strangers = (nodes ?? []).filter((node) => !members.some((member) => nodeOf(member) === node));
+  const strangers = (nodes ?? []).filter((node) => !configured.some((known) => nodeOf(known) === node));
   return {
     cluster: name,
     machines: powerOffOrder(on, on.find(({ node }) => node === last?.node)?.name),
@@ -112,7 +112,7 @@ export async function observeShutdown(world: World, name: string): Promise<Shutd
     last: last && refTo(name, last),
     witnessLeads: view.members.some(({ leader, witness }) => leader && witness),
     hasEtcd: view.members.length > 0,
-    occupancy: nodes && (await observeOccupancy(cluster)),
+    running: nodes && (await observeWorkloads(cluster)),
     warnings: [
       ...seen.flatMap(({ warning }) => warning ?? []),
       ...strangers.map(({ metadata }) => `${metadata.name} is not in the config. Power it off yourself.`),

@@ -29,12 +29,12 @@ function describeOrder({ machines, last, witnessLeads }: Shutdown): Block[] {
 }
 
 function plan(facts: Shutdown, { distribution }: ClusterConfig): Plan | undefined {
-  const { cluster, machines, occupancy, hasEtcd, warnings, earlier } = facts;
+  const { cluster, machines, running, hasEtcd, warnings, earlier } = facts;
   if (machines.length === 0) return undefined;
-  const tenants = occupancy?.tenants ?? NO_WORKLOADS;
+  const workloads = running?.workloads ?? NO_WORKLOADS;
   const first = [
     ...(hasEtcd ? ['takes an etcd snapshot'] : []),
-    ...describeWorkloads(tenants).map((what) => `stops ${what}`),
+    ...describeWorkloads(workloads).map((what) => `stops ${what}`),
   ];
   return {
     blocks: [
@@ -46,7 +46,7 @@ function plan(facts: Shutdown, { distribution }: ClusterConfig): Plan | undefine
           ]
         : []),
       ...warnings.map((warning) => `⚠️ ${warning}`),
-      ...describeHeld(occupancy?.held ?? []),
+      ...describeHeld(running?.held ?? []),
       ...(earlier
         ? [`The shutdown of ${earlier.at.slice(0, 10)} was never undone. What it stopped stays on record.`]
         : []),
@@ -54,27 +54,27 @@ function plan(facts: Shutdown, { distribution }: ClusterConfig): Plan | undefine
       ...describeOrder(facts),
       ...listed({ heading: 'Skipped' }, [
         ...(hasEtcd ? [] : ['The snapshot: no etcd member answers']),
-        ...(occupancy ? [] : ['Stopping VMs and add-ons, and waiting for volumes: the API is down']),
+        ...(running ? [] : ['Stopping VMs and add-ons, and waiting for volumes: the API is down']),
         ...(facts.off.length > 0 ? [`Off already: ${firstFew(facts.off)}`] : []),
       ]),
     ],
     label: 'Confirm shutdown',
     downtimeIn: [cluster],
     disturbs: ['*'],
-    boundTo: [machines, occupancy?.tenants, occupancy?.held.map(({ volume }) => volume), hasEtcd, warnings],
+    boundTo: [machines, running?.workloads, running?.held.map(({ volume }) => volume), hasEtcd, warnings],
   };
 }
 
 function shutDown(facts: Shutdown, { timeouts }: ClusterConfig): Step[] {
-  const { cluster, machines, occupancy, hasEtcd, earlier } = facts;
+  const { cluster, machines, running, hasEtcd, earlier } = facts;
   if (machines.length === 0) return [];
   return [
     ...(hasEtcd ? takeSnapshot(cluster) : []),
     {
-      ...recordShutdown(cluster, addedTo(earlier, { machines, tenants: occupancy?.tenants ?? NO_WORKLOADS })),
+      ...recordShutdown(cluster, addedTo(earlier, { machines, tenants: running?.workloads ?? NO_WORKLOADS })),
       undo: [dropRecord(cluster, earlier)],
     },
-    ...(occupancy ? stopWorkloads(cluster, occupancy, timeouts) : []),
+    ...(running ? stopWorkloads(cluster, running, timeouts) : []),
     ...powerOffAll(facts, timeouts.reboot),
   ];
 }
@@ -95,7 +95,7 @@ export const clusterShutdown: Runbook<{ cluster: string }> = {
       plan: (seen) => plan(seen, config),
       steps: (seen) => shutDown(seen, config),
     });
-    const { machines, occupancy, last, warnings } = facts;
+    const { machines, running, last, warnings } = facts;
     const howToStart = ['To start it:', { code: `/cluster start cluster:${cluster}` }];
     return {
       blocks:
@@ -105,7 +105,7 @@ export const clusterShutdown: Runbook<{ cluster: string }> = {
               `${cluster} is shut down.`,
               ...bullets(
                 [
-                  ...describeWorkloads(occupancy?.tenants ?? NO_WORKLOADS),
+                  ...describeWorkloads(running?.workloads ?? NO_WORKLOADS),
                   firstFew(
                     machines.map(({ name }) => name),
                     20,

@@ -33,7 +33,7 @@ function powerOffMetal(
       if (now !== bootId)
         throw new Failure(`${name} has booted again since the plan. Power it off yourself.`);
       await step.remember(wasTold, true);
-      await bringDown(step, name, 'Powering off', powerOff(step.world.machine(name), bootId));
+      await bringDown(step, name, 'Powering off', powerOff(step.world.ssh(name), bootId));
       return retry(`${name} is shutting down`);
     },
     async onTimeout(step, reason) {

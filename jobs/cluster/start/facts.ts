@@ -41,7 +41,7 @@ async function whyLeftOff(
 export async function observeStartup(world: World, cluster: string): Promise<Startup> {
   const record = await shutdownOf(world.config, cluster).read();
   const configured = allMachines(world.config)
-    .filter((member) => member.cluster === cluster)
+    .filter((machine) => machine.cluster === cluster)
     .map(poweredMachine);
   if (configured.length === 0)
     throw new Refusal(`The config lists no machine of ${cluster}, so Slipway can't start any.`);
@@ -50,7 +50,7 @@ export async function observeStartup(world: World, cluster: string): Promise<Sta
 
   const look = async (recorded: PoweredMachine): Promise<MachineToStart | string> => {
     const { name, role, bootId } = recorded;
-    const machine = configured.find((member) => member.name === name);
+    const machine = configured.find((machine) => machine.name === name);
     if (!machine) return `${name}: it is no longer in the config`;
     const reason = await whyLeftOff(world, cluster, machine, record);
     if (reason) return `${name}: ${reason}`;

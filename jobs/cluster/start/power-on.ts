@@ -114,10 +114,10 @@ function startGuest(guest: MachineToStart): Step {
     disrupts: { action: 'start', machines: [{ name }] },
     isUnderWay: underWayOn(host),
     isDone: async (step) =>
-      !isGivenUp(step, guest) && (await readMicrovm(step.world.machine(host), name)).isRunning,
+      !isGivenUp(step, guest) && (await readMicrovm(step.world.ssh(host), name)).isRunning,
     async guard(step) {
       if (isGivenUp(step, guest)) return skipped(`${host} is off`);
-      const vm = await readMicrovm(step.world.machine(host), name);
+      const vm = await readMicrovm(step.world.ssh(host), name);
       if (vm.hasJob) return retry(`${host} is starting ${name}`);
       const objection = !vm.current
         ? 'it is not installed'
@@ -130,7 +130,7 @@ function startGuest(guest: MachineToStart): Step {
       return warned(`left off: ${objection}`);
     },
     async act(step) {
-      const machine = step.world.machine(host);
+      const machine = step.world.ssh(host);
       const { current = '' } = await readMicrovm(machine, name);
       await bootOn(step, { name, host }, current);
       return (await readMicrovm(machine, name)).isRunning

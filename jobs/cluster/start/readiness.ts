@@ -65,7 +65,7 @@ async function problemOf(
   node: Node | undefined,
 ): Promise<string | undefined> {
   if (!node) return `there is no Node ${machine.node}`;
-  const live = await withDeadline(readBootId(world.machine(machine.name)), 4 * SECOND, machine.name).catch(
+  const live = await withDeadline(readBootId(world.ssh(machine.name)), 4 * SECOND, machine.name).catch(
     () => undefined,
   );
   if (isFromEarlierBoot(node, machine, live)) return `${machine.node} has not reported since it started`;

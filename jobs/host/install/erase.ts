@@ -62,7 +62,7 @@ export function erasureOf({ login, survey, retirement }: Installation): Disrupti
 }
 
 export function runNixosAnywhere(facts: Installation, consent: Consent, timeoutMs: number): Step {
-  const { login, blueprint, phases } = facts;
+  const { login, system, phases } = facts;
   const { host } = login;
   return {
     id: 'nixos-anywhere',
@@ -77,7 +77,7 @@ export function runNixosAnywhere(facts: Installation, consent: Consent, timeoutM
       const { world } = step;
 
       const order = {
-        flakeUrl: blueprint.flake.url,
+        flakeUrl: system.flake.url,
         attribute: findPhysical(world.config, host).attribute,
         phases,
         config: requireEnabled(world, host),
@@ -87,7 +87,7 @@ export function runNixosAnywhere(facts: Installation, consent: Consent, timeoutM
         installCommand(order, installer, join(step.folder, 'bin')),
       );
       const here = fromHere(world.config.stateDir, host, {
-        ...tokenEnvironment(flakeOf(world, blueprint.flakeCluster)),
+        ...tokenEnvironment(flakeOf(world, system.flakeCluster)),
         ...env,
       });
       const stopShowing = showProgress(step, logOfChange(here, step.changeId));
@@ -101,7 +101,7 @@ export function runNixosAnywhere(facts: Installation, consent: Consent, timeoutM
 }
 
 /** What Slipway remembered of the machine and its guests went with the disks. */
-export function forgetErasedState({ login: { host }, blueprint, retirement }: Installation): Step {
+export function forgetErasedState({ login: { host }, system, retirement }: Installation): Step {
   return {
     id: 'forget',
     title: `Forget what was on ${host}`,
@@ -109,10 +109,10 @@ export function forgetErasedState({ login: { host }, blueprint, retirement }: In
     makesSafe: true,
     async act(step) {
       const { world } = step;
-      for (const { name, node, cluster, isGuest } of findPhysical(world.config, host).members) {
+      for (const { name, node, cluster, isGuest } of findPhysical(world.config, host).machines) {
         await deploymentsOf(world.config, name).remove();
         await promotionOf(world.config, name).remove();
-        if (!isGuest || blueprint.autostart.includes(name))
+        if (!isGuest || system.autostart.includes(name))
           await removalOf(world.config, cluster, node).remove();
       }
       if (!retirement) return skipped();

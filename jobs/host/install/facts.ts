@@ -15,7 +15,7 @@ export interface PlannedSystem {
   flakeCluster: string;
   flake: PinnedFlake;
   toplevel: string;
-  system: string;
+  platform: string;
   devices: string[];
   /** The configured guests that it starts by itself. */
   autostart: string[];
@@ -23,7 +23,7 @@ export interface PlannedSystem {
 
 export interface Installation {
   login: InstallerLogin;
-  blueprint: PlannedSystem;
+  system: PlannedSystem;
   phases: string[];
   survey: Survey;
   retirement?: Retirement;
@@ -50,15 +50,19 @@ export async function observePlannedSystem(
   flake: PinnedFlake,
 ): Promise<PlannedSystem> {
   const { world } = context;
-  const { attribute, members } = findPhysical(world.config, host);
+  const { attribute, machines: onHost } = findPhysical(world.config, host);
   const options = optionsFor(context, flakeCluster);
   configurationName(attribute);
-  const { toplevel, system, autostart } = await world.nix.evaluateSystem(flake.url, attribute, options);
+  const {
+    toplevel,
+    system: platform,
+    autostart,
+  } = await world.nix.evaluateSystem(flake.url, attribute, options);
   const devices =
     (await evaluateDisks(world.nix, flake.url, attribute, options)) ??
     raise(new Refusal(`In the flake, ${host} has no disko layout, which nixos-anywhere needs.`));
-  const starting = members.filter(({ name }) => autostart.includes(name));
-  const itself = members.filter(({ isGuest }) => !isGuest);
+  const starting = onHost.filter(({ name }) => autostart.includes(name));
+  const itself = onHost.filter(({ isGuest }) => !isGuest);
   for (const { name, cluster, attribute: own } of [...itself, ...starting].filter(
     (one) => one.cluster !== retire,
   )) {
@@ -77,20 +81,20 @@ export async function observePlannedSystem(
       },
     );
   }
-  return { flakeCluster, flake, toplevel, system, devices, autostart: starting.map(({ name }) => name) };
+  return { flakeCluster, flake, toplevel, platform, devices, autostart: starting.map(({ name }) => name) };
 }
 
 export async function observeInstallation(
   context: Context,
   login: InstallerLogin,
-  blueprint: PlannedSystem,
+  system: PlannedSystem,
   wanted: { phases?: string[]; retire?: string },
 ): Promise<Installation> {
   const { world } = context;
   const { host } = login;
   const config = requireEnabled(world, host);
   await checkInstallFiles(config);
-  const survey = await withLogin(context, login, (machine) => surveyMachine(machine, blueprint.devices));
+  const survey = await withLogin(context, login, (machine) => surveyMachine(machine, system.devices));
   const phases =
     wanted.phases ?? (survey.isInstaller ? ['disko', 'install'] : ['kexec', 'disko', 'install', 'reboot']);
   if (!phases.includes('kexec') && !survey.isInstaller) {
@@ -103,11 +107,11 @@ export async function observeInstallation(
   }
   return {
     login,
-    blueprint,
+    system,
     phases,
     survey,
     retirement: await requireUnused(world, host, survey, wanted.retire),
-    guests: findPhysical(world.config, host).members.flatMap(({ isGuest, name }) => (isGuest ? name : [])),
+    guests: findPhysical(world.config, host).machines.flatMap(({ isGuest, name }) => (isGuest ? name : [])),
     files: [
       ...(config.extraFiles ? ['extra files'] : []),
       ...(Object.keys(config.diskEncryptionKeys).length > 0 ? ['disk encryption keys'] : []),

@@ -46,7 +46,7 @@ function rebootInstaller(facts: Installation): Step {
   };
 }
 
-function awaitNewSystem({ login, blueprint: { toplevel } }: Installation, timeoutMs: number): Step {
+function awaitNewSystem({ login, system: { toplevel } }: Installation, timeoutMs: number): Step {
   const { host } = login;
   return {
     id: 'await-system',
@@ -55,7 +55,7 @@ function awaitNewSystem({ login, blueprint: { toplevel } }: Installation, timeou
     makesSafe: true,
     timeoutMs,
     async act(step) {
-      const machine = step.world.machine(host);
+      const machine = step.world.ssh(host);
       const key = await machine.presentedKey();
       if (key.key !== login.key.key)
         await requireApproval(
@@ -82,7 +82,7 @@ function listGuests({ login: { host }, guests }: Installation): Step {
     effect: 'read',
     async act({ world, remember }) {
       const vms = await Promise.all(
-        guests.map(async (name) => ({ name, vm: await readMicrovm(world.machine(host), name) })),
+        guests.map(async (name) => ({ name, vm: await readMicrovm(world.ssh(host), name) })),
       );
       const starting = vms.find(({ vm }) => vm.hasJob);
       if (starting) return retry(`${starting.name} is starting`);

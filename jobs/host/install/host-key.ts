@@ -20,7 +20,7 @@ export async function withLogin<T>(
   { host, key, user }: InstallerLogin,
   work: (machine: SshClient) => Promise<T>,
 ): Promise<T> {
-  const machine = world.machine(host).pinnedTo(key, user);
+  const machine = world.ssh(host).pinnedTo(key, user);
   try {
     return await work(machine);
   } finally {
@@ -63,7 +63,7 @@ export function checkHostKey(host: string, expected: string | undefined): Step {
     title: `Check the host key of ${host}`,
     effect: 'read',
     async act(step) {
-      const key = await step.world.machine(host).presentedKey();
+      const key = await step.world.ssh(host).presentedKey();
       const bare = (fingerprint: string): string => fingerprint.replace(/^SHA256:/i, '');
       if (expected !== undefined && bare(expected) !== bare(key.fingerprint))
         throw new Refusal(`${host} shows the host key ${key.fingerprint}, which is not the one given.`);

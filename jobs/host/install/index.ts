@@ -54,18 +54,18 @@ export const hostInstall: Runbook<z.output<typeof input>> = {
     const login = { host, key, user: prepared.facts.user ?? (isInstaller ? 'root' : undefined) };
 
     const pinned = await pinCommit(run, flakeCluster, ref);
-    const { facts: blueprint } = await run.phase({
+    const { facts: system } = await run.phase({
       id: 'evaluate',
       observe: (context) => observePlannedSystem(context, { host, flakeCluster, retire }, pinned),
       steps: () => [],
     });
     const { buildOn, builders } = flakeOf(run.world, flakeCluster);
-    const isBuilt = buildOn !== 'host' && builders[blueprint.system] !== host;
+    const isBuilt = buildOn !== 'host' && builders[system.platform] !== host;
     if (isBuilt) await buildSystem(run, flakeCluster, findPhysical(run.world.config, host), pinned);
 
     const { facts } = await run.phase<Installation>({
       id: 'install',
-      observe: (context) => observeInstallation(context, login, blueprint, { phases, retire }),
+      observe: (context) => observeInstallation(context, login, system, { phases, retire }),
       touches,
       plan: (seen) => planInstallation(seen, isBuilt),
       steps: (seen) => [
@@ -86,7 +86,7 @@ export const hostInstall: Runbook<z.output<typeof input>> = {
       .map(({ name }) => `/deploy guest:${name}`);
     return {
       blocks: [
-        `${host} runs NixOS at ${pinned.commit.slice(0, 7)} (${shortPath(blueprint.toplevel)}).`,
+        `${host} runs NixOS at ${pinned.commit.slice(0, 7)} (${shortPath(system.toplevel)}).`,
         ...listed(
           'Its guests:',
           guests.map(({ name, state }) => `${name}: ${state}`),
@@ -95,7 +95,7 @@ export const hostInstall: Runbook<z.output<typeof input>> = {
         ...(absent.length > 0 ? [{ code: absent.join('\n') }] : []),
         `Now set install.enabled back to false in the config${retire ? `, and take the cluster ${retire} out` : ''}.`,
       ],
-      result: { host, commit: pinned.commit, system: blueprint.toplevel, guests, retired: retire ?? null },
+      result: { host, commit: pinned.commit, system: system.toplevel, guests, retired: retire ?? null },
     };
   },
 };

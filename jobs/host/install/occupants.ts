@@ -102,7 +102,7 @@ export async function requireUnused(
   survey: Survey,
   retire: string | undefined,
 ): Promise<Retirement | undefined> {
-  const { address } = world.machine(host).settings;
+  const { address } = world.ssh(host).settings;
 
   const place = { host, survey, addresses: await addressesOf([address]) };
   const retirement = retire === undefined ? undefined : await observeRetirement(world, retire, place);

@@ -41,12 +41,12 @@ function describeMachine({ survey }: Installation): Block[] {
   ];
 }
 
-function identitiesOf({ login, blueprint, phases, survey, retirement }: Installation): unknown {
+function identitiesOf({ login, system, phases, survey, retirement }: Installation): unknown {
   const { hostname, erased, images } = survey;
   return [
     login.key.fingerprint,
-    blueprint.flake.commit,
-    blueprint.toplevel,
+    system.flake.commit,
+    system.toplevel,
     phases,
     hostname,
     erased,
@@ -57,34 +57,32 @@ function identitiesOf({ login, blueprint, phases, survey, retirement }: Installa
 }
 
 export function planInstallation(facts: Installation, isBuilt: boolean): Plan {
-  const { login, blueprint, phases, files, retirement } = facts;
+  const { login, system, phases, files, retirement } = facts;
   return {
     blocks: [
       { heading: `Install NixOS on ${login.host}?` },
-      describeCommit(blueprint.flake),
+      describeCommit(system.flake),
       `Phases: ${phases.join(', ')}${files.length > 0 ? `. Its ${files.join(' and ')} are readable.` : ''}`,
       ...(isBuilt
         ? []
         : ['⚠️ Its system is built on the machine itself, so the build may fail after the disks are erased.']),
       ...describeMachine(facts),
       '',
-      ...(blueprint.autostart.length > 0
-        ? [`It then starts ${firstFew(blueprint.autostart)}, on new disks.`]
-        : []),
+      ...(system.autostart.length > 0 ? [`It then starts ${firstFew(system.autostart)}, on new disks.`] : []),
       "Nothing is erased before an admin's typed confirmation.",
     ],
     label: 'Confirm plan',
 
-    disturbs: [...blueprint.autostart, ...(retirement ? [allOf(retirement.cluster)] : [])],
+    disturbs: [...system.autostart, ...(retirement ? [allOf(retirement.cluster)] : [])],
     boundTo: identitiesOf(facts),
   };
 }
 
 export const observeAgain = (
   context: Context,
-  { login, blueprint, phases, retirement }: Installation,
+  { login, system, phases, retirement }: Installation,
 ): Promise<Installation> =>
-  observeInstallation(context, login, blueprint, { phases, retire: retirement?.cluster });
+  observeInstallation(context, login, system, { phases, retire: retirement?.cluster });
 
 export function consentToErase(planned: Installation): Consent {
   const { host } = planned.login;

@@ -52,7 +52,7 @@ function hold(candidate: Candidate): Step {
     disrupts: serviceStopOf(candidate),
     undo: [release(candidate)],
     async act(step) {
-      const script = holdServer(step.world.machine(machine), step.world.cluster(cluster).program);
+      const script = holdServer(step.world.ssh(machine), step.world.cluster(cluster).program);
       await changeOn(step, machine, 'Holding the server', script);
       return done('Kept the server from starting until its system is proven');
     },
@@ -66,11 +66,7 @@ function release({ cluster, machine, inside }: Candidate): Step {
     title: `Put ${machine}'s service back as it was`,
     effect: 'reversible',
     async act(step) {
-      const script = releaseAndStart(
-        step.world.machine(machine),
-        step.world.cluster(cluster).program,
-        active,
-      );
+      const script = releaseAndStart(step.world.ssh(machine), step.world.cluster(cluster).program, active);
       await changeOn(step, machine, 'Releasing the service', script);
       return done(`Put ${machine}'s service back as it was`);
     },

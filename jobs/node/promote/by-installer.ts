@@ -57,7 +57,7 @@ async function findDonor({ world }: Context, { cluster: name, node: own }: Candi
     )?.machine;
     const [address] = ipAddressesOf(node);
     if (!machine || !address || !isControlPlane(node) || !isTrue(node, 'Ready')) continue;
-    if (!(await readJoinToken(world.machine(machine), program).catch(() => ''))) continue;
+    if (!(await readJoinToken(world.ssh(machine), program).catch(() => ''))) continue;
     const args = parseNodeArgs(nodeArgsOf(node));
     const url = `https://${isIPv6(address) ? `[${address}]` : address}:${JOIN_PORTS[program]}`;
     return { machine, url, settings: args && sharedSettings(args) };
@@ -83,7 +83,7 @@ async function observe(context: Context, candidate: Candidate): Promise<Facts> {
       `${machine} would found a second cluster: its ${program} config sets ${traces.foundingKey}. Take that out.`,
     );
   const unit = names.includes('k3s-agent') ? 'k3s-agent' : 'k3s';
-  if (program === 'k3s') serverUnitFrom(await readK3sUnit(world.machine(machine), unit, runId));
+  if (program === 'k3s') serverUnitFrom(await readK3sUnit(world.ssh(machine), unit, runId));
   const [host, donor] = await Promise.all([
     observeHost(world, machine, [machine]),
     findDonor(context, candidate),
@@ -103,11 +103,11 @@ function configure({ install, donor, unit }: Facts, candidate: Candidate): Step 
     isUnderWay: underWayOn(name),
     async act(step) {
       const { world, runId } = step;
-      const [machine, { program }] = [world.machine(name), world.cluster(cluster)];
+      const [machine, { program }] = [world.ssh(name), world.cluster(cluster)];
       const here = (script: Script): Script => onlyOn(machine, install.machineId, script);
       // The token goes to no machine but the one that the plan named.
       await machine.output('Checking the machine ID', here(sh`true`));
-      const token = await readJoinToken(world.machine(donor.machine), program);
+      const token = await readJoinToken(world.ssh(donor.machine), program);
       await writeServerConfig(machine, program, { url: donor.url, token, settings: donor.settings ?? {} });
       if (program === 'k3s')
         await stageK3sUnit(machine, serverUnitFrom(await readK3sUnit(machine, unit, runId)));

@@ -26,7 +26,7 @@ function awaitSsh(machine: string, timeoutMs: number): Step {
     title: `Wait for ${machine} to answer on SSH`,
     effect: 'read',
     timeoutMs,
-    act: ({ world }) => readBootId(world.machine(machine)).then(() => done(`${machine} answers on SSH`)),
+    act: ({ world }) => readBootId(world.ssh(machine)).then(() => done(`${machine} answers on SSH`)),
   };
 }
 

@@ -45,7 +45,7 @@ async function observeMembers(world: World, name: string): Promise<EtcdView> {
 }
 
 async function lookInside(world: World, { cluster, machine }: Target): Promise<Candidate['inside']> {
-  const [inside, { program }] = [world.machine(machine), world.cluster(cluster)];
+  const [inside, { program }] = [world.ssh(machine), world.cluster(cluster)];
   try {
     return { install: await readInstall(inside, program), traces: await readTraces(inside, program) };
   } catch (error) {
@@ -70,7 +70,7 @@ export async function observeCandidate(world: World, machine: string): Promise<C
   if (live)
     return { ...basics, method: 'installer', membership: live.learner ? 'learner' : 'voter', oldMembers: [] };
 
-  const isStopped = isGuest && (await readMicrovm(world.machine(host), machine)).isStopped;
+  const isStopped = isGuest && (await readMicrovm(world.ssh(host), machine)).isStopped;
   const [inside, node] = await Promise.all([
     isStopped ? undefined : lookInside(world, target),
     getNode(world.cluster(cluster).kube, name).catch((error) =>

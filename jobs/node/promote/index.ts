@@ -85,13 +85,13 @@ async function promoteByFlake(
   { machine, cluster }: Candidate,
   ref: string | undefined,
 ): Promise<Promoted> {
-  const member = findMachine(run.world.config, machine);
+  const target = findMachine(run.world.config, machine);
   const { program, config } = run.world.cluster(cluster);
   const pinned = await pinCommit(run, cluster, ref);
   await run.phase({
     id: 'check-role',
     async observe(context) {
-      const what = { attribute: member.attribute, program };
+      const what = { attribute: target.attribute, program };
       requireJoiningServer(
         machine,
         program,
@@ -101,7 +101,7 @@ async function promoteByFlake(
     },
     steps: () => [],
   });
-  if (member.isGuest)
+  if (target.isGuest)
     return await promote(
       run,
       machine,

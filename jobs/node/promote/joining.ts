@@ -41,7 +41,7 @@ export function startServer(target: Target): Step {
     isDone: (step) => hasJoined(step, target),
     async act(step) {
       const { program } = step.world.cluster(target.cluster);
-      const script = releaseAndStart(step.world.machine(target.machine), program, [serverUnitOf(program)]);
+      const script = releaseAndStart(step.world.ssh(target.machine), program, [serverUnitOf(program)]);
       await changeOn(step, target.machine, 'Starting the server', script);
       return done(`Started ${target.node} as a server`);
     },
@@ -50,7 +50,7 @@ export function startServer(target: Target): Step {
 
 async function serverLog({ world }: StepContext, { cluster, machine }: Target): Promise<Block[]> {
   const { program } = world.cluster(cluster);
-  return await readServerLog(world.machine(machine), program, LOG_LINES).then(
+  return await readServerLog(world.ssh(machine), program, LOG_LINES).then(
     (log) => [`Last lines of ${serverUnitOf(program)} on ${machine}:`, { code: log.trim() || '(none)' }],
     (error) => [`Its log could not be read: ${messageOf(error)}`],
   );

@@ -19,7 +19,7 @@ export async function hasJoined({ world }: StepContext, { cluster, node }: Targe
 }
 
 async function leftoversOn({ world }: StepContext, { cluster, machine }: Target): Promise<string[]> {
-  return (await readTraces(world.machine(machine), world.cluster(cluster).program)).leftovers;
+  return (await readTraces(world.ssh(machine), world.cluster(cluster).program)).leftovers;
 }
 
 /** Only a quorum that lists no member here proves that this is no voter. */
@@ -41,7 +41,7 @@ function consentToClear(planned: Candidate): Consent {
     key: 'leftovers',
     async describe({ world, runId }) {
       const { program } = world.cluster(planned.cluster);
-      const machine = world.machine(planned.machine);
+      const machine = world.ssh(planned.machine);
       const [{ machineId }, { leftovers, memberName }] = await Promise.all([
         readInstall(machine, program),
         readTraces(machine, program),
@@ -86,7 +86,7 @@ function moveAside(target: Candidate, consent: Consent): Step {
     guard: (step) => unlessOutside(step, target),
     async act(step) {
       const { program } = step.world.cluster(target.cluster);
-      const machine = step.world.machine(target.machine);
+      const machine = step.world.ssh(target.machine);
       const install = await readInstall(machine, program);
       const aside = asideFolder(machine, program, step.runId);
       await step.remember(movedTo, aside);

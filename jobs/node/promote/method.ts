@@ -21,7 +21,7 @@ export interface Method<Facts> {
 
 export function finishOnMetal({ host }: { host: HostFacts }, gates: Gate[]): Step[] {
   return [
-    ...host.machines.flatMap((member) => passHealthGates({ ...member, gates }, undefined, false)),
+    ...host.machines.flatMap((machine) => passHealthGates({ ...machine, gates }, undefined, false)),
     ...returnToService(host.machines),
   ];
 }

@@ -46,11 +46,11 @@ export async function findStopMethod(world: World, cluster: Cluster, node: Node)
   if (!known) return deadUnlessReporting(`${name} is not in the config, so Slipway can't log in to it`);
 
   if (known.isGuest) {
-    const vm = await silentIfUnreachable(readMicrovm(world.machine(known.host), known.machine), known.host);
+    const vm = await silentIfUnreachable(readMicrovm(world.ssh(known.host), known.machine), known.host);
     if (vm instanceof Unreachable)
       return deadUnlessReporting(`${name}'s host does not answer (${vm.message})`);
     if (vm.isStopped) return deadUnlessReporting(`${name} is stopped on ${known.host}`);
-    const bootId = await withDeadline(readBootId(world.machine(known.machine)), SSH_TIMEOUT_MS, name).catch(
+    const bootId = await withDeadline(readBootId(world.ssh(known.machine)), SSH_TIMEOUT_MS, name).catch(
       () => undefined,
     );
     if (bootId && isTrue(node, 'Ready') && bootId !== bootID)
@@ -59,7 +59,7 @@ export async function findStopMethod(world: World, cluster: Cluster, node: Node)
   }
 
   const { machine } = known;
-  const install = await silentIfUnreachable(readInstall(world.machine(machine), cluster.program), machine);
+  const install = await silentIfUnreachable(readInstall(world.ssh(machine), cluster.program), machine);
   if (install instanceof Unreachable)
     return deadUnlessReporting(`${name} does not answer on SSH (${install.message})`);
   if (install.machineId !== machineID) throw wrongMachine(machine, node, 'machine ID');
@@ -72,7 +72,7 @@ export async function findStopMethod(world: World, cluster: Cluster, node: Node)
     install.uninstaller ??
     raise(
       new Refusal(
-        `${name} has no ${cluster.program} uninstaller in ${world.machine(machine).paths.scripts.join(', ')}.`,
+        `${name} has no ${cluster.program} uninstaller in ${world.ssh(machine).paths.scripts.join(', ')}.`,
       ),
     );
   return { kind: 'uninstall', machine, install, uninstaller };
@@ -92,7 +92,7 @@ export async function locate(
     const machine = cluster.machines.find(({ node }) => node === name)?.machine;
     const own = [
       ...ipAddressesOf(direct.node),
-      ...(machine ? await addressesOf([world.machine(machine).settings.address]) : []),
+      ...(machine ? await addressesOf([world.ssh(machine).settings.address]) : []),
     ];
     if (!(await addressesOf([cluster.kube.address.host])).some((address) => own.includes(address)))
       return direct;

@@ -77,9 +77,8 @@ export function planRemoval(facts: RemovalFacts, windowMs: number): Plan {
 /** Whether the machine, stopped by an earlier try of this run, runs its Node again. */
 async function runsAgain({ world }: StepContext, { method, target }: RemovalFacts): Promise<boolean> {
   if (method.kind === 'dead') return false;
-  if (method.kind === 'microvm')
-    return !(await readMicrovm(world.machine(method.host), method.guest)).isStopped;
-  const { units } = await readInstall(world.machine(method.machine), world.cluster(target.cluster).program);
+  if (method.kind === 'microvm') return !(await readMicrovm(world.ssh(method.host), method.guest)).isStopped;
+  const { units } = await readInstall(world.ssh(method.machine), world.cluster(target.cluster).program);
   return units.some(({ isActive }) => isActive);
 }
 

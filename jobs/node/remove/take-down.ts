@@ -36,7 +36,7 @@ const uninstallLog: Memo<string> = { key: 'uninstall-log' };
 async function keepFromStarting(step: StepContext, method: StopMethod): Promise<void> {
   if (method.kind !== 'uninstall') return;
   const script = onlyOn(
-    step.world.machine(method.machine),
+    step.world.ssh(method.machine),
     method.install.machineId,
     eachUnit('disable', method.install),
   );
@@ -65,8 +65,8 @@ function stopService(facts: RemovalFacts, method: LiveMethod, consent: Consent):
   const { target } = facts;
   const machine = method.kind === 'microvm' ? method.host : method.machine;
   const isStopped = async ({ world }: StepContext): Promise<boolean> => {
-    if (method.kind === 'microvm') return (await readMicrovm(world.machine(machine), method.guest)).isStopped;
-    const { units } = await readInstall(world.machine(machine), world.cluster(target.cluster).program);
+    if (method.kind === 'microvm') return (await readMicrovm(world.ssh(machine), method.guest)).isStopped;
+    const { units } = await readInstall(world.ssh(machine), world.cluster(target.cluster).program);
     return units.every(({ isActive, isEnabled }) => !isActive && (!isEnabled || method.kind === 'nixos'));
   };
   const what = method.kind === 'microvm' ? `the microVM ${method.guest}` : `the service on ${target.name}`;
@@ -88,7 +88,7 @@ function stopService(facts: RemovalFacts, method: LiveMethod, consent: Consent):
       const script =
         method.kind === 'microvm'
           ? stopMicrovm(method.guest)
-          : onlyOn(step.world.machine(machine), method.install.machineId, eachUnit('stop', method.install));
+          : onlyOn(step.world.ssh(machine), method.install.machineId, eachUnit('stop', method.install));
       await changeOn(step, machine, 'Stopping it', script);
       if (!(await isStopped(step))) return retry(`${what} is still running`);
       await step.remember(wasStopped, true);
@@ -113,7 +113,7 @@ function runUninstaller(
     disrupts: stopOf(facts),
     isUnderWay: underWayOn(method.machine),
     async act(step) {
-      const machine = step.world.machine(method.machine);
+      const machine = step.world.ssh(method.machine);
       // The script deletes itself, even when it fails.
       if (
         (await hasChangeBegun(machine, step.changeId)) ||

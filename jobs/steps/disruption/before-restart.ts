@@ -23,7 +23,7 @@ export function beforeRestart(
 }
 
 export async function recordBefore(step: StepContext, seen: Observation): Promise<void> {
-  const seconds = await step.world.machine(seen.machine.host).output('Reading the clock', sh`date +%s`);
+  const seconds = await step.world.ssh(seen.machine.host).output('Reading the clock', sh`date +%s`);
   await step.remember(beforeRestart(seen.machine.name, step), {
     at: Number(seconds) * SECOND,
     invocationId: seen.vm.invocationId,

@@ -133,7 +133,7 @@ async function checkMachines(
 ): Promise<Objection> {
   const { world, undoing } = step;
   const { machines = [], host } = disruption;
-  const onHost = host ? findPhysical(world.config, host.name).members : [];
+  const onHost = host ? findPhysical(world.config, host.name).machines : [];
   const names = [...new Set([...machines, ...onHost].map(({ name }) => name))];
   const observations = await Promise.all(names.map((name) => observeMachine(world, name)));
   for (const seen of undoing ? [] : observations) {
@@ -158,9 +158,7 @@ async function checkMachines(
 }
 
 async function areDown(world: World, guests: PlannedMachine[]): Promise<boolean> {
-  const states = guests.map(({ name }) =>
-    readMicrovm(world.machine(findGuest(world.config, name).host), name),
-  );
+  const states = guests.map(({ name }) => readMicrovm(world.ssh(findGuest(world.config, name).host), name));
   return (await Promise.all(states)).every(isDown);
 }
 

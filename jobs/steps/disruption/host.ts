@@ -22,7 +22,7 @@ export interface HostFacts {
 export async function observeHost(world: World, host: string, names: string[]): Promise<HostFacts> {
   const [observations, bootId] = await Promise.all([
     Promise.all(names.map((name) => observeMachine(world, name))),
-    readBootId(world.machine(host)),
+    readBootId(world.ssh(host)),
   ]);
   requireSameBoot(host, bootId, observations.find(({ machine }) => !machine.isGuest)?.node);
   const verdicts = verdictsFor('restart', observations).map(requireAllowed);

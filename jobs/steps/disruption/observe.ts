@@ -82,13 +82,13 @@ async function lookAtKubernetes(
 export async function observeMachine(world: World, name: string): Promise<Observation> {
   const machine = findMachine(world.config, name);
   const cluster = world.cluster(machine.cluster);
-  const inside = world.machine(name);
+  const inside = world.ssh(name);
   const ifItAnswers = <T>(wanted: boolean, read: () => Promise<T>): Promise<T | undefined> | undefined =>
     wanted ? withDeadline(read(), GUEST_SSH_TIMEOUT_MS, name).catch(() => undefined) : undefined;
   const isServer = machine.role === 'server';
   const hasLogin = isServer || !machine.isGuest || machine.address !== undefined;
   const [vm, kubernetes, etcd, datastore, bootId] = await Promise.all([
-    machine.isGuest ? readMicrovm(world.machine(machine.host), name) : ON_METAL,
+    machine.isGuest ? readMicrovm(world.ssh(machine.host), name) : ON_METAL,
     lookAtKubernetes(cluster, machine),
     cluster.etcd.observe(),
     ifItAnswers(isServer, () => readDatastore(inside, cluster.program)),

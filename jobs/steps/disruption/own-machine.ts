@@ -58,7 +58,7 @@ async function identify(
   world: World,
   { name, bootIds = [], addresses = [] }: PlannedMachine,
 ): Promise<Identity> {
-  const client = world.machine(name);
+  const client = world.ssh(name);
   return {
     name,
     bootIds:

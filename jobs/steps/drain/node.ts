@@ -22,7 +22,7 @@ export function clusterOf(
   return server
     ? {
         ...cluster,
-        kube: cluster.kube.through(world.machine(server.machine).dial, parseAddress(server.apiAddress)),
+        kube: cluster.kube.through(world.ssh(server.machine).dial, parseAddress(server.apiAddress)),
       }
     : cluster;
 }

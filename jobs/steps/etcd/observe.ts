@@ -19,7 +19,7 @@ export async function isOnSqlite(world: World, cluster: Cluster): Promise<boolea
   const servers = cluster.machines.filter(({ role }) => role === 'server');
   const datastores = await Promise.all(
     servers.map(({ machine }) =>
-      withDeadline(readDatastore(world.machine(machine), cluster.program), 0.7 * SECOND, machine).catch(
+      withDeadline(readDatastore(world.ssh(machine), cluster.program), 0.7 * SECOND, machine).catch(
         () => undefined,
       ),
     ),

@@ -47,7 +47,7 @@ async function bootedProblem(
   { name: guest, host }: Subject,
   { runner, since }: Expectation,
 ): Promise<string | undefined> {
-  const vm = await readMicrovm(world.machine(host), guest);
+  const vm = await readMicrovm(world.ssh(host), guest);
   if (!vm.isRunning || vm.hasJob) return `microvm@${guest} is ${vm.unit}`;
   if (runner && vm.booted !== runner) {
     return `${guest} booted ${vm.booted ? shortPath(vm.booted) : 'nothing'}, not ${shortPath(runner)}`;
@@ -117,7 +117,7 @@ export async function configuredGateProblem(
   if (gate.workload) return await workloadProblem(cluster.kube, gate.workload);
   if (gate.http) return await httpProblem(gate.http);
   const { on, run } = gate.command ?? raise(new Error(`The gate ${gate.name} checks nothing`));
-  const { code, stdout, stderr } = await world.machine(on).run(sh`${run}`);
+  const { code, stdout, stderr } = await world.ssh(on).run(sh`${run}`);
   return code === 0
     ? undefined
     : `${run[0]} on ${on} exited ${code} ${lastLines(stderr || stdout, 1)}`.trim();
@@ -135,7 +135,7 @@ async function runCheck(
     case 'booted':
       return await bootedProblem(world, subject, expected);
     case 'ssh':
-      return (await readBootId(world.machine(subject.name))) === since?.bootId
+      return (await readBootId(world.ssh(subject.name))) === since?.bootId
         ? 'its boot ID is unchanged'
         : undefined;
     case 'node':
@@ -144,9 +144,7 @@ async function runCheck(
       return await readyzProblem(cluster.kube);
     case 'own-readyz': {
       const address = cluster.machines.find(({ node }) => node === subject.node)?.apiAddress ?? '';
-      return await readyzProblem(
-        cluster.kube.through(world.machine(subject.name).dial, parseAddress(address)),
-      );
+      return await readyzProblem(cluster.kube.through(world.ssh(subject.name).dial, parseAddress(address)));
     }
     case 'member':
       return await memberProblem(cluster, subject.node);

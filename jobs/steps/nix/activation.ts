@@ -33,16 +33,16 @@ export async function observeActivation(
   build: SystemBuild,
 ): Promise<Activation | null> {
   const { world } = context;
-  const host = world.machine(name);
+  const host = world.ssh(name);
   const oldSystem =
     (await readCurrentSystem(host)) ??
     raise(new Refusal(`${name} is not NixOS: it has no ${host.paths.currentSystem}.`));
   if (oldSystem === build.toplevel) return null;
 
-  const { members } = findPhysical(world.config, name);
+  const { machines: onHost } = findPhysical(world.config, name);
   const { restarts, stops } = await dryActivate(host, build.toplevel);
   const guests = await Promise.all(
-    members
+    onHost
       .filter(({ isGuest }) => isGuest)
       .map(async ({ name: guest }) => ({ guest, vm: await readMicrovm(host, guest) })),
   );
@@ -62,7 +62,7 @@ export async function observeActivation(
   const installed = guests.flatMap(({ guest, vm: { current } }) =>
     current ? [[guest, { before: current, after: build.bakedRunners[guest] ?? current }] as const] : [],
   );
-  const itself = members.filter(({ isGuest }) => !isGuest).map((member) => member.name);
+  const itself = onHost.filter(({ isGuest }) => !isGuest).map(({ name }) => name);
   return {
     ...(await observeHost(world, name, [...restarting, ...itself])),
     build,

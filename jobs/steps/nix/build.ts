@@ -73,7 +73,7 @@ async function evaluateAndBuild<T extends Evaluated>(
   const evaluated = await order.evaluate(options);
   const builderName =
     (order.buildOn ?? flake.buildOn) === 'host' ? order.host : flake.builders[evaluated.system];
-  const builder = builderName === undefined ? undefined : world.machine(builderName);
+  const builder = builderName === undefined ? undefined : world.ssh(builderName);
   const isOnHost = builderName === order.host;
   await world.nix.build(order.name, evaluated.derivation, builder, options);
   if (builder && !isOnHost) {

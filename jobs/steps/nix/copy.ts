@@ -10,9 +10,9 @@ export function copyRunner({ cluster, host }: Pick<Subject, 'cluster' | 'host'>,
     id: 'copy',
     title: `Copy the closure to ${host}`,
     effect: 'reversible',
-    isDone: ({ world }) => hasStorePath(world.machine(host), runner),
+    isDone: ({ world }) => hasStorePath(world.ssh(host), runner),
     async act({ world, signal }) {
-      await world.nix.copyTo(world.machine(host), runner, {
+      await world.nix.copyTo(world.ssh(host), runner, {
         timeoutMs: world.cluster(cluster).config.timeouts.copy,
         signal,
       });
@@ -32,7 +32,7 @@ export function keepRunners(
     title: 'Verify the runner and give it a GC root',
     effect: 'reversible',
     async act(step) {
-      const machine = step.world.machine(host);
+      const machine = step.world.ssh(host);
       await changeOn(
         step,
         host,

@@ -22,13 +22,13 @@ export async function bootOn(
     step,
     host,
     `Restarting ${guest}`,
-    swapAndRestart(step.world.machine(host), guest, runner, microvmOwner),
+    swapAndRestart(step.world.ssh(host), guest, runner, microvmOwner),
   );
 }
 
 export function stopGuest({ name: guest, host }: Placed, disrupts: Disruption): Step {
   const isStopped = async ({ world }: StepContext): Promise<boolean> =>
-    (await readMicrovm(world.machine(host), guest)).isStopped;
+    (await readMicrovm(world.ssh(host), guest)).isStopped;
   return {
     id: 'stop',
     title: `Stop ${guest}`,

@@ -18,7 +18,7 @@ export async function observeRestart(
 ): Promise<Replacement> {
   const { world } = context;
   await checkNotRemoved(world, guest, false);
-  const host = world.machine(findGuest(world.config, guest).host);
+  const host = world.ssh(findGuest(world.config, guest).host);
   const vm = await readMicrovm(host, guest);
   let runner =
     vm.current ??

@@ -38,8 +38,8 @@ export async function readGuestLog(world: World, guest: string, lines: number): 
   const { machines, program } = world.cluster(cluster);
   const servers = machines.filter(({ role }) => role === 'server');
   const [log, tokens] = await Promise.all([
-    readUnitLog(world.machine(host), name, lines),
-    Promise.all(servers.map(({ machine }) => readTokens(world.machine(machine), program))),
+    readUnitLog(world.ssh(host), name, lines),
+    Promise.all(servers.map(({ machine }) => readTokens(world.ssh(machine), program))),
   ]);
   return redactor([...new Set(tokens.flat())].flatMap(formsOf))(log);
 }

@@ -43,7 +43,7 @@ export async function diffAgainst(
   previous: string,
   { runner, build }: Wanted,
 ): Promise<ClosureDiff> {
-  const machine = world.machine(host);
+  const machine = world.ssh(host);
   return diffClosures(
     ...(await Promise.all([
       world.nix.closure(previous, machine),
@@ -59,7 +59,7 @@ export async function observeReplacement(
 ): Promise<Replacement> {
   const { world } = context;
   const seen = await observeMachine(world, guest);
-  const host = world.machine(seen.machine.host);
+  const host = world.ssh(seen.machine.host);
   const installed = seen.vm.booted ?? seen.vm.current;
   const [facts, bakedRunner, isInStore, history] = await Promise.all([
     factsFrom(world, seen),

@@ -17,7 +17,7 @@ import { bootOn } from './guest-power.ts';
 type Original = MachineFacts & { previous?: string };
 
 const readVm = ({ world }: StepContext, { host, name }: Subject): Promise<MicrovmState> =>
-  readMicrovm(world.machine(host), name);
+  readMicrovm(world.ssh(host), name);
 
 async function hasRestartedOn(step: StepContext, subject: Subject, runner: string): Promise<boolean> {
   const before = step.recall(beforeRestart(subject.name, step));
@@ -79,7 +79,7 @@ export function restoreRunner(facts: MachineFacts, previous: string): Step[] {
         step,
         host,
         'Undoing the swap',
-        pointCurrentAt(step.world.machine(host), name, original.current ?? previous),
+        pointCurrentAt(step.world.ssh(host), name, original.current ?? previous),
       );
       return done(`Undid the swap of ${name}'s runner`);
     },
@@ -111,7 +111,7 @@ export function stopAgain(facts: Original): Step {
     disrupts: disruptionOf('stop', [facts]),
     isUnderWay: underWayOn(host),
     async act(step) {
-      const machine = step.world.machine(host);
+      const machine = step.world.ssh(host);
       const script = previous
         ? sh`${stopMicrovm(name)}; ${pointCurrentAt(machine, name, original.current ?? previous)}`
         : stopAndUninstall(machine, name);

@@ -26,7 +26,7 @@ async function signOfNoData(
 ): Promise<string | undefined> {
   const { machine: guest, etcd, datastore } = evidence;
   const missing = await missingImages(
-    world.machine(guest.host),
+    world.ssh(guest.host),
     guest.name,
     imagesHolding(volumes, '/var/lib/rancher'),
   );

@@ -15,7 +15,7 @@ import type { Activation } from './activation.ts';
 // The steps of an activation that undoes itself unless Slipway comes back to keep it.
 
 const testActivationOn = ({ world, runId }: StepContext, { host }: Activation): TestActivation =>
-  new TestActivation(world.machine(host), runId);
+  new TestActivation(world.ssh(host), runId);
 
 /** Long enough for the machine to notice, revert and answer again. */
 const untilReverted = (revertAfterMs: number): number => revertAfterMs + 5 * MINUTE;
@@ -32,7 +32,7 @@ export function activate(facts: Activation, revertAfterMs: number, afterRevert: 
     isUnderWay: underWayOn(host),
     undo: [fenceOff(host, untilReverted(revertAfterMs)), revertSystem(facts, revertAfterMs), ...afterRevert],
     async act(step) {
-      const [machine, activation] = [step.world.machine(host), testActivationOn(step, facts)];
+      const [machine, activation] = [step.world.ssh(host), testActivationOn(step, facts)];
       const currents = Object.entries(guests).map(([guest, { before }]) => [guest, before] as const);
       const script = currents.reduce(
         (rest, [guest, current]) => {
@@ -60,7 +60,7 @@ export function reconnect(facts: Activation, revertAfterMs: number): Step {
     effect: 'read',
     timeoutMs: untilReverted(revertAfterMs),
     async act(step) {
-      const machine = step.world.machine(host);
+      const machine = step.world.ssh(host);
       machine.close();
       if ((await testActivationOn(step, facts).read()).hasFired)
         throw new Failure(
@@ -100,7 +100,7 @@ export function keepSystem(facts: Activation): Step[] {
         step,
         host,
         'Installing the boot loader',
-        makeBootDefault(step.world.machine(host), build.toplevel),
+        makeBootDefault(step.world.ssh(host), build.toplevel),
       );
       return done(`Made it the system that ${host} boots`);
     },
@@ -129,8 +129,7 @@ function revertSystem(facts: Activation, revertAfterMs: number): Step {
       const activation = testActivationOn(step, facts);
       await changeOn(step, host, 'Reverting', activation.revertNow());
       const isBack =
-        (await activation.read()).isReverted &&
-        (await readCurrentSystem(step.world.machine(host))) === oldSystem;
+        (await activation.read()).isReverted && (await readCurrentSystem(step.world.ssh(host))) === oldSystem;
       return isBack
         ? done(`Reverted ${host} to ${shortPath(oldSystem)}, and restored each guest's "current"`)
         : retry(`${host} is still reverting`);

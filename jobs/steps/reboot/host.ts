@@ -40,10 +40,10 @@ export async function checkComebacks(context: Context, host: string, guests: str
 
 export async function observeReboot(context: Context, name: string): Promise<Reboot> {
   const { world } = context;
-  const { members } = findPhysical(world.config, name);
-  const host = world.machine(name);
+  const { machines: onHost } = findPhysical(world.config, name);
+  const host = world.ssh(name);
   const guests = await Promise.all(
-    members
+    onHost
       .filter(({ isGuest }) => isGuest)
       .map(async ({ name: guest }) => ({
         guest,
@@ -58,7 +58,7 @@ export async function observeReboot(context: Context, name: string): Promise<Reb
   const facts = await observeHost(
     world,
     name,
-    members.map((member) => member.name).filter((member) => !stopped.includes(member)),
+    onHost.map(({ name }) => name).filter((name) => !stopped.includes(name)),
   );
   return {
     ...facts,
@@ -102,11 +102,11 @@ function rebootStep(facts: Reboot, timeoutMs: number): Step {
     effect: 'reversible',
     commits: true,
     timeoutMs,
-    isDone: async ({ world }) => (await readBootId(world.machine(host))) !== bootId,
+    isDone: async ({ world }) => (await readBootId(world.ssh(host))) !== bootId,
     isUnderWay: underWayOn(host),
     disrupts: { ...disruptionOf('restart', facts.machines), host: { name: host, bootIds: [bootId] } },
     async act(step) {
-      await bringDown(step, host, 'Rebooting', reboot(step.world.machine(host), bootId));
+      await bringDown(step, host, 'Rebooting', reboot(step.world.ssh(host), bootId));
       return retry(`${host} has not come back yet`);
     },
   };
@@ -120,7 +120,7 @@ function startIfLeftStopped({ subject: { name: guest, host } }: MachineFacts, ru
     makesSafe: true,
     disrupts: { action: 'start', machines: [{ name: guest }] },
     async guard({ world }) {
-      const machine = world.machine(host);
+      const machine = world.ssh(host);
       const [vm, autostart] = await Promise.all([readMicrovm(machine, guest), readAutostart(machine)]);
       return vm.isStopped && !vm.hasJob && !autostart.includes(guest) ? undefined : skipped();
     },
@@ -136,18 +136,18 @@ export function rebootSteps(facts: Reboot, timeouts: ClusterConfig['timeouts']):
   return [
     ...takeHostOutOfService(facts),
     rebootStep(facts, timeouts.reboot),
-    ...forEachMachine(facts.machines, (member) => {
-      const runner = runnerOf(member);
-      return runner ? [startIfLeftStopped(member, runner)] : [];
+    ...forEachMachine(facts.machines, (machine) => {
+      const runner = runnerOf(machine);
+      return runner ? [startIfLeftStopped(machine, runner)] : [];
     }),
     // A machine answers on SSH long before its Node is Ready: Harvester takes a quarter of an hour.
-    ...forEachMachine(facts.machines, (member) => {
-      const gates = member.gates.map((gate) =>
-        gate.id === 'node' && !member.subject.isGuest
+    ...forEachMachine(facts.machines, (machine) => {
+      const gates = machine.gates.map((gate) =>
+        gate.id === 'node' && !machine.subject.isGuest
           ? { ...gate, timeoutMs: Math.max(gate.timeoutMs, timeouts.reboot) }
           : gate,
       );
-      return passHealthGates({ ...member, gates }, runnerOf(member));
+      return passHealthGates({ ...machine, gates }, runnerOf(machine));
     }),
     ...returnToService(facts.machines),
   ];

@@ -33,9 +33,9 @@ export function partsOf(reboot: NodeReboot): (MachineFacts & { warnings: string[
     ];
   const { machines, runners, comingBack, host } = reboot.metal;
   const shared = comingBack.map((guest) => `${guest} is stopped, and starts with ${host}.`);
-  return machines.map((member) => ({
-    ...member,
-    warnings: [...shared, ...changes(member, runners[member.subject.name])],
+  return machines.map((machine) => ({
+    ...machine,
+    warnings: [...shared, ...changes(machine, runners[machine.subject.name])],
   }));
 }
 

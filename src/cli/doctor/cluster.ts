@@ -80,7 +80,7 @@ async function etcd(
   // A probe has two seconds, which is too short to log in as well.
   const servers = config.etcd.direct ? [] : machines.filter(({ role }) => role === 'server');
   const reads = await Promise.allSettled(
-    servers.map(({ machine }) => readEtcdCertificates(world.machine(machine), program)),
+    servers.map(({ machine }) => readEtcdCertificates(world.ssh(machine), program)),
   );
   const [firstRead] = reads;
   if (firstRead?.status === 'rejected' && reads.every(({ status }) => status === 'rejected'))

@@ -23,7 +23,7 @@ export function parseDestination(typed: string): [string, Keys] {
 }
 
 function machineWith(draft: Draft, name: string, keys: Keys): SshClient {
-  return draft.open({ ...draft.hosts, [name]: keys }).machine(name);
+  return draft.open({ ...draft.hosts, [name]: keys }).ssh(name);
 }
 
 async function logIn(draft: Draft, name: string, keys: Keys, host?: string): Promise<FoundLogin> {

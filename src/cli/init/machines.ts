@@ -136,7 +136,7 @@ export async function discoverEtcd(draft: Draft, dialogue: Dialogue): Promise<vo
   const servers = Object.entries({ ...guests, ...nodes }).filter(([, { role }]) => role === 'server');
   const world = draft.open(draft.hosts, Object.fromEntries(servers));
   // A probe has two seconds, which is too short to log in as well.
-  await Promise.allSettled(servers.map(([name]) => world.machine(name).run(sh`true`)));
+  await Promise.allSettled(servers.map(([name]) => world.ssh(name).run(sh`true`)));
   const { etcd } = world.cluster(draft.name);
   const first = await etcd.observe();
   const isWhole = first.members.length > 0 && first.members.every(({ condition }) => condition === 'healthy');
