@@ -1,5 +1,6 @@
 import { hostname } from 'node:os';
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
+import { until } from '../../../lab/wait.ts';
 import { useLab } from '../../support/lab.ts';
 import { blockDrainOf } from '../../support/manifests.ts';
 import { harvester, metal } from '../../support/topologies.ts';
@@ -14,7 +15,7 @@ describe('the VM that Slipway runs in', () => {
   beforeAll(() => lab.addVm({ name, on: 'harv-2', pinnedBy: 'VMI uses a PCI host device' }));
   afterAll(async () => {
     await lab.kubectl('delete', 'virtualmachine', name);
-    await expect.poll(() => lab.vm(name)).toBeUndefined();
+    await until('the VM to go', async () => !(await lab.vm(name)));
   });
 
   test.each(['/cluster shutdown', '/node drain harv-2 force:true'])(

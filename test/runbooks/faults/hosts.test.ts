@@ -5,6 +5,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { afterEach, describe, expect, onTestFinished, test } from 'vitest';
 import { until } from '../../../lab/wait.ts';
 import { useLab } from '../../support/lab.ts';
+import { labelsOf } from '../../support/run-handle.ts';
 import { etcdOnly, server } from '../../support/topologies.ts';
 import {
   aWhile,
@@ -86,6 +87,7 @@ describe('a rollout', () => {
     const { boots } = lab.fleet.microvm('ntp');
     const run = await waitingAtFirstGate('good');
     const [card] = run.cards;
+    await until('the buttons', () => labelsOf(card).includes('Pause'));
     await run.press(card, 'Pause');
     gate.open();
     await until('the pause', () => card.content.includes('Paused by'));

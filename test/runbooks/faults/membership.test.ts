@@ -152,6 +152,7 @@ test('cancelling the first deploy of a second server leaves it running, since qu
   expect((await lab.members('master-1')).map(({ learner }) => learner)).toEqual([false, false]);
 
   await lab.ask(`/runs cancel ${run.id}`);
+  gate.open();
   const { content } = await run.ends('cancelled');
   await aWhile();
   expect(lab.fleet.machine('master-2').isOn, run.text).toBe(true);

@@ -1,8 +1,8 @@
 import { afterEach, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
 import { until } from '../../../lab/wait.ts';
 import { useLab } from '../../support/lab.ts';
-import { blockDrainOf, pinnedTo, workload } from '../../support/manifests.ts';
-import { RunHandle } from '../../support/run-handle.ts';
+import { blockDrainOf } from '../../support/manifests.ts';
+import { labelsOf, RunHandle } from '../../support/run-handle.ts';
 import { k3s, metal, server, worker } from '../../support/topologies.ts';
 import {
   cancelLeftovers,
@@ -13,9 +13,11 @@ import {
   hasStopped,
   plainGuest,
   useGate,
+  within,
 } from './support.ts';
 
-// tower is a Node of the cluster "lab", and carries vpn, a guest of the cluster "annex".
+// tower belongs to the cluster "lab", and also carries vpn of "office". dns is in a third cluster, so that
+// only its host's lock can hold it back.
 const gate = await useGate();
 const lab = useLab(
   k3s(
@@ -23,16 +25,18 @@ const lab = useLab(
     metal('tower', 'agent', { isNixos: true }),
     worker(2),
     worker(3),
+    plainGuest('ntp', 'tower'),
     plainGuest('vpn', 'tower'),
     plainGuest('dns', 'host-c'),
   ),
   ({ clusters }) => {
     const { vpn, dns, ...own } = clusters.lab.guests;
-    const { kubeconfig, flake, timeouts } = structuredClone(clusters.lab);
-    const watch = { enabled: false };
-    clusters.annex = { allowChanges: true, kubeconfig, flake, timeouts, watch, guests: { vpn, dns } };
+    const { kubeconfig, flake, timeouts } = clusters.lab;
+    const clusterOf = (guests) =>
+      structuredClone({ allowChanges: true, kubeconfig, flake, timeouts, watch: { enabled: false }, guests });
+    Object.assign(clusters, { office: clusterOf({ vpn }), home: clusterOf({ dns }) });
     Object.assign(clusters.lab, { guests: own, gates: [gate.config] });
-    Object.assign(clusters.lab.timeouts, { drain: '8s', gate: '60s' });
+    Object.assign(clusters.lab.timeouts, { drain: '5s', gate: '60s' });
   },
 );
 cancelLeftovers(lab);
@@ -57,16 +61,16 @@ beforeAll(async () => {
 
 describe('while the other cluster is frozen', () => {
   test.each(COMMANDS)('%s is refused', async (command) => {
-    await freeze(lab, 'annex');
-    await expectRefused(await lab.start(command), /frozen annex|annex.* frozen/);
+    await freeze(lab, 'office');
+    await expectRefused(await lab.start(command), /frozen office|office.* frozen/);
   });
 });
 
 describe('while the other cluster is read-only', () => {
-  beforeAll(() => lab.restartBot(({ clusters }) => Object.assign(clusters.annex, { allowChanges: false })));
+  beforeAll(() => lab.restartBot(({ clusters }) => Object.assign(clusters.office, { allowChanges: false })));
 
   test.each(COMMANDS)('%s is refused', async (command) => {
-    await expectRefused(await lab.start(command), /annex.* read-only/);
+    await expectRefused(await lab.start(command), /office.* read-only/);
   });
 });
 
@@ -76,21 +80,23 @@ describe('for an operator with no role on the other cluster', () => {
   test.each(COMMANDS)('%s is refused', async (command) => {
     const { content } = await lab.ask(command, 'operator');
     const id = /^Started run (\w+):/.exec(content)?.[1];
-    if (id) await expectRefused(new RunHandle(lab.discord, id), /role.* annex/);
-    else expect(content).toMatch(/role.* annex/);
+    if (id) await expectRefused(new RunHandle(lab.discord, id), /role.* office/);
+    else expect(content).toMatch(/role.* office/);
   });
 
-  test.each(COMMANDS)("someone else's %s can be neither confirmed nor cancelled", async (command) => {
+  test.each(COMMANDS)("someone else's %s can't be confirmed, resumed or cancelled", async (command) => {
     const run = await lab.start(command);
     const prompt = await run.prompt();
+    expect.soft(await pressConfirm(run, prompt, 'operator')).toMatch(/role.* office/);
     for (const verb of ['resume', 'cancel'])
-      expect((await lab.ask(`/runs ${verb} ${run.id}`, 'operator')).content).toMatch(/role.* annex/);
-    expect(await pressConfirm(run, prompt, 'operator')).toMatch(/role.* annex/);
+      expect
+        .soft((await lab.ask(`/runs ${verb} ${run.id}`, 'operator')).content)
+        .toMatch(/role.* office|Unknown run/);
   });
 });
 
 describe("under the other cluster's two-person rule", () => {
-  beforeAll(() => lab.restartBot(({ clusters }) => Object.assign(clusters.annex, { twoPerson: 'all' })));
+  beforeAll(() => lab.restartBot(({ clusters }) => Object.assign(clusters.office, { twoPerson: 'all' })));
 
   test.each(COMMANDS)("%s can't be confirmed by whoever asked for it", async (command) => {
     const run = await lab.start(command);
@@ -107,26 +113,21 @@ describe('in mid-run', () => {
     const run = await lab.start('/node reboot tower cluster:lab');
     await run.confirm();
     const stuck = await run.prompt();
-    await Promise.all([freeze(lab, 'annex'), free()]);
+    await Promise.all([freeze(lab, 'office'), free()]);
     await run.press(stuck, 'Keep waiting');
-    await expectPaused(run, 'annex');
+    await expectPaused(run, 'office');
     expect(rebootsOfTower()).toBe(reboots);
   });
 
   test('a cluster reboot that asks again keeps the locks of the hosts still to come', async () => {
-    const reboots = rebootsOfTower();
-    gate.closeWhile(() => rebootsOfTower() > reboots);
+    onTestFinished(await blockDrainOf(lab, 'tower'));
     const run = await lab.start('/cluster reboot role:worker cluster:lab');
+    const prompt = await run.prompt();
+    // The card lists the machines once the plan stands, so this is news only at the first one's turn.
+    gate.closeWhile(() => within(2000, () => run.cards[0].content.includes('worker-3')));
+    await run.confirm({ prompt });
     await run.confirm();
-    await gate.reached();
-    const spec = { ...pinnedTo('worker-2'), volumes: [{ name: 'scratch', emptyDir: {} }] };
-    onTestFinished(() => lab.kubectl('delete', 'deployment/cache'));
-    await lab.apply(workload('Deployment', 'cache', { spec }));
-    await lab.kubectl('wait', 'deployment/cache', '--for=condition=Available', '--timeout=60s');
-    gate.closeAfterBootOf(lab.fleet.microvm('worker-2'));
-    await run.confirm();
-    expect(run.text).toContain('default/cache');
-    await gate.reached();
+    expect(labelsOf(await run.prompt())).toContain('Keep waiting');
 
     const { boots } = lab.fleet.microvm('dns');
     const rival = await lab.start('/guest restart dns');

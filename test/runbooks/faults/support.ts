@@ -84,9 +84,10 @@ export function cancelLeftovers(lab) {
 /** An HTTP gate, with which a test holds a run just after a boot. */
 export async function useGate() {
   let hold;
-  const server = createServer((_, response) => {
-    const isClosed = hold?.isClosed();
-    if (isClosed) hold.isReached = true;
+  const server = createServer(async (_, response) => {
+    const asked = hold;
+    const isClosed = await asked?.isClosed();
+    if (isClosed) asked.isReached = true;
     response.writeHead(isClosed ? 503 : 200).end();
   });
   await once(server.listen(0, '127.0.0.1'), 'listening');
