@@ -34,7 +34,11 @@ export async function unlessOutside(
   return objection && retryThenRefuse(objection);
 }
 
-const setAsideLosses = (folders: string[]): Loss[] => losses('Moved aside, out of its data folder', folders);
+const setAsideLosses = (folders: string[]): Loss[] =>
+  losses(
+    'Cleared from its data folder',
+    folders.map((folder) => `move ${folder} aside`),
+  );
 
 function consentToClear(planned: Candidate): Consent {
   return {

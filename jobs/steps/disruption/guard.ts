@@ -153,7 +153,7 @@ async function checkMachines(
     const first = handOverFrom(world, machine.cluster, etcd, leaving);
     if (first) return first;
   }
-  if (isLastLook) for (const seen of observations) await recordBefore(step, seen);
+  if (isLastLook && action === 'restart') for (const seen of observations) await recordBefore(step, seen);
   return undefined;
 }
 

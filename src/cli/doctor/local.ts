@@ -18,6 +18,7 @@ async function programs(config: Config): Promise<Verdict> {
     ...(machineNames(config).length > 0 ? ['ssh', 'ssh-keygen'] : []),
     ...(Object.values(config.clusters).some(({ flake }) => flake) ? ['git', 'nix', 'nix-store'] : []),
     'flock',
+    'timeout',
   ];
   const found = await Promise.all(needed.map((program) => isInstalled(program, '--version')));
   const missing = needed.filter((_, index) => !found[index]);
