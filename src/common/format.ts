@@ -21,7 +21,7 @@ export function formatBytes(bytes: number): string {
 }
 
 export function progressBar(done: number, total: number): string {
-  const filled = total === 0 ? 0 : Math.floor((10 * done) / total);
+  const filled = total === 0 ? 0 : Math.max(0, Math.min(10, Math.floor((10 * done) / total)));
   return `${'▰'.repeat(filled)}${'▱'.repeat(10 - filled)} ${done}/${total}`;
 }
 

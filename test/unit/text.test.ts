@@ -2,7 +2,7 @@ import { execFileSync } from 'node:child_process';
 import fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
 import { commands } from '../../commands/index.ts';
-import { formatBytes, formatDuration, printable } from '../../src/common/format.ts';
+import { formatBytes, formatDuration, printable, progressBar } from '../../src/common/format.ts';
 import { lineRedactor, redactor } from '../../src/common/redact.ts';
 import { escapeText, render } from '../../src/discord/markdown.ts';
 import { formatCommand, parseCommand } from '../../src/dispatch/command-text.ts';
@@ -156,4 +156,12 @@ test('a private key in a log is hidden line by line', () => {
     '[redacted]',
     'after',
   ]);
+});
+
+test.each([
+  [-1, '▱▱▱▱▱▱▱▱▱▱'],
+  [5, '▰▰▰▰▰▱▱▱▱▱'],
+  [11, '▰▰▰▰▰▰▰▰▰▰'],
+])('a progress bar at %i of 10 stays ten wide', (done, bar) => {
+  expect(progressBar(done, 10)).toBe(`${bar} ${done}/10`);
 });
