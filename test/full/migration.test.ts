@@ -86,7 +86,7 @@ test('the move from Harvester to microVMs takes only commands and buttons, and l
   expect((await install.confirm()).content).toContain(fingerprint);
   await install.confirm();
   expect((await install.confirm({ typed: 'tower' })).content).toMatch(
-    /"nixos"[\s\S]*nvme0n1[\s\S]*harvester ends/,
+    /nvme0n1[\s\S]*harvester ends[\s\S]*"nixos"/,
   );
   const reboot = await install.prompt();
   hardware.hasStickIn = false;
