@@ -120,7 +120,6 @@ async function restartGuest(
     },
     touches: touchesGuest,
     plan: (seen) => askOnlyIfNew(planReplacement(seen), termsOf([seen]), approved),
-
     steps: restartOnRunner,
   });
   await requireRecovered(run.world, facts, steps);

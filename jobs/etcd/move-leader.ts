@@ -90,7 +90,6 @@ export const etcdMoveLeader: Runbook<z.output<typeof input>> = {
                 'Writes pause for a moment, and none is lost.',
               ],
               label: 'Confirm move',
-
               boundTo: [from.id, to.id],
             },
       steps: ({ from, to }) => (from.id === to.id ? [] : [moveLeaderTo(to)]),

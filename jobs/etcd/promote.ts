@@ -88,7 +88,6 @@ export const etcdPromote: Runbook<z.output<typeof input>> = {
                 'Once it has caught up, and after a snapshot.',
               ],
               label: 'Confirm promotion',
-
               boundTo: [member.id, effect],
             },
       steps: ({ member, effect }) =>

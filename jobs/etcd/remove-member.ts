@@ -89,7 +89,6 @@ export const etcdRemoveMember: Runbook<z.output<typeof input>> = {
           'An admin then types its name, and a snapshot is taken first.',
         ],
         label: 'Confirm plan',
-
         disturbs: [member.label],
         boundTo,
       }),

@@ -41,7 +41,6 @@ export const nodeCordon: Runbook<Input> = {
                 ...(isLast ? ['⚠️ No other node takes pods.'] : []),
               ],
               label: 'Confirm cordon',
-
               boundTo: [target.uid, isLast],
             }
           : undefined,
@@ -100,7 +99,6 @@ export const nodeUncordon: Runbook<Input> = {
                 ...listedInFull('These VMs start again:', seen.vms.map(vmLabel)),
               ],
               label: 'Confirm uncordon',
-
               boundTo: seen,
             }
           : undefined,

@@ -44,7 +44,6 @@ export const nodeDrain: Runbook<z.output<typeof input>> = {
           ...describeDrain(drain),
         ],
         label: 'Confirm drain',
-
         boundTo: [target.uid, isReady, drainConsequences(drain)],
       }),
       steps: ({ target, drain }) => takeOutOfService([{ subject: target, node: target, drain }]),

@@ -48,7 +48,6 @@ export function describeRisks(machines: (MachineFacts & { warnings?: string[] })
     ...all(({ warnings = [], verdict }) => [...warnings, ...(verdict?.warnings ?? [])]).map(
       (warning) => `⚠️ ${warning}`,
     ),
-
     ...listed(
       '⚠️ These will hold up a drain:',
       all(({ drain }) => [

@@ -56,7 +56,6 @@ function plan(selected: Selection, { workloads, undoers }: Pause): Plan | undefi
     ],
     label: 'Confirm pause',
     typed: isVital ? selected.namespace : undefined,
-
     boundTo: [workloads, undoers],
   };
 }

@@ -41,7 +41,6 @@ function plan(selected: Selection, facts: Resumption): Plan | undefined {
       ...listed('Left as they are, and no longer counted as paused:', describeOvertaken(facts), 5),
     ],
     label: 'Confirm resume',
-
     boundTo: facts,
   };
 }

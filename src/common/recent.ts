@@ -8,15 +8,15 @@ const PATIENCE_MS = { later: 50, first: SECOND };
 export class Recent<T> {
   #known?: { items: T[]; at: number };
   /** Settles once the look under way is over, or has been waited for long enough. */
-  #patience?: Promise<unknown>;
+  #firstRead?: Promise<unknown>;
 
   constructor(private readonly look: () => Promise<T[]>) {}
 
   async get(): Promise<T[]> {
     if (!this.#known || Date.now() - this.#known.at >= FRESH_MS) {
-      const patienceMs = this.#known ? PATIENCE_MS.later : PATIENCE_MS.first;
-      this.#patience ??= withDeadline(this.#refresh(), patienceMs, 'It').catch(() => undefined);
-      await this.#patience;
+      const timeoutMs = this.#known ? PATIENCE_MS.later : PATIENCE_MS.first;
+      this.#firstRead ??= withDeadline(this.#refresh(), timeoutMs, 'It').catch(() => undefined);
+      await this.#firstRead;
     }
     return this.#known?.items ?? [];
   }
@@ -24,6 +24,6 @@ export class Recent<T> {
   async #refresh(): Promise<void> {
     const items = await this.look().catch(() => this.#known?.items ?? []);
     this.#known = { items, at: Date.now() };
-    this.#patience = undefined;
+    this.#firstRead = undefined;
   }
 }

@@ -360,3 +360,33 @@ test('a run does not end while a machine would still start its last change', asy
   );
   expect(endedAt).toBeGreaterThanOrEqual(validUntil - 100);
 });
+
+test('an irreversible step is confirmed even if it claims to make things safe', async () => {
+  const step = engine.step('a', {
+    effect: 'irreversible',
+    consent: consent(),
+    destroys: [],
+    makesSafe: true,
+  });
+  await engine.reaches(await engine.confirmed({ steps: () => [step] }), {
+    prompt: { confirms: 'irreversible' },
+  });
+  expect(engine.effects).toEqual([]);
+});
+
+test('a later phase that touches more than the plan did asks, even if it only looks', async () => {
+  const id = await engine.start(async (run) => {
+    await run.phase({
+      id: 'plan',
+      observe: async () => null,
+      touches: () => [],
+      plan: () => plan(),
+      steps: () => [],
+    });
+    await run.phase({ id: 'more', observe: async () => null, touches: theHost, steps: () => [] });
+  });
+  await engine.press(id, 'confirm');
+  expect(textOf((await engine.reaches(id, { prompt: { number: 2 } })).prompt)).toContain('beyond the plan');
+  await engine.press(id, 'confirm');
+  await engine.reaches(id, 'succeeded');
+});

@@ -44,7 +44,6 @@ function plan(facts: Startup): Plan | undefined {
       ...listed({ heading: 'Left off' }, leftOff, 5),
     ],
     label: 'Confirm start',
-
     disturbs: ['*'],
     boundTo: [machines.map(({ name }) => name), record?.at],
   };

@@ -19,7 +19,7 @@ import { bootIdIfUp } from '../power/presence.ts';
 import type { MachineToStart, Startup } from './facts.ts';
 
 /** Machines that the run goes on without. */
-export const givenUp: Memo<string[]> = { key: 'given-up' };
+const givenUp: Memo<string[]> = { key: 'given-up' };
 const needsSwitch: Memo<string[]> = { key: 'needs-switch' };
 
 const COMMAND_TIMEOUT_MS = 2 * MINUTE;

@@ -72,13 +72,12 @@ export function planInstallation(facts: Installation, isBuilt: boolean): Plan {
       "Nothing is erased before an admin's typed confirmation.",
     ],
     label: 'Confirm plan',
-
     disturbs: [...system.autostart, ...(retirement ? [allOf(retirement.cluster)] : [])],
     boundTo: identitiesOf(facts),
   };
 }
 
-export const observeAgain = (
+const observeAgain = (
   context: Context,
   { login, system, phases, retirement }: Installation,
 ): Promise<Installation> =>

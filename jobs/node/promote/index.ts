@@ -41,7 +41,6 @@ function plan(candidate: Candidate, own: { blocks: Block[]; boundTo: unknown }):
       'Once it starts as a server, there is no rollback.',
     ],
     label: 'Confirm promotion',
-
     disturbs: [node],
     boundTo: [voters, inside?.install.machineId, inside?.traces, oldMembers, own.boundTo],
   };

@@ -54,7 +54,6 @@ function consentToClear(planned: Candidate): Consent {
       return {
         blocks: [
           { heading: `Clear ${planned.node}'s earlier life as a server?` },
-
           ...(leftovers.length > 0
             ? [`Nothing is deleted. It goes to ${asideFolder(machine, program, runId)}.`]
             : []),

@@ -63,7 +63,6 @@ export function planRemoval(facts: RemovalFacts, windowMs: number): Plan {
       ...describeBaseline(facts),
     ],
     label: 'Confirm plan',
-
     boundTo: [
       target.uid,
       identityOf(method),

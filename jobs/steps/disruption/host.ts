@@ -48,7 +48,6 @@ export function planOnHost(
   return {
     blocks: [
       ...own.blocks,
-
       ...(verdicts.length > 0 ? [{ heading: 'etcd' }, ...verdicts.flatMap(describeInterruption)] : []),
       ...machines.flatMap(({ subject, drain, skipped }) =>
         drain || skipped.length > 0

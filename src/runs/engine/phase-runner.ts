@@ -112,7 +112,10 @@ export class PhaseRunner<W, Facts> {
     const { approvals } = this.execution;
     const changes =
       !this.#run.harmless && steps.some(({ effect, disrupts }) => effect !== 'read' || disrupts);
-    if (!own && !changes) return undefined;
+    const isDeclared = isWithin(touched, this.#run.scope);
+    // Before the first plan, a phase may add to what the run touches: that plan will take the locks.
+    const addsScope = approvals.hasConfirmedPlan && (!isDeclared || (this.#wasPlanned && !this.phase.plan));
+    if (!own && !changes && !addsScope) return undefined;
     if (!own && !approvals.hasConfirmedPlan)
       throw new Error(`The phase ${this.phase.id} would change something that no plan has shown`);
     const all = [...steps, ...(own?.laterSteps ?? [])];
@@ -123,7 +126,7 @@ export class PhaseRunner<W, Facts> {
       (own?.wasShownEarlier ?? !own) &&
       !this.#wasPlanned &&
       approvals.hasConfirmedPlan &&
-      isWithin(touched, this.#run.scope) &&
+      isDeclared &&
       approvals.haveShown({ destroys, warnings, downtimeIn: own?.downtimeIn });
     const plan = own ?? BEYOND_THE_PLAN;
     return isCovered ? undefined : { ...plan, warnings, destroys: lossesOf([...all, plan]) };

@@ -128,7 +128,10 @@ export class StepRunner<W> {
   }
 
   get #needsPermission(): boolean {
-    return this.place.mode === 'forward' && !this.#step.makesSafe && !this.#claim.run.harmless;
+    const { effect, makesSafe } = this.#step;
+    return (
+      effect === 'irreversible' || (this.place.mode === 'forward' && !makesSafe && !this.#claim.run.harmless)
+    );
   }
 
   async #requireUnrestricted(): Promise<void> {

@@ -116,7 +116,7 @@ export function answer(run: Run, effects: Effects, click: Click, now: number): v
 }
 
 /** Why the run can't be cancelled right now, if it can't. */
-export function cancelBlocker(run: Run): string | undefined {
+function cancelBlocker(run: Run): string | undefined {
   if (hasEnded(run)) return `Run ${run.id} has already ended as ${run.state}.`;
   if (run.state === 'needs-attention') return undefined;
   if (isRecovering(run)) return `Run ${run.id} is rolling back, and that always finishes.`;
