@@ -27,7 +27,7 @@ class SshSite {
     this.flake = new LabFlake(this.site);
     await this.flake.create();
     for (const name of names) {
-      const machine = new LabMachine(this.site, this.access, '', name);
+      const machine = new LabMachine(this.site, this.access, 'http://127.0.0.1:0', name);
       await machine.assemble({ ...this.flake.environment(machine.dir), NAME: name });
       for (const program of ['nix-daemon', 'nix-store'])
         await machine.addTool(program, this.site.tool(program));
