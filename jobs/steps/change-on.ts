@@ -1,3 +1,4 @@
+import { dirname } from 'node:path/posix';
 import { OutcomeUnknown, raise } from '../../src/common/errors.ts';
 import type { ProgramResult } from '../../src/common/program.ts';
 import { outputOf } from '../../src/common/program.ts';
@@ -17,7 +18,7 @@ export function attemptOn(
   step: StepContext,
   machine: string | ChangeTarget,
   script: Script,
-  { part = '', timeoutMs = step.world.config.runs.changeTimeout } = {},
+  { part = '', input = '', timeoutMs = step.world.config.runs.changeTimeout } = {},
 ): Promise<ProgramResult> {
   return applyChange(typeof machine === 'string' ? step.world.ssh(machine) : machine, {
     async ticket() {
@@ -26,6 +27,7 @@ export function attemptOn(
     },
     startWithinMs: TICKET_LIFE_MS,
     script,
+    input,
     timeoutMs,
     signal: step.signal,
   });
@@ -42,17 +44,31 @@ export async function changeOn(
   outputOf(await attemptOn(step, machine, script, { part }), `${what} on ${machine}`);
 }
 
+/** Only root can read them, and their text passes through no command line. */
+export async function writeSecretFiles(
+  step: StepContext,
+  machine: string,
+  files: Record<string, string>,
+): Promise<void> {
+  for (const [index, [path, input]] of Object.entries(files).entries()) {
+    const script = sh`mkdir -p ${dirname(path)}; umask 077; cat > ${path}.new; mv ${path}.new ${path}`;
+    const result = await attemptOn(step, machine, script, { part: `-file${index}`, input });
+    outputOf(result, `Writing ${path} on ${machine}`);
+  }
+}
+
 /** For a reboot or a power-off. The machine may well go down before the command can leave its outcome. */
 export async function bringDown(
   step: StepContext,
-  machine: string,
+  machine: string | ChangeTarget,
   what: string,
   script: Script,
 ): Promise<void> {
   const result = await attemptOn(step, machine, script).catch((error) =>
     error instanceof OutcomeUnknown ? undefined : raise(error),
   );
-  if (result && result.code < 128) outputOf(result, `${what} ${machine}`);
+  if (result && result.code < 128)
+    outputOf(result, `${what} ${typeof machine === 'string' ? machine : machine.name}`);
 }
 
 /** A step's `isUnderWay`, if its change runs on this machine. */

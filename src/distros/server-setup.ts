@@ -73,33 +73,22 @@ export async function readJoinToken(server: SshClient, program: Program): Promis
   ).trim();
 }
 
-/** The text travels on standard input to a shell's builtin, so no process list and no journal has it. */
-async function writePrivately(machine: SshClient, path: string, text: string): Promise<void> {
-  await machine.output(
-    `Writing ${path}`,
-    sh`set -e; mkdir -p ${dirname(path)}; umask 077; printf %s ${text} > ${path}.new; mv ${path}.new ${path}`,
-    { change: sh`cat > ${path}` },
-  );
-}
-
 /** A drop-in that sorts last, so the machine's own config stays as it is. */
-export async function writeServerConfig(
+export function serverConfigFiles(
   machine: SshClient,
   program: Program,
   { url, token, settings }: { url: string; token: string; settings: Settings },
-): Promise<void> {
+): Record<string, string> {
   const folder = configDir(machine, program);
   const joining = {
     server: url,
     'token-file': `${folder}/server-token`,
     ...(program === 'k3s' && { 'cluster-init': false }),
   };
-  await writePrivately(machine, joining['token-file'], `${token}\n`);
-  await writePrivately(
-    machine,
-    `${folder}/config.yaml.d/zz-slipway-server.yaml`,
-    stringify({ ...settings, ...joining }),
-  );
+  return {
+    [joining['token-file']]: `${token}\n`,
+    [`${folder}/config.yaml.d/zz-slipway-server.yaml`]: stringify({ ...settings, ...joining }),
+  };
 }
 
 /** As it was before this run, so that a second try starts from the same text. */
@@ -111,9 +100,7 @@ export function readK3sUnit(machine: SshClient, unit: string, runId: string): Pr
   );
 }
 
-export function stageK3sUnit(machine: SshClient, text: string): Promise<void> {
-  return writePrivately(machine, `${unitDir(machine)}/k3s.slipway`, text);
-}
+export const stagedK3sUnit = (machine: SshClient): string => `${unitDir(machine)}/k3s.slipway`;
 
 /** The agent's unit must go altogether: beside any other k3s unit, the uninstaller does nothing. */
 export function switchK3sService(machine: SshClient, from: string, runId: string): Script {

@@ -14,6 +14,8 @@ export interface Change {
   /** The machine refuses the change if it could not begin this soon after the ticket. */
   startWithinMs: number;
   script: Script;
+  /** The script's standard input. Unlike the script, it shows in no process list and no journal. */
+  input?: string;
   /** The machine ends the change after this long. */
   timeoutMs: number;
   signal?: AbortSignal;
@@ -66,7 +68,7 @@ export async function applyChange(machine: ChangeTarget, change: Change): Promis
       chmod 700 ${machine.paths.slipway}
       cd ${machine.paths.slipway}
       find markers -type f -mtime +${MARKERS_KEPT_DAYS} -exec rm -f {} +
-      setsid -w flock -w ${LOCK_WAIT_S} -o lock sh -c ${locked.text} > /dev/null 2> last-error.log || true
+      printf %s ${change.input ?? ''} | setsid -w flock -w ${LOCK_WAIT_S} -o lock sh -c ${locked.text} > /dev/null 2> last-error.log || true
       if [ -e ${marker}.begun ] && [ ! -e ${marker}.exit ]; then flock lock true; fi
       if [ -e ${marker}.fenced-${fence} ]; then echo fenced
       elif [ -e ${marker}.exit ]; then cat ${marker}.exit; tail -c ${MOST_OUTPUT_BYTES} ${marker}.log

@@ -40,6 +40,13 @@ test('a change happens once, and a repeat reads its outcome', async () => {
   expect(readFileSync(file('once'), 'utf8')).toBe('once\n');
 });
 
+test("a change's input reaches its script, and no command line", async () => {
+  const script = sh`cat > ${file('secret')}; cat /proc/$$/cmdline /proc/$PPID/cmdline`;
+  const { stdout } = await change('input', 2, script, { input: "it's hunter2\n" });
+  expect(readFileSync(file('secret'), 'utf8')).toBe("it's hunter2\n");
+  expect([stdout.includes('secret'), stdout.includes('hunter2')]).toEqual([true, false]);
+});
+
 test('a change outlives its SSH connection', async () => {
   const script = sh`echo begun >> ${file('cut')}; sleep 1; echo ended >> ${file('cut')}`;
   const first = change('b', 10, script).catch((error) => error);

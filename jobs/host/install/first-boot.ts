@@ -6,6 +6,7 @@ import { rebootIfInstaller } from '../../../src/nix/survey.ts';
 import type { Memo } from '../../../src/runs/api/index.ts';
 import { done, retry } from '../../../src/runs/api/index.ts';
 import { LoginRefused } from '../../../src/ssh/connection.ts';
+import { bringDown } from '../../steps/change-on.ts';
 import type { Step } from '../../world.ts';
 import { erasureOf } from './erase.ts';
 import type { Installation } from './facts.ts';
@@ -35,10 +36,9 @@ function rebootInstaller(facts: Installation): Step {
     },
     async act(step) {
       // Silence, another key or another set of users all mean that the installer has gone.
-      await withLogin(step, login, (machine) => {
-        const script = rebootIfInstaller(machine);
-        return machine.output('Rebooting', script, { change: script });
-      }).catch(
+      await withLogin(step, login, (machine) =>
+        bringDown(step, machine, 'Rebooting', rebootIfInstaller(machine)),
+      ).catch(
         (error) => [Unreachable, Refusal, LoginRefused].some((type) => error instanceof type) || raise(error),
       );
       return done(`Rebooted ${host}`);

@@ -11,17 +11,17 @@ import {
 import {
   readJoinToken,
   readK3sUnit,
-  stageK3sUnit,
+  serverConfigFiles,
+  stagedK3sUnit,
   stopEverything,
   switchK3sService,
   switchRke2Service,
-  writeServerConfig,
 } from '../../../src/distros/server-setup.ts';
 import { ipAddressesOf, isControlPlane, listNodes, nodeArgsOf } from '../../../src/kube/nodes.ts';
 import { isTrue } from '../../../src/kube/objects.ts';
 import { done } from '../../../src/runs/api/index.ts';
 import { type Script, sh } from '../../../src/ssh/shell.ts';
-import { changeOn, underWayOn } from '../../steps/change-on.ts';
+import { changeOn, underWayOn, writeSecretFiles } from '../../steps/change-on.ts';
 import type { HostFacts } from '../../steps/disruption/host.ts';
 import { observeHost } from '../../steps/disruption/host.ts';
 import { takeOutOfService } from '../../steps/disruption/out-of-service.ts';
@@ -108,9 +108,12 @@ function configure({ install, donor, unit }: Facts, candidate: Candidate): Step 
       // The token goes to no machine but the one that the plan named.
       await machine.output('Checking the machine ID', here(sh`true`));
       const token = await readJoinToken(world.ssh(donor.machine), program);
-      await writeServerConfig(machine, program, { url: donor.url, token, settings: donor.settings ?? {} });
-      if (program === 'k3s')
-        await stageK3sUnit(machine, serverUnitFrom(await readK3sUnit(machine, unit, runId)));
+      await writeSecretFiles(step, name, {
+        ...serverConfigFiles(machine, program, { url: donor.url, token, settings: donor.settings ?? {} }),
+        ...(program === 'k3s' && {
+          [stagedK3sUnit(machine)]: serverUnitFrom(await readK3sUnit(machine, unit, runId)),
+        }),
+      });
       const script = sh`${stopEverything(machine, program, await readInstall(machine, program))}
         ${program === 'k3s' ? switchK3sService(machine, unit, runId) : switchRke2Service(install)}`;
       await changeOn(step, name, 'Switching the service', here(script));
