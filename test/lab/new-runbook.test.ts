@@ -1,5 +1,5 @@
-import { readdirSync } from 'node:fs';
-import { afterAll, beforeAll, expect, test } from 'vitest';
+import { existsSync, mkdirSync, readdirSync } from 'node:fs';
+import { afterAll, beforeAll, expect, onTestFinished, test, vi } from 'vitest';
 import { z } from 'zod';
 import { commands } from '../../commands/index.ts';
 import { changeOn } from '../../jobs/steps/change-on.ts';
@@ -47,6 +47,34 @@ const halt = {
   },
 };
 
+const wipe = {
+  name: 'wipe',
+  version: 1,
+  kind: 'change',
+  input: z.object({}),
+  title: () => 'Wipe the cache',
+  async run(run) {
+    const ask = async () => ({ blocks: ['Wipe it?'], label: 'Confirm wipe', boundTo: null });
+    await run.phase({
+      id: 'wipe',
+      observe: async () => null,
+      touches: () => [{ machine: 'host-b' }],
+      plan: () => ({ blocks: ['Wipe the cache of host-b?'], label: 'Confirm', boundTo: null }),
+      steps: () => [
+        {
+          id: 'wipe',
+          title: 'Wipe',
+          effect: 'irreversible',
+          destroys: losses('Lost', ['the cache']),
+          consent: { key: 'wipe', describe: ask },
+          act: (step) => changeOn(step, 'host-b', 'Wiping', sh`rm -r ~/cache`).then(() => done()),
+        },
+      ],
+    });
+    return { blocks: ['Wiped.'], result: null };
+  },
+};
+
 const lab = useLab(
   etcdOnly(server(1), server(2), server(3), { name: 'vault', role: 'none', host: 'host-a' }),
 );
@@ -71,6 +99,13 @@ beforeAll(async () => {
       input: { guest: given.text('guest'), host: given.text('host'), forget: given.optional('forget') },
       cluster: 'lab',
     })),
+  });
+  commands.push({
+    name: 'wipe',
+    description: 'Wipe a cache',
+    role: 'admin',
+    options: [],
+    action: starts(wipe, () => ({ input: {}, cluster: 'lab' })),
   });
   const file = lab.configWith((config, { kubeconfig, guests }) => {
     config.clusters.other = { kubeconfig, allowChanges: true, guests: { vault: guests.vault } };
@@ -124,6 +159,30 @@ test.each([
 ])('if it forgets to declare what it %s, it stops nothing', async (forget, reason) => {
   expect(await ending(await confirm(await haltFirst({ forget })))).toContain(reason);
   expect(isOn('master-1')).toBe(true);
+});
+
+test('its plan expires', async () => {
+  const id = await haltFirst();
+  await when(id, (run) => run.prompt);
+  const clock = vi.spyOn(Date, 'now').mockReturnValue(Date.now() + app.config.runs.confirmWithin);
+  onTestFinished(() => clock.mockRestore());
+  await expect(confirm(id)).rejects.toThrow('expired');
+  clock.mockRestore();
+  await app.runs.client.cancel(id, one);
+  await ending(id);
+  expect(isOn('master-1')).toBe(true);
+});
+
+test('an irreversible step of such a runbook is asked for again at a resume', async () => {
+  const cache = lab.fleet.machine('host-b').path('home', 'cache');
+  const id = await confirm(await start('wipe', {}));
+  expect(await ending(await confirm(id))).toMatch(/^needs-attention/);
+  mkdirSync(cache);
+  await app.runs.client.resume(id, one);
+  const { prompt } = await when(id, (run) => run.state !== 'needs-attention' && run.prompt);
+  expect([plainText(prompt.blocks), existsSync(cache)]).toEqual([expect.stringContaining('the cache'), true]);
+  expect(await ending(await confirm(id))).toMatch(/^succeeded/);
+  expect(existsSync(cache)).toBe(false);
 });
 
 test('it never stops the machine that Slipway runs on', () =>
