@@ -2,8 +2,8 @@ import { z } from 'zod';
 import { pause, SECOND } from '../../src/common/time.ts';
 import type { KubeApi } from '../../src/kube/api.ts';
 import { follow } from '../../src/kube/follow.ts';
-import { conditionOf, isTrue, nodeSchema, type Pod, podSchema } from '../../src/kube/objects.ts';
 import { create } from './objects.ts';
+import { conditionStatus, getNode, isReady, type Pod, podSchema } from './resources.ts';
 
 /** One boot of one node's kubelet. */
 export interface KubeletBoot {
@@ -101,12 +101,9 @@ export class Kubelets {
     await this.api.merge(`/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/${boot.node}`, {
       spec: { renewTime: microTime() },
     });
-    const node = await this.api.get(`/api/v1/nodes/${boot.node}`, nodeSchema);
+    const node = await getNode(this.api, boot.node);
     const status = boot.fault ? 'False' : 'True';
-    if (
-      !node ||
-      (node.status.nodeInfo.bootID === boot.bootId && conditionOf(node, 'Ready')?.status === status)
-    )
+    if (!node || (node.status.nodeInfo?.bootID === boot.bootId && conditionStatus(node, 'Ready') === status))
       return;
     if (this.#boots.get(boot.node) !== boot) return;
     const times = { lastHeartbeatTime: now(), lastTransitionTime: now() };
@@ -157,9 +154,14 @@ export class Kubelets {
       );
     }
     const isFresh =
-      isTrue(pod, 'Ready') &&
-      pod.status.containerStatuses.every(({ containerID }) => containerID?.includes(boot.bootId));
-    if (boot.fault || boot.startsNoPods || isFresh || ['Succeeded', 'Failed'].includes(pod.status.phase))
+      isReady(pod) &&
+      pod.status.containerStatuses?.every(({ containerID }) => containerID?.includes(boot.bootId));
+    if (
+      boot.fault ||
+      boot.startsNoPods ||
+      isFresh ||
+      ['Succeeded', 'Failed'].includes(pod.status.phase ?? '')
+    )
       return undefined;
     const exit = z.enum(['Succeeded', 'Failed']).safeParse(annotations['lab/exit']).data;
     const status = exit ? 'False' : 'True';

@@ -1,6 +1,6 @@
 import { pause, SECOND } from '../../src/common/time.ts';
 import { hasStatus, type KubeApi } from '../../src/kube/api.ts';
-import type { Metadata } from '../../src/kube/objects.ts';
+import type { Metadata } from './resources.ts';
 
 // What the simulated controllers share.
 

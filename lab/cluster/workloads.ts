@@ -1,7 +1,7 @@
 import { z } from 'zod';
 import type { KubeApi } from '../../src/kube/api.ts';
-import { isTrue, podSchema } from '../../src/kube/objects.ts';
 import { create } from './objects.ts';
+import { isReady, listPods } from './resources.ts';
 
 const template = (labels: Record<string, string>, containers: string[], rest: object = {}): object => ({
   selector: { matchLabels: labels },
@@ -43,14 +43,10 @@ export async function installWorkloads(api: KubeApi, network: 'cilium' | 'canal'
 }
 
 export async function areWorkloadsReady(api: KubeApi, nodes: number): Promise<boolean> {
-  const pods = await api.list('/api/v1/pods', podSchema);
+  const pods = await listPods(api);
   const web = await api.get(
     '/apis/apps/v1/namespaces/shop/deployments/web',
     z.object({ status: z.object({ availableReplicas: z.number().optional() }) }),
   );
-  return (
-    web?.status.availableReplicas === 6 &&
-    pods.length >= 6 + 2 * nodes &&
-    pods.every((pod) => isTrue(pod, 'Ready'))
-  );
+  return web?.status.availableReplicas === 6 && pods.length >= 6 + 2 * nodes && pods.every(isReady);
 }
