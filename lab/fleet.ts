@@ -2,14 +2,13 @@ import { randomBytes } from 'node:crypto';
 import { raise } from '../src/common/errors.ts';
 import { unknownName } from '../src/common/names.ts';
 import { packageFile } from '../src/common/package-file.ts';
-import { listNodes } from '../src/kube/nodes.ts';
-import { isTrue } from '../src/kube/objects.ts';
 import { ControlPlane } from './cluster/control-plane.ts';
 import type { EtcdMember } from './cluster/etcd-member.ts';
 import { Kubelets } from './cluster/kubelets.ts';
 import { removeMembersOfDeletedNodes } from './cluster/member-controller.ts';
 import { type ClusterParts, NodeService } from './cluster/node-service.ts';
 import type { Pki } from './cluster/pki.ts';
+import { isReady, listNodes } from './cluster/resources.ts';
 import { areWorkloadsReady, installWorkloads } from './cluster/workloads.ts';
 import type { LabFlake } from './flake.ts';
 import { Harvester } from './harvester/harvester.ts';
@@ -147,18 +146,13 @@ export class Fleet {
       until(what, probe, { signal: stopping.signal });
     if (topology.etcdOnly) {
       for (const { name } of nodes)
-        await wait(
-          `etcd on ${name}`,
-          async () =>
-            !this.service(name).member ||
-            (await this.service(name).member?.etcdctl('endpoint', 'health')) === '',
-        );
+        await wait(`etcd on ${name}`, async () => (await this.service(name).member?.isHealthy()) ?? true);
       return;
     }
     await wait('the Nodes', async () => {
       const ready = (await listNodes(api)).filter(
         (node) =>
-          isTrue(node, 'Ready') && !node.spec.taints.some(({ key }) => key.startsWith('node.kubernetes.io/')),
+          isReady(node) && !node.spec.taints?.some(({ key }) => key.startsWith('node.kubernetes.io/')),
       );
       return ready.length === nodes.length;
     });

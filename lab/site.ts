@@ -62,7 +62,9 @@ export class Site {
   }
 
   tool(name: string): string {
-    return join(name.startsWith('nix') ? this.tools.nixBin : this.tools.bin, name);
+    const { bin, etcdBin, nixBin } = this.tools;
+    if (name.startsWith('etcd') && !this.topology.hasOldEtcd) return join(etcdBin, name);
+    return join(name.startsWith('nix') ? nixBin : bin, name);
   }
 
   async run(argv: string[], options: { env?: NodeJS.ProcessEnv; cwd?: string } = {}): Promise<string> {

@@ -13,21 +13,19 @@ export const etcdStatus: Measurement = {
   rounds: 60,
   async measure(rig, rounds) {
     const { members } = rig.lab.fleet;
-    let [reply, table] = ['', ''];
+    let reply = '';
+    let ids: string[] = [];
     const rested = (work: () => Promise<void>) => (): Promise<number> =>
       sleep(REST_MS).then(() => timed(work));
     const bySlipway = rested(async () => {
       reply = await rig.person.ask('/etcd status', /3 of 3 voters healthy/);
     });
     const byEtcdctl = rested(async () => {
-      table = (await members[0]?.etcdctl('endpoint', 'status', '--cluster')) ?? '';
+      ids = (await members[0]?.listStatuses())?.map(({ id }) => id) ?? [];
     });
     await alternate(WARM_UP_ROUNDS, bySlipway, byEtcdctl);
     const [samples, peer] = await alternate(rounds, bySlipway, byEtcdctl);
-    const ids = table
-      .trim()
-      .split('\n')
-      .map((line) => line.split(', ')[1] ?? '?');
+
     check(ids.length === members.length && ids.every((id) => reply.includes(id)), 'They name other members');
     return [
       {

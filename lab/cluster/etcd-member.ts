@@ -1,10 +1,29 @@
 import { randomBytes } from 'node:crypto';
 import { copyFileSync, existsSync, mkdirSync, readFileSync, renameSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
+import { z } from 'zod';
 import { pause, SECOND } from '../../src/common/time.ts';
 import type { LabProcess } from '../processes.ts';
 import { PORTS, type Site } from '../site.ts';
 import type { Pki } from './pki.ts';
+
+const memberSchema = z.object({
+  ID: z.string(),
+  name: z.string().default(''),
+  peerURLs: z.array(z.string()),
+  isLearner: z.boolean().default(false),
+});
+const membersSchema = z.object({ members: z.array(memberSchema) });
+const statusesSchema = z.array(
+  z.object({
+    Endpoint: z.string(),
+    Status: z.object({ header: z.object({ member_id: z.string() }), leader: z.string().optional() }),
+  }),
+);
+
+/** IDs are 64 bits, beyond JavaScript's numbers. They become the hex that etcdctl takes. */
+const withHexIds = (json: string): string =>
+  json.replace(/"(ID|member_id|leader)":(\d+)/g, (_, key, id) => `"${key}":"${BigInt(id).toString(16)}"`);
 
 /** A real etcd, laid out on disk and timed as k3s does it. */
 export class EtcdMember {
@@ -50,6 +69,28 @@ export class EtcdMember {
     ]);
   }
 
+  async listMembers(): Promise<{ id: string; name: string; isLearner: boolean }[]> {
+    const { members } = await this.#ask(membersSchema, 'member', 'list');
+    return members.map(({ ID, name, isLearner }) => ({ id: ID, name, isLearner }));
+  }
+
+  /** What every member says of itself. */
+  async listStatuses(): Promise<{ id: string; clientUrl: string; isLeader: boolean }[]> {
+    const statuses = await this.#ask(statusesSchema, 'endpoint', 'status', '--cluster');
+    return statuses.map(({ Endpoint, Status: { header, leader } }) => ({
+      id: header.member_id,
+      clientUrl: Endpoint,
+      isLeader: leader === header.member_id,
+    }));
+  }
+
+  isHealthy(...flags: string[]): Promise<boolean> {
+    return this.etcdctl('endpoint', 'health', ...flags).then(
+      () => true,
+      () => false,
+    );
+  }
+
   /** A removed member leaves a tombstone, and its next start sets the data aside. */
   setAsideIfRemoved(): void {
     if (existsSync(join(this.dataDir, 'tombstone')))
@@ -63,24 +104,37 @@ export class EtcdMember {
 
   /** Joins as a learner. `promote` then tries until the learner has caught up. */
   async join(through: EtcdMember): Promise<string> {
-    const added = await through.etcdctl(
+    const { member, members } = await through.#ask(
+      membersSchema.extend({ member: memberSchema }),
       'member',
       'add',
       this.name,
       '--learner',
       `--peer-urls=${this.peerUrl}`,
     );
-    this.#launch(/ETCD_INITIAL_CLUSTER="(.*)"/.exec(added)?.[1] ?? '', 'existing');
-    return /Member\s+([0-9a-f]+) added/.exec(added)?.[1] ?? '';
+    const peers = members.map(
+      ({ ID, name, peerURLs }) => `${ID === member.ID ? this.name : name}=${peerURLs[0]}`,
+    );
+    this.#launch(peers.join(','), 'existing');
+    return member.ID;
   }
 
   async promote(id: string, through: EtcdMember): Promise<void> {
-    while (this.process?.pid && !(await through.etcdctl('member', 'promote', id).catch(() => '')))
-      await pause(SECOND);
+    const isPromoted = (): Promise<boolean> =>
+      through.etcdctl('member', 'promote', id).then(
+        () => true,
+        () => false,
+      );
+    while (this.process?.pid && !(await isPromoted())) await pause(SECOND);
   }
 
   async stop(): Promise<void> {
     await this.process?.stop();
+  }
+
+  /** etcdctl's text differs from release to release, and its JSON doesn't. */
+  async #ask<T>(schema: z.ZodType<T>, ...args: string[]): Promise<T> {
+    return schema.parse(JSON.parse(withHexIds(await this.etcdctl(...args, '--write-out=json'))));
   }
 
   #launch(initialCluster: string, state: 'new' | 'existing'): void {

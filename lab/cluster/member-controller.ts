@@ -1,10 +1,9 @@
 import type { KubeApi } from '../../src/kube/api.ts';
 import { follow } from '../../src/kube/follow.ts';
-import { memberNameOf, nodePath } from '../../src/kube/nodes.ts';
-import { type Node, nodeSchema } from '../../src/kube/objects.ts';
 import type { Site } from '../site.ts';
 import type { EtcdMember } from './etcd-member.ts';
 import { dropFinalizer, reconcileUntil } from './objects.ts';
+import { type Node, nodePath, nodeSchema } from './resources.ts';
 
 export const ETCD_FINALIZER = 'wrangler.cattle.io/managed-etcd-controller';
 
@@ -22,8 +21,8 @@ export function removeMembersOfDeletedNodes(site: Site, api: KubeApi, members: (
     for (const node of deleted) {
       const survivor = members().find((member) => member.node !== node.metadata.name && member.process?.pid);
       if (!survivor) continue;
-      const rows = (await survivor.etcdctl('member', 'list')).split('\n').map((line) => line.split(', '));
-      const [id] = rows.find(([, , name]) => name === memberNameOf(node)) ?? [];
+      const name = node.metadata.annotations[`etcd.${site.program}.cattle.io/node-name`];
+      const id = (await survivor.listMembers()).find((member) => member.name === name)?.id;
       if (id) await survivor.etcdctl('member', 'remove', id);
       await dropFinalizer(api, nodePath(node.metadata.name), node.metadata, ETCD_FINALIZER);
     }

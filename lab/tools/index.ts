@@ -1,12 +1,15 @@
 import { dirname, join } from 'node:path';
-import { Failure } from '../../src/common/errors.ts';
+import { Failure, messageOf } from '../../src/common/errors.ts';
 import { condaEnvironment } from './conda.ts';
 import { unpackFromDebian } from './debian.ts';
 import { findOnPath } from './find.ts';
+import { unpackFromTrixie } from './trixie.ts';
 
 export interface Tools {
-  /** etcd, Kubernetes, Redis, OpenSSH and OpenSSL. */
+  /** Kubernetes, Redis, OpenSSH, OpenSSL and etcd 3.4. */
   bin: string;
+  /** etcd 3.5, or 3.4 where that can't be had. */
+  etcdBin: string;
   nixBin: string;
 }
 
@@ -40,6 +43,17 @@ async function nixFolder(signal?: AbortSignal): Promise<string> {
   );
 }
 
+/** Clusters run 3.5 or later, and conda-forge stops at 3.4. */
+async function newerEtcdFolder(signal?: AbortSignal): Promise<string | undefined> {
+  try {
+    return join(await unpackFromTrixie(['etcd-server', 'etcd-client'], signal), 'usr/bin');
+  } catch (error) {
+    signal?.throwIfAborted();
+    console.error(`The lab runs etcd 3.4, since it gets 3.5 from Debian only: ${messageOf(error)}`);
+    return undefined;
+  }
+}
+
 /** Installs what is missing, or says how to get it. */
 export async function ensureTools(signal?: AbortSignal): Promise<Tools> {
   if (process.platform !== 'linux') throw new Failure('The lab runs on Linux only.');
@@ -48,7 +62,8 @@ export async function ensureTools(signal?: AbortSignal): Promise<Tools> {
       throw new Failure(`The lab needs ${tool}. Install your distribution's ${source} package.`);
   }
   // In turn, so that a failure of one doesn't leave the other downloading after the program has ended.
-  return { bin: await condaEnvironment(CONDA_PACKAGES, signal), nixBin: await nixFolder(signal) };
+  const bin = await condaEnvironment(CONDA_PACKAGES, signal);
+  return { bin, etcdBin: (await newerEtcdFolder(signal)) ?? bin, nixBin: await nixFolder(signal) };
 }
 
 export async function ensureChromium(): Promise<string> {

@@ -6,7 +6,7 @@ import { pause } from '../../src/common/time.ts';
 import { useLab } from '../support/lab.ts';
 import { etcdOnly, server } from '../support/topologies.ts';
 
-const lab = useLab(etcdOnly(server(1), server(2), server(3)));
+const lab = useLab({ ...etcdOnly(server(1), server(2), server(3)), hasOldEtcd: true });
 
 function clientOf({ clientUrl }) {
   const { ca, client } = lab.lab.pki;

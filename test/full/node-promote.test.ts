@@ -89,8 +89,7 @@ describe('on NixOS', () => {
   test('a voter that is down keeps its data, and nobody else joins meanwhile', async () => {
     const before = readFileSync(`${lab.member('master-3').dataDir}/name`, 'utf8');
     await lab.fleet.service('master-3').stop();
-    for (const node of ['master-1', 'master-2'])
-      await until('a leader', async () => (await lab.member(node).etcdctl('endpoint', 'health')) === '');
+    for (const node of ['master-1', 'master-2']) await until('a leader', () => lab.member(node).isHealthy());
     await until('the API', () => lab.node('master-1'));
     expect(await refusal(lab, '/node promote master-3')).toContain('a voter that is down');
     expect(await refusal(lab, '/node promote worker-1')).toContain('master-3 is stopped');

@@ -210,30 +210,22 @@ export class TestLab {
     return this.fleet.service(node).member;
   }
 
-  /** As `etcdctl member list` prints them. */
   async members(via) {
-    const lines = (await this.member(via).etcdctl('member', 'list')).trim().split('\n');
-    return lines
-      .map((line) => line.split(', '))
-      .map(([id, , name, , , learner]) => ({
-        id,
-        name,
-        node: name.replace(/-\w{8}$/, ''),
-        learner: learner === 'true',
-      }));
+    return (await this.member(via).listMembers()).map(({ id, name, isLearner }) => ({
+      id,
+      name,
+      node: name.replace(/-\w{8}$/, ''),
+      learner: isLearner,
+    }));
   }
 
   async leader(via = 'master-1') {
-    const lines = (await this.member(via).etcdctl('endpoint', 'status', '--cluster')).trim().split('\n');
-    const [url] = lines.map((line) => line.split(', ')).find((fields) => fields[4] === 'true');
+    const url = (await this.member(via).listStatuses()).find(({ isLeader }) => isLeader).clientUrl;
     return this.fleet.members.find(({ clientUrl }) => clientUrl === url).node;
   }
 
   async untilEtcdHealthy(via = 'master-1') {
-    await until(
-      'etcd to be healthy',
-      async () => (await this.member(via).etcdctl('endpoint', 'health', '--cluster')) === '',
-    );
+    await until('etcd to be healthy', () => this.member(via).isHealthy('--cluster'));
   }
 
   /** Makes this member lead, as a person would with etcdctl. */
