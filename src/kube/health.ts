@@ -16,6 +16,8 @@ export interface Finding {
   text: string;
   node?: string;
   volume?: string;
+  /** `namespace/name` of the pod that is stuck, or that a warning is about. */
+  pod?: string;
 }
 
 export interface Clock {
@@ -132,7 +134,12 @@ export function podFindings(pods: readonly Pod[], clock: Clock): Finding[] {
   return pods.flatMap((pod) => {
     const why = whyStuck(pod, clock);
     return why
-      ? { key: `pod:${workloadOf(pod)}`, text: `${fullName(pod)} ${why}`, node: pod.spec.nodeName }
+      ? {
+          key: `pod:${workloadOf(pod)}`,
+          text: `${fullName(pod)} ${why}`,
+          node: pod.spec.nodeName,
+          pod: fullName(pod),
+        }
       : [];
   });
 }
@@ -224,5 +231,6 @@ export async function readWarnings(api: KubeApi, { since }: Clock): Promise<Find
       key: `warning:${reason}:${metadata.namespace}:${kind === 'Pod' ? name.replace(/(-[a-z0-9]{8,10})?-[a-z0-9]{5}$/, '') : name}`,
       text: `${reason} on ${name}: ${truncate(message, 120)}`,
       node: kind === 'Node' ? name : source.host,
+      pod: kind === 'Pod' ? `${metadata.namespace}/${name}` : undefined,
     }));
 }

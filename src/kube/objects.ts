@@ -73,6 +73,9 @@ export const requirements = listOf(
 );
 export type Requirement = z.output<typeof requirements>[number];
 
+export const labelSelector = z.object({ matchLabels: strings, matchExpressions: requirements });
+export type LabelSelector = z.output<typeof labelSelector>;
+
 export const nodeTerms = z.object({
   nodeSelectorTerms: listOf(z.object({ matchExpressions: requirements, matchFields: requirements })),
 });
@@ -91,6 +94,13 @@ export const podSpec = z.object({
     .object({
       nodeAffinity: z
         .object({ requiredDuringSchedulingIgnoredDuringExecution: nodeTerms.optional() })
+        .optional(),
+      podAntiAffinity: z
+        .object({
+          requiredDuringSchedulingIgnoredDuringExecution: listOf(
+            z.object({ labelSelector: labelSelector.optional(), topologyKey: z.string() }),
+          ),
+        })
         .optional(),
     })
     .optional(),
