@@ -68,6 +68,7 @@ const timeouts = z
     revert: duration.prefault('15m'),
     replicas: duration.prefault('1h'),
     window: duration.prefault('30m'),
+    machine: duration.prefault('30m'),
     settle: duration.prefault('30s'),
   })
   .prefault({});
