@@ -91,6 +91,10 @@ export class Fleet {
     return lookUp('node', name, this.#installs);
   }
 
+  nixos(name: string): Nixos {
+    return lookUp('NixOS machine', name, this.#nixos);
+  }
+
   hardware(name: string): Hardware {
     return lookUp('physical machine', name, this.#hardware);
   }
