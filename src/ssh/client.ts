@@ -12,12 +12,15 @@ import { LoginRefused, openConnection, type PresentedKey, presentedHostKey } fro
 import { Frame } from './frame.ts';
 import { approveHostKey, type HostKey } from './host-keys.ts';
 import { type OpenSshAccess, openSshAccess } from './openssh.ts';
+import { MOST_SESSIONS, Relays } from './relay.ts';
 import { type Script, sh } from './shell.ts';
 
-/** OpenSSH allows ten sessions on a connection, and frees a slot only a moment after its session ends. */
-const MOST_SESSIONS = 5;
 const CHANNEL_TIMEOUT_MS = 10 * SECOND;
 const DEFAULT_TIMEOUT_MS = 30 * SECOND;
+/** SSH's reason for a channel that sshd's config forbids. */
+const ADMINISTRATIVELY_PROHIBITED = 1;
+
+class Prohibited extends Unreachable {}
 
 export type RemoteOptions = Partial<ProgramOptions> & {
   /** Without sudo. */ asLoginUser?: boolean;
@@ -33,6 +36,8 @@ export class SshClient {
   readonly #sessions = pLimit(MOST_SESSIONS);
 
   #choosingUser?: Promise<void>;
+  /** Present once sshd has refused to forward. */
+  #relays?: Relays;
 
   constructor(public settings: MachineSettings) {}
 
@@ -97,9 +102,16 @@ export class SshClient {
   /** Connects to an address as this machine sees it. */
   readonly dial = async ({ host, port }: Address): Promise<Duplex> => {
     await this.#chooseUser();
-    return await this.#open<ClientChannel>((client, opened) =>
-      client.forwardOut('127.0.0.1', 0, host, port, opened),
-    );
+    try {
+      if (!this.#relays)
+        return await this.#open<ClientChannel>((client, opened) =>
+          client.forwardOut('127.0.0.1', 0, host, port, opened),
+        );
+    } catch (error) {
+      if (!(error instanceof Prohibited)) throw error;
+    }
+    this.#relays ??= new Relays(() => openConnection(this.settings));
+    return await this.#inTime(this.#relays.open({ host, port }, AbortSignal.timeout(CHANNEL_TIMEOUT_MS)));
   };
 
   /** The host key that the machine shows now, read without logging in to it. */
@@ -130,6 +142,8 @@ export class SshClient {
   close(): void {
     this.#connection?.then((client) => client.destroy()).catch(() => undefined);
     this.#connection = undefined;
+    this.#relays?.close();
+    this.#relays = undefined;
   }
 
   /** A config that names no user means root, so root stands in for an SSH config's user who can't do the work. */
@@ -166,9 +180,14 @@ export class SshClient {
     const opening = new Promise<T>((resolve, reject) =>
       request(client, (error, channel) => (error ? reject(error) : resolve(channel))),
     );
-    return await withDeadline(opening, CHANNEL_TIMEOUT_MS, 'it').catch((error) => {
+    return await this.#inTime(opening);
+  }
+
+  #inTime<T>(opening: Promise<T>): Promise<T> {
+    return withDeadline(opening, CHANNEL_TIMEOUT_MS, 'it').catch((error) => {
       if (/connection refused/i.test(messageOf(error))) throw new ConnectionRefused('connection refused');
-      throw new Unreachable(`SSH to ${this.name}: ${messageOf(error)}`);
+      const Type = error.reason === ADMINISTRATIVELY_PROHIBITED ? Prohibited : Unreachable;
+      throw new Type(`SSH to ${this.name}: ${messageOf(error)}`);
     });
   }
 

@@ -98,7 +98,7 @@ async function etcd(
       `No member answers: ${problems.join('; ')}`,
       config.etcd.direct
         ? 'Check etcd.direct and etcd.serverName.'
-        : "Check that the servers run, that their sshd has AllowTcpForwarding on, and each one's etcdAddress.",
+        : "Check that the servers run, and each one's etcdAddress. A server needs either TCP forwarding in its sshd, or Bash.",
     );
   const faults = [
     ...(quorumProven ? [] : ['there is no quorum']),
