@@ -17,10 +17,10 @@ import { type LoadedConfig, loadConfig } from './config/load.ts';
 import type { ClusterConfig, Config } from './config/schema.ts';
 import { runbooksOf } from './dispatch/command.ts';
 import { CommandDispatcher } from './dispatch/dispatcher.ts';
-import { programOf, readEtcdCertificates } from './distros/distribution.ts';
+import { programOf, readEtcdCertificates, readOwnKubeconfig } from './distros/distribution.ts';
 import { type EtcdAccess, EtcdCluster } from './etcd/cluster.ts';
 import { KubeApi } from './kube/api.ts';
-import { loadLogin } from './kube/kubeconfig.ts';
+import { loadKubeconfig, serversOwnLogin } from './kube/kubeconfig.ts';
 import { isWitness, listNodes, memberNameOf } from './kube/nodes.ts';
 import { listWorkloads } from './kube/workloads.ts';
 import { Nix } from './nix/nix.ts';
@@ -113,18 +113,23 @@ function placementIn(config: ClusterConfig, kube: KubeApi): EtcdAccess['placemen
 }
 
 function connectCluster(name: string, config: ClusterConfig, ssh: World['ssh'], stateDir: string): Cluster {
-  const kube = new KubeApi(
-    loadLogin(config.kubeconfig, config.context),
-    undefined,
-    () =>
+  const kube = new KubeApi(loadKubeconfig(config.kubeconfig, config.context), {
+    cluster: name,
+    servers: () =>
       serversOf(config).map(({ machine: server, apiAddress }) => ({
         name: server,
         host: ssh(server).settings.address,
         address: parseAddress(apiAddress),
         dial: ssh(server).dial,
       })),
-    name,
-  );
+    serversLogin: serversOwnLogin(() =>
+      Promise.any(
+        serversOf(config).map(({ machine }) =>
+          readOwnKubeconfig(ssh(machine), programOf(config.distribution)),
+        ),
+      ),
+    ),
+  });
   const { seeds, credentials } = wayToEtcd(config, ssh);
   const etcd = new EtcdCluster({
     cluster: name,

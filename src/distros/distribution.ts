@@ -32,6 +32,14 @@ export async function readEtcdCertificates(
   return { ca, cert, key };
 }
 
+/** An admin's login, which a server writes at each start. Like etcd's certificates, it stays in memory. */
+export function readOwnKubeconfig(server: SshClient, program: Program): Promise<string> {
+  return server.output(
+    "Reading the server's own kubeconfig",
+    sh`cat ${server.paths.etc}/rancher/${program}/${program}.yaml`,
+  );
+}
+
 export type Datastore = 'etcd' | 'sqlite' | 'none';
 
 export async function readDatastore(machine: SshClient, program: Program): Promise<Datastore> {

@@ -9,7 +9,7 @@ import { codeOf, Failure, messageOf, raise, Unreachable } from '../common/errors
 import { truncate } from '../common/format.ts';
 import { auditCall } from '../common/remote-calls.ts';
 import { SECOND, withDeadline, withTimeLimit } from '../common/time.ts';
-import type { KubeLogin } from './kubeconfig.ts';
+import type { KubeLogin } from './login.ts';
 import { isLocalhost, ServerAgent, type ServerRoute } from './server-agent.ts';
 
 export { loadKubeconfig } from './kubeconfig.ts';
@@ -37,11 +37,24 @@ export interface Call {
   signal?: AbortSignal;
 }
 
+export interface Routing {
+  /** Its name in the config, by which a run's changes are checked. */
+  cluster?: string;
+  /** Where to look as well, if the kubeconfig points at localhost or at Rancher. */
+  servers?: () => ServerRoute[];
+  /** What the servers themselves take, in place of a login that only Rancher knows. */
+  serversLogin?: KubeLogin;
+  /** The one server that requests go to. */
+  detour?: { dial: Dial; address: Address };
+}
+
 type Method = 'GET' | 'POST' | 'PUT' | 'PATCH' | 'DELETE';
 
 const DEFAULT_TIMEOUT_MS = 10 * SECOND;
 const PAGE_SIZE = '250';
 const MOST_CONNECTIONS = 32;
+/** How long requests go to the servers after Rancher has failed one. */
+const BYPASS_RANCHER_MS = 30 * SECOND;
 
 const statusBody = z.object({
   message: z.string(),
@@ -67,7 +80,8 @@ function errorFor(status: number, body: string, method: Method): Error {
   const isPassing =
     status > 500 ||
     (status === 429 && method !== 'POST') ||
-    (status === 500 && /etcdserver|rpc error|timed? ?out|deadline|connection/i.test(parsed.message));
+    (status === 500 &&
+      /etcdserver|rpc error|timed? ?out|deadline|connection|disconnect/i.test(parsed.message));
   if (isPassing) return new Unreachable(`Kubernetes API: ${truncate(parsed.message, 200)}`);
   return new KubeError(status, parsed.message, parsed.details?.causes);
 }
@@ -79,27 +93,29 @@ function errorFor(status: number, body: string, method: Method): Error {
 export class KubeApi {
   readonly #agent: Agent;
   readonly #server: URL;
+  /** The servers' own API, if the kubeconfig goes through Rancher. That needs an agent which runs in the cluster. */
+  readonly aroundRancher?: KubeApi;
+  #bypassesUntil = 0;
 
   constructor(
-    private readonly config: KubeLogin,
-    private readonly detour?: { dial: Dial; address: Address },
-    /** Where to look as well, if the kubeconfig points at localhost. */
-    servers?: () => ServerRoute[],
-    /** Its name in the config, by which a run's changes are checked. */
-    private readonly cluster?: string,
+    private readonly login: KubeLogin,
+    private readonly routing: Routing = {},
   ) {
-    this.#server = new URL((config.getCurrentCluster() ?? raise(new Error('No current cluster'))).server);
+    const { cluster, servers, serversLogin } = routing;
+    this.#server = login.server;
     const address = parseAddress(this.#server.href);
+    const isThroughRancher = this.#server.pathname.startsWith('/k8s/clusters/');
+    if (isThroughRancher && serversLogin)
+      this.aroundRancher = new KubeApi(serversLogin, { cluster, servers, serversLogin });
     this.#agent =
-      servers && isLocalhost(address)
-        ? new ServerAgent(address, servers, MOST_CONNECTIONS)
+      servers && isLocalhost(address) && !isThroughRancher
+        ? new ServerAgent(login === serversLogin ? undefined : address, servers, MOST_CONNECTIONS)
         : new Agent({ keepAlive: true, maxSockets: MOST_CONNECTIONS });
   }
 
   /** What its login holds, for the redactor. */
   get secrets(): string[] {
-    const { token, password, keyData } = this.config.getCurrentUser() ?? {};
-    return [token, password, keyData].filter((secret) => secret !== undefined);
+    return this.login.secrets;
   }
 
   /** Where requests go at present. */
@@ -108,9 +124,12 @@ export class KubeApi {
     return route ? { host: route.host, port: route.address.port } : parseAddress(this.#server.href);
   }
 
-  /** The same credentials, to one server's own API instead of the kubeconfig's address. */
+  /** One server's own API, instead of the kubeconfig's address. */
   through(dial: Dial, address: Address): KubeApi {
-    return new KubeApi(this.config, { dial, address }, undefined, this.cluster);
+    return new KubeApi((this.aroundRancher ?? this).login, {
+      cluster: this.routing.cluster,
+      detour: { dial, address },
+    });
   }
 
   /** Sent once. If it throws `Unreachable`, a change may or may not have been applied. */
@@ -120,7 +139,7 @@ export class KubeApi {
         system: 'kubernetes',
         target: this.#server.host,
         command: `${method} ${path} ${JSON.stringify(call.body)}`,
-        cluster: this.cluster,
+        cluster: this.routing.cluster,
         changes: true,
         // k3s and RKE2 remove a deleted Node's etcd member.
         disrupts: method === 'DELETE' && path.startsWith('/api/v1/nodes/'),
@@ -199,23 +218,42 @@ export class KubeApi {
 
   close(): void {
     this.#agent.destroy();
+    this.aroundRancher?.close();
   }
 
-  async #open(
+  /** While Rancher is away, requests go around it. A change that it may have passed on is not sent again. */
+  async #open(method: Method, path: string, call: Call, signal: AbortSignal): Promise<IncomingMessage> {
+    const { aroundRancher } = this;
+    if (!aroundRancher) return await this.#request(method, path, call, signal);
+    const bypass = (ofRancher?: unknown): Promise<IncomingMessage> =>
+      aroundRancher.#request(method, path, call, signal).catch((error) => {
+        if (error instanceof KubeError) throw error;
+        this.#bypassesUntil = 0;
+        throw ofRancher ?? new Unreachable(`Kubernetes API: ${messageOf(error)}`);
+      });
+    if (Date.now() < this.#bypassesUntil) return await bypass();
+    return await this.#request(method, path, call, signal).catch((error) => {
+      if (error instanceof Failure || call.signal?.aborted) throw error;
+      this.#bypassesUntil = Date.now() + BYPASS_RANCHER_MS;
+      return method === 'GET' && !signal.aborted ? bypass(error) : raise(error);
+    });
+  }
+
+  async #request(
     method: Method,
     path: string,
     call: Call,
     signal: AbortSignal,
     isRenewed = false,
   ): Promise<IncomingMessage> {
-    const options: RequestOptions = { method, signal, headers: {} };
-    await withDeadline(
-      this.config.applyToHTTPSOptions(options),
+    const ofLogin = await withDeadline(
+      this.login.requestOptions(),
       DEFAULT_TIMEOUT_MS,
       "The kubeconfig's login",
     );
-    if (this.detour) await this.#divert(options, this.detour.dial, this.detour.address);
-    else if (!this.config.getCurrentCluster()?.proxyUrl) options.agent = this.#agent;
+    const options: RequestOptions = { ...ofLogin, method, signal, agent: ofLogin.agent ?? this.#agent };
+    const { detour } = this.routing;
+    if (detour) await this.#divert(options, detour.dial, detour.address);
     const body = call.body === undefined ? undefined : JSON.stringify(call.body);
     options.headers = {
       ...options.headers,
@@ -230,7 +268,7 @@ export class KubeApi {
       const outgoing = request(url, options, resolve).on('error', (error) => {
         // An idle connection that the server has closed says nothing about the server.
         const isStale = method === 'GET' && outgoing.reusedSocket && codeOf(error) === 'ECONNRESET';
-        if (isStale) this.#open(method, path, call, signal).then(resolve, reject);
+        if (isStale) this.#request(method, path, call, signal).then(resolve, reject);
         else reject(error);
       });
       // A request that is still waiting for its socket reports an abort only once it has one.
@@ -241,9 +279,10 @@ export class KubeApi {
     });
     const status = response.statusCode ?? 0;
     // A refused login did nothing, so even a change can be sent again.
-    if (status === 401 && this.config.forget?.() && !isRenewed) {
+    if (status === 401 && !isRenewed) {
       response.resume();
-      return await this.#open(method, path, call, signal, true);
+      this.login.forget();
+      return await this.#request(method, path, call, signal, true);
     }
     if (status >= 300) throw errorFor(status, await text(response), method);
     return response;

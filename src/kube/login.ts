@@ -1,76 +1,85 @@
-import { z } from 'zod';
+import { readFileSync } from 'node:fs';
+import type { RequestOptions } from 'node:https';
+import { type Cluster, KubeConfig, type User } from '@kubernetes/client-node';
 import { Failure, messageOf } from '../common/errors.ts';
-import { outputOf, runProgram } from '../common/program.ts';
-import { SECOND } from '../common/time.ts';
+import { MINUTE } from '../common/time.ts';
 
-export const execSettings = z.object({
-  command: z.string(),
-  args: z.array(z.coerce.string()).nullish(),
-  env: z.array(z.object({ name: z.string(), value: z.coerce.string() })).nullish(),
-  apiVersion: z.string().default('client.authentication.k8s.io/v1beta1'),
-  installHint: z.string().nullish(),
-  provideClusterInfo: z.boolean().nullish(),
-});
+/** What a request needs from a kubeconfig. */
+export interface KubeLogin {
+  server: URL;
+  /** For the redactor. */
+  secrets: string[];
+  /** Its certificates and headers. It has an `agent` only if it must go through a proxy. */
+  requestOptions(): Promise<RequestOptions>;
+  /** Drops credentials that the API has refused, so that they are read or fetched again. */
+  forget(): void;
+}
 
-const credential = z
-  .object({
-    token: z.string().optional(),
-    clientCertificateData: z.string().optional(),
-    clientKeyData: z.string().optional(),
-    expirationTimestamp: z.string().nullish(),
-  })
-  .refine(({ token, clientKeyData }) => token || clientKeyData);
-type Credential = z.output<typeof credential>;
+/** The library would run a plugin for every request, unless its credential names an expiry. */
+const REUSE_MS = MINUTE;
+const PLUGIN_TIMEOUT_S = 30;
 
-const TIMEOUT_MS = 30 * SECOND;
+/** The library gives a plugin no deadline, an open standard input, and not the variable that kubectl gives it. */
+function asKubectlRunsIt({ exec }: User, cluster: Cluster): object {
+  const { command, args, env, provideClusterInfo } = exec;
+  const described = {
+    server: cluster.server,
+    'tls-server-name': cluster.tlsServerName,
+    'insecure-skip-tls-verify': cluster.skipTLSVerify || undefined,
+    'certificate-authority-data': cluster.caFile ? readFileSync(cluster.caFile, 'base64') : cluster.caData,
+  };
+  const info = {
+    kind: 'ExecCredential',
+    apiVersion: exec.apiVersion ?? 'client.authentication.k8s.io/v1beta1',
+    spec: { interactive: false, cluster: provideClusterInfo ? described : undefined },
+  };
+  return {
+    command: 'sh',
+    args: ['-c', `exec timeout ${PLUGIN_TIMEOUT_S} "$@" < /dev/null`, 'sh', command, ...(args ?? [])],
+    env: [...(env ?? []), { name: 'KUBERNETES_EXEC_INFO', value: JSON.stringify(info) }],
+  };
+}
 
-/** A kubeconfig's credential plugin, run as kubectl runs it: once, and again when its answer expires or is refused. */
-export class ExecPlugin {
-  #latest?: Promise<Credential>;
-  #expiresAt = Number.POSITIVE_INFINITY;
+/** The library's error for a plugin's output quotes it, and it may hold a token. */
+function pluginFailure({ exec: { command, installHint } }: User, error: unknown): Failure {
+  const what = `The kubeconfig's plugin ${command}`;
+  if (error instanceof SyntaxError || error instanceof TypeError)
+    return new Failure(`${what} printed no ExecCredential`);
+  return new Failure(
+    `${what} failed: ${messageOf(error).trim() || 'it gave no reason'} ${installHint ?? ''}`.trim(),
+  );
+}
 
-  constructor(
-    private readonly settings: z.output<typeof execSettings>,
-    private readonly describeCluster: () => object,
-  ) {}
+export function loginOf(cluster: Cluster, user: User): KubeLogin {
+  let config: KubeConfig | undefined;
+  let latest: { options: Promise<RequestOptions>; at: number } | undefined;
 
-  credential(): Promise<Credential> {
-    if (Date.now() >= this.#expiresAt) this.forget();
-    this.#latest ??= this.#run().catch((error) => {
-      this.forget();
-      throw error;
-    });
-    return this.#latest;
-  }
-
-  forget(): void {
-    this.#latest = undefined;
-    this.#expiresAt = Number.POSITIVE_INFINITY;
-  }
-
-  async #run(): Promise<Credential> {
-    const { command, args, env, apiVersion, installHint, provideClusterInfo } = this.settings;
-    const what = `The kubeconfig's plugin ${command}`;
-    const spec = { interactive: false, ...(provideClusterInfo && { cluster: this.describeCluster() }) };
-    const result = await runProgram([command, ...(args ?? [])], {
-      timeoutMs: TIMEOUT_MS,
-      env: {
-        ...Object.fromEntries((env ?? []).map(({ name, value }) => [name, value])),
-        KUBERNETES_EXEC_INFO: JSON.stringify({ kind: 'ExecCredential', apiVersion, spec }),
-      },
-    }).catch((error) => {
-      throw new Failure(
-        `The kubeconfig's plugin did not run: ${messageOf(error)}. ${installHint ?? ''}`.trim(),
-      );
-    });
-    // Its standard output may hold a token, so no message quotes it.
-    outputOf({ ...result, stdout: '' }, what);
-    try {
-      const status = credential.parse(JSON.parse(result.stdout).status);
-      this.#expiresAt = Date.parse(status.expirationTimestamp ?? '') || Number.POSITIVE_INFINITY;
-      return status;
-    } catch {
-      throw new Failure(`${what} printed no ExecCredential with a token or a certificate`);
+  const apply = async (): Promise<RequestOptions> => {
+    if (!config) {
+      config = new KubeConfig();
+      config.loadFromClusterAndUser(cluster, { ...user, exec: user.exec && asKubectlRunsIt(user, cluster) });
     }
-  }
+    const headers: Record<string, string> = {};
+    const options: RequestOptions = { headers };
+    await config.applyToHTTPSOptions(options).catch((error) => {
+      latest = undefined;
+      throw user.exec ? pluginFailure(user, error) : error;
+    });
+    // The library keeps the newline at the end of a token's file.
+    if (headers.Authorization) headers.Authorization = headers.Authorization.trim();
+    return cluster.proxyUrl ? options : { ...options, agent: undefined };
+  };
+
+  return {
+    server: new URL(cluster.server),
+    secrets: [user.token, user.password, user.keyData].flatMap((secret) => secret || []),
+    requestOptions() {
+      if (!latest || !user.exec || Date.now() - latest.at > REUSE_MS)
+        latest = { options: apply(), at: Date.now() };
+      return latest.options;
+    },
+    forget() {
+      [config, latest] = [undefined, undefined];
+    },
+  };
 }

@@ -31,15 +31,16 @@ export function isLocalhost({ host }: Address): boolean {
  */
 export class ServerAgent extends Agent {
   current?: ServerRoute;
-  readonly #here: ServerRoute;
+  readonly #here?: ServerRoute;
 
   constructor(
-    address: Address,
+    /** Absent if only the servers are to be tried. */
+    address: Address | undefined,
     private readonly servers: () => ServerRoute[],
     maxSockets: number,
   ) {
     super({ keepAlive: true, maxSockets });
-    this.#here = { name: 'this machine', host: address.host, address, dial: dialDirectly };
+    this.#here = address && { name: 'this machine', host: address.host, address, dial: dialDirectly };
   }
 
   override createConnection(
@@ -54,7 +55,9 @@ export class ServerAgent extends Agent {
 
   async #connect(options: RequestOptions): Promise<TLSSocket> {
     const isCurrent = ({ name }: ServerRoute): number => Number(name === this.current?.name);
-    const routes = [this.#here, ...this.servers()].sort((a, b) => isCurrent(b) - isCurrent(a));
+    const routes = [...(this.#here ? [this.#here] : []), ...this.servers()].sort(
+      (a, b) => isCurrent(b) - isCurrent(a),
+    );
     let winner: TLSSocket | undefined;
     const attempts: Promise<TLSSocket>[] = [];
     for (const route of routes) {
@@ -82,7 +85,7 @@ export class ServerAgent extends Agent {
       key,
       servername,
       rejectUnauthorized,
-      host: this.#here.host,
+      host: this.#here?.host ?? 'localhost',
       socket,
     });
     secured.on('close', () => socket.destroy()).on('error', () => secured.destroy());

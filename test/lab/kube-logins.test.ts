@@ -2,13 +2,13 @@ import { once } from 'node:events';
 import { mkdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { createServer } from 'node:https';
 import { dirname, join } from 'node:path';
-import { afterAll, afterEach, beforeAll, expect, test } from 'vitest';
+import { afterAll, afterEach, beforeAll, expect, test, vi } from 'vitest';
 import { stringify } from 'yaml';
 import { ensureTools } from '../../lab/tools/index.ts';
 import { dialDirectly } from '../../src/common/dial.ts';
 import { outputOf, runProgram } from '../../src/common/program.ts';
 import { KubeApi } from '../../src/kube/api.ts';
-import { loadLogin } from '../../src/kube/kubeconfig.ts';
+import { loadKubeconfig } from '../../src/kube/kubeconfig.ts';
 import { scratchFolder } from '../support/lab.ts';
 import { freePort } from '../support/ports.ts';
 
@@ -62,7 +62,7 @@ const kubeconfig = (cluster, user) =>
   });
 
 function open(files, context, servers) {
-  opened.push(new KubeApi(loadLogin(files, context), undefined, servers));
+  opened.push(new KubeApi(loadKubeconfig(files, context), { servers }));
   return opened.at(-1);
 }
 
@@ -160,7 +160,7 @@ test('a plugin beside the file gets the arguments and the environment that kubec
   expect(info()).toMatchObject(ours);
 });
 
-test('a plugin runs once for many requests, and again when its token is refused or has expired', async () => {
+test('a plugin runs once for many requests, and again when its token is refused, or has expired a minute on', async () => {
   const server = await serve('one');
   const counting = (more) =>
     plugin(`echo >> ${dir}/runs\n${credential({ token: `$(wc -l < ${dir}/runs)`, ...more })}`);
@@ -172,22 +172,21 @@ test('a plugin runs once for many requests, and again when its token is refused 
   const expiring = open(
     kubeconfig(clusterAt(server.port), counting({ expirationTimestamp: '2020-01-01T00:00:00Z' })),
   );
-  expect([await whoAmI(expiring), await whoAmI(expiring)]).toEqual(['one Bearer 3', 'one Bearer 4']);
+  expect(await whoAmI(expiring)).toBe('one Bearer 3');
+  const clock = vi.spyOn(Date, 'now').mockReturnValue(Date.now() + 61_000);
+  opened.push({ close: () => clock.mockRestore() });
+  expect(await whoAmI(expiring)).toBe('one Bearer 4');
 });
 
 test.each([
+  ['asks for a password', 'read answer || { echo no terminal >&2; exit 1; }', {}, /failed: no terminal$/],
   ['fails', 'echo secret-token; echo please log in >&2; exit 1', {}, /login failed: please log in$/],
-  [
-    'prints something else',
-    'echo secret-token',
-    {},
-    /login printed no ExecCredential with a token or a certificate$/,
-  ],
+  ['prints something else', 'echo secret-token', {}, /login printed no ExecCredential$/],
   [
     'is not installed',
     '',
     { command: 'no-such-plugin', installHint: 'Get it.' },
-    /no-such-plugin is not installed.*Get it/,
+    /no-such-plugin.*No such file.*Get it/,
   ],
 ])('a plugin that %s is named, and its output is not quoted', async (_, script, settings, expected) => {
   const file = kubeconfig(clusterAt(await freePort()), plugin(script, settings));

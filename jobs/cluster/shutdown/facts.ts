@@ -1,4 +1,4 @@
-import { Refusal } from '../../../src/common/errors.ts';
+import { messageOf, Refusal } from '../../../src/common/errors.ts';
 import { allMachines, type Machine } from '../../../src/config/inventory.ts';
 import { chooseLeader } from '../../../src/etcd/quorum.ts';
 import { type EtcdView, type Member, memberOnNode } from '../../../src/etcd/view.ts';
@@ -9,7 +9,7 @@ import type { MemberRef, PlannedMachine } from '../../../src/runs/api/index.ts';
 import type { PoweredMachine, ShutdownRecord } from '../../../src/state/shutdowns.ts';
 import { shutdownOf } from '../../../src/state/shutdowns.ts';
 import { refTo } from '../../steps/etcd/observe.ts';
-import type { World } from '../../world.ts';
+import type { Cluster, World } from '../../world.ts';
 import { powerOffOrder } from '../power/order.ts';
 import { bootIdIfUp, nodesIfApiUp, poweredMachine, vmIfHostUp } from '../power/presence.ts';
 import { observeWorkloads, type RunningWorkloads } from '../power/workloads.ts';
@@ -86,6 +86,21 @@ function lastToGo(view: EtcdView, machines: PoweredMachine[]): Member | undefine
   return ours.find(({ leader, witness }) => leader && !witness) ?? chooseLeader(ours, []);
 }
 
+/** Rancher's way into the cluster goes down with it, and a start needs the API before that is back. */
+async function requireWayAroundRancher({ kube }: Cluster): Promise<void> {
+  await kube.aroundRancher?.send('GET', '/version').catch((error) => {
+    throw new Refusal(
+      "The kubeconfig goes through Rancher, which a shutdown cuts off, and no server's own API answers.",
+      {
+        details: [
+          messageOf(error),
+          "Check the servers' logins and apiAddress, or use a server's own kubeconfig.",
+        ],
+      },
+    );
+  });
+}
+
 export async function observeShutdown(world: World, name: string): Promise<Shutdown> {
   const cluster = world.cluster(name);
   const [configured, nodes, view, earlier] = await Promise.all([
@@ -96,6 +111,7 @@ export async function observeShutdown(world: World, name: string): Promise<Shutd
   ]);
   if (configured.length === 0)
     throw new Refusal(`The config lists no machine of ${name}, so Slipway can't power any off.`);
+  if (nodes) await requireWayAroundRancher(cluster);
   const nodeOf = ({ node }: Machine): Node | undefined =>
     nodes?.find(({ metadata }) => metadata.name === node);
   const seen = await Promise.all(configured.map((known) => lookAt(world, known, nodeOf(known), view)));
