@@ -31,7 +31,7 @@ const now = (): string => new Date().toISOString().replace(/\.\d+/, '');
 /**
  * Simulated kubelets: they report nodes and pods, and run nothing.
  * A pod's `lab/exit` annotation ends it in that phase, `lab/terminate-ms` slows its termination,
- * and `lab/oom-killed` gives it a restart for lack of memory.
+ * `lab/stalled` keeps its containers from starting, and `lab/oom-killed` gives it a restart for lack of memory.
  */
 export class Kubelets {
   readonly #boots = new Map<string, KubeletBoot>();
@@ -159,6 +159,7 @@ export class Kubelets {
     if (
       boot.fault ||
       boot.startsNoPods ||
+      'lab/stalled' in annotations ||
       isFresh ||
       ['Succeeded', 'Failed'].includes(pod.status.phase ?? '')
     )
