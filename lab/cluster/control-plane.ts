@@ -39,6 +39,7 @@ export class ControlPlane {
   constructor(
     private readonly site: Site,
     private readonly pki: Pki,
+    private readonly nodeGrace = NODE_GRACE,
   ) {
     this.api = new KubeApi(loadKubeconfig(pki.adminKubeconfig));
     site.vipListener.on('connection', (socket) => this.#forward(socket));
@@ -157,7 +158,7 @@ export class ControlPlane {
         ...shared,
         `--controllers=${CONTROLLERS.join(',')}`,
         '--feature-gates=WatchListClient=false',
-        `--node-monitor-grace-period=${NODE_GRACE}`,
+        `--node-monitor-grace-period=${this.nodeGrace}`,
         '--node-monitor-period=1s',
       ]),
       site.processes.start('scheduler', [site.tool('kube-scheduler'), ...shared]),
