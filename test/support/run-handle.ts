@@ -10,7 +10,8 @@ export const labelsOf = (message) =>
 export class RunHandle {
   #read = new Set();
 
-  constructor(discord, id) {
+  constructor(discord, id, timeoutMs = 150_000) {
+    this.timeoutMs = timeoutMs;
     this.discord = discord;
     this.id = id;
   }
@@ -89,7 +90,7 @@ export class RunHandle {
   /** The message that announces the run's next stop, which must be in this state. */
   async ends(state) {
     const message = await until(`the end of run ${this.id}`, () => this.#unreadEnd(), {
-      timeoutMs: 150_000,
+      timeoutMs: this.timeoutMs,
     }).catch((error) => {
       throw new Error(`${error.message}\n${this.cards[0]?.content}\n${this.text}`);
     });
