@@ -14,6 +14,13 @@ import { type Reply, Systemd } from './systemd.ts';
 
 export type Program = (args: string[]) => Reply | Promise<Reply>;
 
+/** The sshd of an installer, which root can log in to whoever runs the lab. */
+export interface InstallerSshd {
+  port: number;
+  /** Each as `Key=value`. They win over `etc/sshd_config`. */
+  options: string[];
+}
+
 /** The only real programs on a machine's PATH. None of them can stop a service or a machine. */
 const HARMLESS_TOOLS =
   'sh basename cat chmod chown cp date dirname echo env false find flock grep head id ln ls mkdir mv printf readlink rm sed setsid sleep sync tail test timeout touch tr true wc xargs';
@@ -25,6 +32,7 @@ export class LabMachine {
   readonly paths: Record<
     | 'microvms'
     | 'gcRoots'
+    | 'nix'
     | 'slipway'
     | 'rancher'
     | 'etc'
@@ -44,6 +52,7 @@ export class LabMachine {
   isOn = false;
   /** It runs, but no SSH connection gets through. */
   isUnreachable = false;
+  #installerSshd?: InstallerSshd;
   readonly #programs = new Map<string, Program>();
   readonly #connections = new Set<Socket>();
   readonly #listener: Server = createServer({ noDelay: true }, (socket) => this.#serve(socket));
@@ -59,6 +68,7 @@ export class LabMachine {
     this.paths = {
       microvms: this.path('var/lib/microvms'),
       gcRoots: this.path('nix/var/nix/gcroots'),
+      nix: this.path('nix/var/nix/profiles/default/bin'),
       slipway: this.path('var/lib/slipway-changes'),
       rancher: this.path('var/lib/rancher'),
       etc: this.path('etc'),
@@ -80,7 +90,8 @@ export class LabMachine {
     for (const tool of HARMLESS_TOOLS.split(' ')) await this.addTool(tool, findOnPath(tool));
     await writeFile(
       this.path('bin/sudo'),
-      '#!/bin/sh\n[ "$1" = -n ] || { echo "sudo: a terminal is required" >&2; exit 1; }\nshift\necho "$*" >> "$HOME/sudo.log"\nexec "$@"\n',
+      // As Debian's secure_path does, it replaces the caller's PATH.
+      `#!/bin/sh\n[ "$1" = -n ] || { echo "sudo: a terminal is required" >&2; exit 1; }\nshift\necho "$*" >> "$HOME/sudo.log"\nPATH=${this.path('bin')}\nexec "$@"\n`,
       { mode: 0o755 },
     );
     this.simulate('systemctl', (args) => this.systemd.systemctl(args));
@@ -106,6 +117,14 @@ export class LabMachine {
     ];
     await writeFile(this.path('etc/sshd_config'), `${settings.join('\n')}\n`);
     await once(this.#listener.listen(PORTS.ssh, this.address), 'listening');
+  }
+
+  /** With nothing, it goes back to its own sshd. */
+  async useSshd(installer?: InstallerSshd): Promise<void> {
+    const [from, to] = [this.#installerSshd, installer].map((sshd) => sshd?.port ?? PORTS.ssh);
+    this.#installerSshd = installer;
+    if (from !== to && this.#listener.listening)
+      await once(this.#listener.close().listen(to, this.address), 'listening');
   }
 
   async addTool(name: string, target: string | undefined): Promise<void> {
@@ -168,12 +187,13 @@ export class LabMachine {
       return;
     }
     const argv = [
-      ...this.ssh.launcher,
+      ...(this.#installerSshd ? this.ssh.launcherWithRoot : this.ssh.launcher),
       this.site.tool('sshd'),
       '-i',
       '-e',
       '-f',
       this.path('etc/sshd_config'),
+      ...(this.#installerSshd?.options.flatMap((option) => ['-o', option]) ?? []),
     ];
     const { child } = this.site.processes.start(`${this.name}-sshd`, argv, { piped: true });
     const { stdin, stdout } = child;

@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import { Failure } from '../../src/common/errors.ts';
 import { packageFile } from '../../src/common/package-file.ts';
 import type { Site } from '../site.ts';
-import { loginForServiceAccount } from './service-account.ts';
+import { launcherForNames, loginForServiceAccount } from './service-account.ts';
 
 /** What every machine's sshd shares. */
 export interface SshAccess {
@@ -13,7 +13,13 @@ export interface SshAccess {
   knownHosts: string;
   /** Goes before sshd's own arguments. */
   launcher: string[];
+  /** The same, for an sshd that also knows the name root. */
+  launcherWithRoot: string[];
+  /** A name other than root that every sshd knows. */
+  notRoot: string;
 }
+
+const NOT_ROOT = 'keeper';
 
 export async function generateKey(site: Site, file: string): Promise<string> {
   await site.run([site.tool('ssh-keygen'), '-q', '-t', 'ed25519', '-N', '', '-C', '', '-f', file]);
@@ -25,7 +31,7 @@ async function launcherForRoot(site: Site): Promise<string[]> {
   await mkdir(join(scratch, 'var'), { recursive: true });
   await writeFile(
     join(scratch, 'passwd'),
-    'root:*:0:0::/root:/bin/sh\nsshd:*:65534:65534::/var/empty:/bin/false\n',
+    `root:*:0:0::/root:/bin/sh\n${NOT_ROOT}:*:0:0::/root:/bin/sh\nsshd:*:65534:65534::/var/empty:/bin/false\n`,
   );
   const kept = [site.dir, site.tools.bin, packageFile('.'), process.execPath].flatMap(
     (path) => /^\/var\/([^/]+)/.exec(path)?.[1] ?? [],
@@ -52,11 +58,16 @@ export async function prepareSshAccess(site: Site): Promise<SshAccess> {
   const identityFile = site.path('ssh/id_ed25519');
   await generateKey(site, identityFile);
   const { username, uid } = userInfo();
-  return {
+  const { user, launcher } = (await loginForServiceAccount(site)) ?? {
     user: username,
+    launcher: uid === 0 ? await launcherForRoot(site) : [],
+  };
+  return {
+    user,
     identityFile,
     knownHosts: site.path('ssh/known_hosts'),
-    launcher: uid === 0 ? await launcherForRoot(site) : [],
-    ...(await loginForServiceAccount(site)),
+    launcher,
+    launcherWithRoot: uid === 0 ? launcher : await launcherForNames(site, [user, 'root']),
+    notRoot: uid === 0 ? NOT_ROOT : user,
   };
 }

@@ -14,6 +14,7 @@ export function lifecycleKeys(around: Surroundings) {
         enabled: z.boolean().default(false),
         program: z.array(z.string()).min(1).default(['nixos-anywhere']),
         user: name.optional(),
+        port: z.int().min(1).max(65535).optional(),
         extraFiles: localPath(around).optional(),
         diskEncryptionKeys: z.record(remotePath, localPath(around)).default({}),
       })

@@ -77,6 +77,7 @@ const remotePaths = z
   .strictObject({
     microvms: remotePath.default('/var/lib/microvms'),
     gcRoots: remotePath.default('/nix/var/nix/gcroots'),
+    nix: remotePath.default('/nix/var/nix/profiles/default/bin'),
     slipway: remotePath.default('/var/lib/slipway-changes'),
     rancher: remotePath.default('/var/lib/rancher'),
     etc: remotePath.default('/etc'),

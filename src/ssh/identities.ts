@@ -12,6 +12,8 @@ const DEFAULT_IDENTITIES = ['id_ed25519', 'id_ecdsa', 'id_rsa'];
 
 export interface Identities {
   methods: AnyAuthMethod[];
+  /** The keys that they offer, in base64. */
+  publicKeys: string[];
   /** A sentence for each key that is there and can't be used. */
   problems: string[];
 }
@@ -113,19 +115,22 @@ export async function identitiesOf(login: SshLogin): Promise<Identities> {
     return { type: 'agent', username, agent };
   };
 
-  const identities: Identities = { methods: [], problems: [] };
+  const identities: Identities = { methods: [], publicKeys: [], problems: [] };
   for (const { file, privateKey, publicKey, problem } of files) {
     const inAgent = held.find((key) => publicPart(key) === publicKey);
     if (privateKey) identities.methods.push({ type: 'publickey', username, key: privateKey });
     else if (inAgent) identities.methods.push(throughAgent(inAgent));
     else if (problem) identities.problems.push(problem);
+    if (publicKey && (privateKey || inAgent)) identities.publicKeys.push(publicKey);
     if (existsSync(`${file}-cert.pub`))
       identities.problems.push(
         `Can't use the SSH certificate ${file}-cert.pub: only the plain key is offered`,
       );
   }
   const others = held.filter((key) => !files.some(({ publicKey }) => publicKey === publicPart(key)));
-  if (!isOnlyNamed) identities.methods.push(...others.map(throughAgent));
+  if (isOnlyNamed) return identities;
+  identities.methods.push(...others.map(throughAgent));
+  identities.publicKeys.push(...others.map(publicPart));
   return identities;
 }
 

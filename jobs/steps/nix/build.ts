@@ -83,12 +83,20 @@ async function evaluateAndBuild<T extends Evaluated>(
   return { ...evaluated, isOnHost };
 }
 
-async function build<T extends Evaluated>(
+interface Work<T> {
+  name: string;
+  cluster: string;
+  make(context: Context, options: EvaluationOptions): Promise<T>;
+  outputOf(made: T): string;
+}
+
+/** A phase that builds, shows Nix's progress, and attaches its log to a failure. */
+export async function buildPhase<T>(
   run: RunContext,
-  order: Order<T>,
+  order: Work<T>,
   pinned: PinnedFlake,
-): Promise<T & Built> {
-  const built: Memo<T & Built> = { key: 'built' };
+): Promise<T & Pick<Built, 'flake'>> {
+  const built: Memo<T & Pick<Built, 'flake'>> = { key: 'built' };
   const what = `${order.name} at ${pinned.commit.slice(0, 7)}`;
   const step: Step = {
     id: 'build',
@@ -102,7 +110,7 @@ async function build<T extends Evaluated>(
         context.progress,
       );
       try {
-        const result = await evaluateAndBuild(context.world, order, {
+        const result = await order.make(context, {
           ...optionsFor(context, order.cluster),
           onErrorLine: log.add,
         });
@@ -122,6 +130,18 @@ async function build<T extends Evaluated>(
     steps: () => [step],
   });
   return recall(built) ?? raise(new Error('The build left no result'));
+}
+
+function build<T extends Evaluated>(
+  run: RunContext,
+  order: Order<T>,
+  pinned: PinnedFlake,
+): Promise<T & Built> {
+  return buildPhase<T & Pick<Built, 'isOnHost'>>(
+    run,
+    { ...order, make: ({ world }, options) => evaluateAndBuild(world, order, options) },
+    pinned,
+  );
 }
 
 /** Pins the flake to one commit, so that a resumed run never builds a newer one. */
