@@ -91,8 +91,8 @@ export interface StepContext<W> extends Context<W> {
 /** The typed confirmation that a run of adjacent steps shares, described from fresh facts. */
 export interface Consent<W> {
   key: string;
-  /** What its steps destroy is added, unless it gives a fresher list. */
-  describe(context: StepContext<W>): Promise<Confirmation & { typed: string }>;
+  /** What its remaining steps destroy is `declared`. That is added, unless it gives a fresher list. */
+  describe(context: StepContext<W>, declared: Loss[]): Promise<Confirmation & { typed: string }>;
 }
 
 interface StepBasics<W> {

@@ -153,7 +153,7 @@ export class StepRunner<W> {
     const destroys = lossesOf(this.place.rest.filter((step) => step.consent?.key === consent.key));
     await approvals.confirm(
       key,
-      { role: 'admin', destroys, ...(await consent.describe(this.#context)) },
+      { role: 'admin', destroys, ...(await consent.describe(this.#context, destroys)) },
       'irreversible',
     );
     return undefined;
