@@ -68,6 +68,9 @@ export class SshClient {
       disrupts: (change ?? script).disrupts,
       stages: options.stages,
     });
+    // sudo replaces the PATH on Debian, and a shell with no terminal may never have put Nix on it.
+    const onPath = sh`export PATH="$PATH":${this.paths.nix}
+${script}`;
     return await this.#sessions(() =>
       withTimeLimit(timeoutMs, options.signal, async (signal) => {
         const channel = await this.#open<ClientChannel>((client, opened) => client.exec(command, opened));
@@ -88,7 +91,7 @@ export class SshClient {
           });
           if (signal.aborted) return abort();
           signal.addEventListener('abort', abort);
-          channel.end(frame.around(script));
+          channel.end(frame.around(onPath));
         });
       }),
     );
