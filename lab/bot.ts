@@ -37,6 +37,7 @@ export function labConfig({ site, fleet, flake, pki, ssh, labUrl, confirmWithin 
       enabled: site.topology.toInstall?.includes(name),
       program: [process.execPath, packageFile('dist/lab/machine/nixos-anywhere.js')],
       user: ssh.user,
+      port: PORTS.installerSsh,
     },
   });
   const node = ({ name, role, host }: NodeSpec): [string, object] => {

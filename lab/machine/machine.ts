@@ -59,7 +59,7 @@ export class LabMachine {
 
   constructor(
     private readonly site: Site,
-    private readonly ssh: SshAccess,
+    readonly ssh: SshAccess,
     private readonly labUrl: string,
     readonly name: string,
   ) {
