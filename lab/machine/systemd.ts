@@ -1,4 +1,5 @@
 import { minimatch } from 'minimatch';
+import { Journal } from './journal.ts';
 
 export interface Unit {
   properties(): Record<string, string>;
@@ -38,10 +39,10 @@ export class Systemd {
   onReboot?: () => void;
   onPowerOff?: () => void;
   onReload?: () => void;
-  readonly #journal = new Map<string, string[]>();
+  readonly #journal = new Journal();
 
   log(unit: string, line: string): void {
-    this.#journal.set(unit, [...(this.#journal.get(unit) ?? []).slice(-500), line]);
+    this.#journal.add(unit, line, this.units.get(unit)?.properties().InvocationID);
   }
 
   async systemctl(args: string[]): Promise<Reply> {
@@ -90,14 +91,7 @@ export class Systemd {
   }
 
   journalctl(args: string[]): Reply {
-    const [, unit, lines] = /^--unit=(\S+) --lines=(\d+) --no-pager --output=cat$/.exec(args.join(' ')) ?? [];
-    if (!unit) return unknownCall('journalctl', args);
-    return {
-      code: 0,
-      stdout: (this.#journal.get(withSuffix(unit)) ?? [])
-        .slice(-Number(lines))
-        .map((line) => `${line}\n`)
-        .join(''),
-    };
+    const stdout = this.#journal.print(args);
+    return stdout === undefined ? unknownCall('journalctl', args) : { code: 0, stdout };
   }
 }

@@ -1,5 +1,3 @@
-import { stripVTControlCharacters } from 'node:util';
-
 export function count(amount: number, noun: string, plural = `${noun}s`): string {
   return `${amount} ${amount === 1 ? noun : plural}`;
 }
@@ -30,9 +28,14 @@ export function truncate(text: string, most: number): string {
   return `${text.slice(0, most - 1).replace(/[\ud800-\udbff]$/, '')}…`;
 }
 
+/** By ECMA-48's grammar. Node's own pattern misses those that systemd sends to a console, such as `ESC[!p`. */
+const TERMINAL_CODE =
+  // biome-ignore lint/suspicious/noControlCharactersInRegex: they are what it is for
+  /(?:\x1b\[|\x9b)[0-?]*[ -/]*[@-~]|\x1b[\]PX^_][^\x07\x1b\n]*(?:\x07|\x1b\\)|\x1b[ -/]*[0-~]/g;
+
 /** Drops terminal escapes, control codes and the marks that reorder text; keeps line breaks and tabs. */
 export function printable(text: string): string {
-  return stripVTControlCharacters(text).replace(/(?![\n\t])[\p{Cc}\u202a-\u202e\u2066-\u2069]/gu, '');
+  return text.replace(TERMINAL_CODE, '').replace(/(?![\n\t])[\p{Cc}\u202a-\u202e\u2066-\u2069]/gu, '');
 }
 
 export function lastLines(text: string, most: number): string {

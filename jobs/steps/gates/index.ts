@@ -1,5 +1,4 @@
-import type { Block } from '../../../src/common/blocks.ts';
-import { Failure, messageOf } from '../../../src/common/errors.ts';
+import { Failure } from '../../../src/common/errors.ts';
 import { pause, SECOND } from '../../../src/common/time.ts';
 import type { Machine } from '../../../src/config/inventory.ts';
 import { detectAgents, podOfAgent } from '../../../src/kube/node-agents.ts';
@@ -10,7 +9,7 @@ import type { Cluster, Step, World } from '../../world.ts';
 import { beforeRestart } from '../disruption/before-restart.ts';
 import type { MachineFacts } from '../disruption/observe.ts';
 import { uncordonForWaitingPods } from '../drain/cordon.ts';
-import { readGuestLog } from '../nix/logs.ts';
+import { quoteBootLog } from '../nix/logs.ts';
 import { type Check, problemWith, type Subject } from './checks.ts';
 
 export interface Gate {
@@ -41,7 +40,6 @@ export interface Surroundings {
 /** An API server with a sick etcd endpoint flickers, and a crash-looping unit is active for a moment. */
 const PASSES_IN_A_ROW = 3;
 const LONGEST_HOPELESS_WAIT_MS = 10 * SECOND;
-const LOG_LINES = 12;
 
 /** The gates that apply to this guest, in the order in which they come true. */
 export function gatesFor(
@@ -91,15 +89,6 @@ export async function failureBefore(
   return await problemWith(world, subject, check);
 }
 
-export async function unitLog(world: World, { name: guest, isGuest }: Subject): Promise<Block[]> {
-  if (!isGuest) return [];
-  try {
-    return [`Last lines of microvm@${guest}:`, { code: await readGuestLog(world, guest, LOG_LINES) }];
-  } catch (error) {
-    return [`The log of microvm@${guest} could not be read: ${messageOf(error)}`];
-  }
-}
-
 const stepIdOf = (gate: Gate): string => `gate-${gate.id}`;
 
 function passGates(
@@ -125,9 +114,12 @@ function passGates(
         }
         return done(gate.title);
       },
-      async onTimeout({ world }, reason) {
+      async onTimeout(step, reason) {
         if (gate.failingBefore) return warned(`${reason}. It was failing before, too`);
-        throw new Failure(`A gate failed: ${reason}.`, { details: await unitLog(world, subject) });
+        const since = isRestarted ? step.recall(beforeRestart(subject.name, step)) : undefined;
+        throw new Failure(`A gate failed: ${reason}.`, {
+          details: await quoteBootLog(step.world, subject, since),
+        });
       },
     };
   });

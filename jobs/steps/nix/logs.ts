@@ -1,11 +1,16 @@
-import { redactor } from '../../../src/common/redact.ts';
+import type { Block } from '../../../src/common/blocks.ts';
+import { messageOf } from '../../../src/common/errors.ts';
+import { lastLines } from '../../../src/common/format.ts';
+import { type Redact, redactor } from '../../../src/common/redact.ts';
 import { SECOND, withDeadline } from '../../../src/common/time.ts';
 import { findGuest } from '../../../src/config/inventory.ts';
 import { dataDir, type Program } from '../../../src/distros/distribution.ts';
+import { excerptOf, type JournalMark, readBootLog } from '../../../src/nix/journal.ts';
 import { readUnitLog } from '../../../src/nix/microvm.ts';
 import type { SshClient } from '../../../src/ssh/client.ts';
 import { sh } from '../../../src/ssh/shell.ts';
 import type { World } from '../../world.ts';
+import type { Subject } from '../gates/checks.ts';
 
 const TOKENS_TIMEOUT_MS = 3 * SECOND;
 /** Fewer characters of a token than this could as well be ordinary text. */
@@ -32,14 +37,44 @@ function formsOf(token: string): string[] {
   return [token, secret, ...starts];
 }
 
-/** The end of a guest's log on its host. The cluster's tokens are hidden, since viewers can read it. */
-export async function readGuestLog(world: World, guest: string, lines: number): Promise<string> {
-  const { name, host, cluster } = findGuest(world.config, guest);
+/** Hides the cluster's tokens, since viewers can read a guest's log. */
+async function tokenRedactor(world: World, cluster: string): Promise<Redact> {
   const { machines, program } = world.cluster(cluster);
   const servers = machines.filter(({ role }) => role === 'server');
-  const [log, tokens] = await Promise.all([
+  const tokens = await Promise.all(servers.map(({ machine }) => readTokens(world.ssh(machine), program)));
+  return redactor([...new Set(tokens.flat())].flatMap(formsOf));
+}
+
+/** The end of a guest's log on its host. */
+export async function readGuestLog(world: World, guest: string, lines: number): Promise<string> {
+  const { name, host, cluster } = findGuest(world.config, guest);
+  const [log, redact] = await Promise.all([
     readUnitLog(world.ssh(host), name, lines),
-    Promise.all(servers.map(({ machine }) => readTokens(world.ssh(machine), program))),
+    tokenRedactor(world, cluster),
   ]);
-  return redactor([...new Set(tokens.flat())].flatMap(formsOf))(log);
+  return redact(log);
+}
+
+/** What a guest has logged since the restart, or else in its latest boot, for a message about its failure. */
+export async function quoteBootLog(
+  world: World,
+  { name, host, cluster, isGuest }: Subject,
+  since?: JournalMark,
+): Promise<Block[]> {
+  if (!isGuest) return [];
+  const unit = `microvm@${name}`;
+  try {
+    const [log, redact] = await Promise.all([
+      readBootLog(world.ssh(host), `${unit}.service`, since),
+      tokenRedactor(world, cluster),
+    ]);
+    const { kind, lines } = excerptOf(log);
+    if (lines.length === 0) return [`${unit} has logged nothing in this boot.`];
+    return [
+      `${kind === 'errors' ? 'Errors from' : 'Last lines of'} ${unit}:`,
+      { code: lastLines(redact(lines.join('\n')), lines.length) },
+    ];
+  } catch (error) {
+    return [`The log of ${unit} could not be read: ${messageOf(error)}`];
+  }
 }

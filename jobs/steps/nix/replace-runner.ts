@@ -9,10 +9,11 @@ import type { Context, Step, World } from '../../world.ts';
 import { factsFrom, type MachineFacts, observeMachine, ownFailureOf } from '../disruption/observe.ts';
 import { disruptionOf, returnToService, takeOutOfService } from '../disruption/out-of-service.ts';
 import { requireAllowed } from '../etcd/quorum.ts';
-import { passHealthGates, stillFailing, unitLog } from '../gates/index.ts';
+import { passHealthGates, stillFailing } from '../gates/index.ts';
 import type { Build } from './build.ts';
 import { copyRunner, keepRunners } from './copy.ts';
 import { recordDeployment } from './deployments.ts';
+import { quoteBootLog } from './logs.ts';
 import { restartOn } from './restart-guest.ts';
 import { checkSecondCluster, checkSecondClusterAsInstalled } from './second-cluster.ts';
 
@@ -136,7 +137,7 @@ export async function requireRecovered(
   if (!ailment) return failing.map(({ reason }) => reason);
   throw new Failure(
     `${subject.name} was restarted, and is still unhealthy: ${ailment.reason}, so it was not rolled back.`,
-    { details: await unitLog(world, subject) },
+    { details: await quoteBootLog(world, subject) },
   );
 }
 
