@@ -18,8 +18,6 @@ export interface MicrovmState {
   invocationId: string;
 }
 
-const RUNNERS_ROOTED = 5;
-
 const unitOf = (guest: string): string => `microvm@${guest}.service`;
 const folderOf = (host: SshClient, guest: string): string => `${host.paths.microvms}/${guest}`;
 
@@ -78,9 +76,10 @@ export async function readUnitLog(host: SshClient, guest: string, lines: number)
   return lastLines(log, lines);
 }
 
-/** Keeps these runners from the garbage collector, and lets go of all but the latest few. */
-export function rootRunners(host: SshClient, guest: string, runners: string[]): Script {
+/** Keeps these runners from the garbage collector. Of the guest's other roots, only those of the `good` ones stay. */
+export function rootRunners(host: SshClient, guest: string, runners: string[], good: string[]): Script {
   const roots = `${host.paths.gcRoots}/slipway/${guest}`;
+  const folder = folderOf(host, guest);
   return sh`
     mkdir -p ${roots}
     cd ${roots}
@@ -88,7 +87,19 @@ export function rootRunners(host: SshClient, guest: string, runners: string[]): 
       ln -sfT "$runner" "$(basename "$runner")"
       nix-store --check-validity "$runner"
     done
-    ls -t | tail -n +${RUNNERS_ROOTED + 1} | while read -r old; do rm -f "./$old"; done`;
+    for root in *; do
+      for kept in ${[...runners, ...good]} "$(readlink ${folder}/current)" "$(readlink ${folder}/booted)"; do
+        [ "$(readlink "./$root")" != "$kept" ] || continue 2
+      done
+      rm -f "./$root"
+    done`;
+}
+
+/** Whether the system that a guest has booted has a unit of k3s or RKE2. */
+export async function runsKubernetes(host: SshClient, guest: string): Promise<boolean> {
+  const units = `${folderOf(host, guest)}/booted/share/microvm/system/etc/systemd/system`;
+  const script = sh`for unit in k3s rke2-server rke2-agent; do [ ! -e ${units}/$unit.service ] || echo "$unit"; done`;
+  return (await host.output(`Reading ${guest}'s system`, script)) !== '';
 }
 
 /**

@@ -75,7 +75,9 @@ describe('/guest', () => {
       expect([lab.link('dns', 'booted'), lab.fleet.machine('dns').isOn]).toEqual([expected, true]);
     }
     expect((await lab.terminal('/guest rollback dns')).stderr).toContain('no earlier runner');
-    expect(readdirSync(join(host.paths.gcRoots, 'slipway/dns'))).toHaveLength(3);
+    expect(readdirSync(join(host.paths.gcRoots, 'slipway/dns')).sort()).toEqual(
+      [first, second].map((runner) => basename(runner)).sort(),
+    );
   });
 
   test("stop drains and stays stopped, start lifts its cordon, and the sole server can't be stopped", async () => {

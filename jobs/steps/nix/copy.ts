@@ -4,6 +4,7 @@ import { done } from '../../../src/runs/api/index.ts';
 import type { Step, StepContext } from '../../world.ts';
 import { changeOn } from '../change-on.ts';
 import type { Subject } from '../gates/checks.ts';
+import { goodRunnersOf } from './deployments.ts';
 
 export function copyRunner({ cluster, host }: Pick<Subject, 'cluster' | 'host'>, runner: string): Step {
   return {
@@ -37,7 +38,12 @@ export function keepRunners(
         step,
         host,
         'Adding GC roots',
-        rootRunners(machine, guest, previous ? [previous, runner] : [runner]),
+        rootRunners(
+          machine,
+          guest,
+          previous ? [previous, runner] : [runner],
+          await goodRunnersOf(step.world, guest),
+        ),
         `.${guest}`,
       );
       await verifyRunner(machine, runner);

@@ -2,9 +2,9 @@ import { messageOf } from '../../../src/common/errors.ts';
 import { skipped, warned } from '../../../src/runs/api/index.ts';
 import type { Deployment } from '../../../src/state/deployments.ts';
 import { deploymentsOf } from '../../../src/state/deployments.ts';
-import type { Step } from '../../world.ts';
+import type { Step, World } from '../../world.ts';
 
-/** As many as keep a GC root on the host. */
+/** Each of them keeps its GC root on the host. */
 const REMEMBERED = 5;
 
 /** Going back to an earlier runner forgets the ones after it, so that a second rollback goes further back. */
@@ -17,6 +17,11 @@ export function afterDeployment(
   const earlier = known.findIndex(({ runner }) => runner === now.runner);
   if (earlier < 0) return [now, ...known].slice(0, REMEMBERED);
   return [now.commit ? now : (known[earlier] ?? now), ...known.slice(earlier + 1)];
+}
+
+/** The runners that have passed their gates, and that a rollback can go back to. */
+export async function goodRunnersOf({ config }: World, guest: string): Promise<string[]> {
+  return (await deploymentsOf(config, guest).read())?.runners.map(({ runner }) => runner) ?? [];
 }
 
 /** The guest is well by now, so a record that can't be written is only a warning. */

@@ -11,6 +11,7 @@ import type { Step, StepContext } from '../../world.ts';
 import { changeOn, fenceOff, underWayOn } from '../change-on.ts';
 import { disruptionOf } from '../disruption/out-of-service.ts';
 import type { Activation } from './activation.ts';
+import { goodRunnersOf } from './deployments.ts';
 
 // The steps of an activation that undoes itself unless Slipway comes back to keep it.
 
@@ -34,10 +35,11 @@ export function activate(facts: Activation, revertAfterMs: number, afterRevert: 
     async act(step) {
       const [machine, activation] = [step.world.ssh(host), testActivationOn(step, facts)];
       const currents = Object.entries(guests).map(([guest, { before }]) => [guest, before] as const);
+      const good = await Promise.all(currents.map(([guest]) => goodRunnersOf(step.world, guest)));
       const script = currents.reduce(
-        (rest, [guest, current]) => {
+        (rest, [guest, current], index) => {
           const booted = machines.find(({ subject }) => subject.name === guest)?.vm.booted;
-          return sh`${rootRunners(machine, guest, [booted ?? current, current])}
+          return sh`${rootRunners(machine, guest, [booted ?? current, current], good[index] ?? [])}
           ${rest}`;
         },
         sh`${activation.arm(oldSystem, Object.fromEntries(currents), revertAfterMs)}
