@@ -23,7 +23,8 @@ export const flakeText = (toolPath: string, program: string): string => `{
         then make "k3s-1.34.\${toString release.version}" "for n in 1 2 3; do echo compiling part $n; done; echo 'server.go:41: undefined: flannel'; exit 2"
         else package "k3s" "1.34.\${toString release.version}";
       system = make "nixos-system-\${name}-26.05" ''
-        mkdir $out
+        mkdir -p $out/etc/systemd/system
+        [ \${release.role} = none ] || touch $out/etc/systemd/system/${program === 'k3s' ? 'k3s' : 'rke2-agent'}.service
         echo '\${builtins.toJSON release}' > $out/lab.json
         echo \${k3s} \${package "linux" "6.12.60"} > $out/packages
       '';

@@ -56,6 +56,23 @@ export function requireSameBoot(machine: string, bootId: string | undefined, nod
   );
 }
 
+/** Nothing unless the machine's boot ID shows it to be another Node than the config says. */
+export function describeOtherNode(
+  machine: { name: string; node: string; role: string },
+  bootId: string | undefined,
+  nodes: Node[],
+): { problem: string; fix: string } | undefined {
+  const same = nodes.filter(({ status }) => bootId && status.nodeInfo.bootID === bootId);
+  const [found] = same;
+  if (!found || (machine.role !== 'none' && same.some(({ metadata }) => metadata.name === machine.node)))
+    return undefined;
+  const { name } = found.metadata;
+  return {
+    problem: `By its boot ID, ${machine.name} is the Node ${name}, and the config says ${machine.role === 'none' ? 'that it is no Node' : machine.node}`,
+    fix: `Check its address. If that is right, a guest needs node: ${name} and role: ${isServer(found) ? 'server' : 'agent'}, and an entry under nodes needs the Node's name.`,
+  };
+}
+
 /** Whether its status still dates from that boot, or, with no boot ID to go by, from before that time. */
 export function isStaleSince(node: Node, { bootId, at }: { bootId?: string; at: number }): boolean {
   return bootId

@@ -21,6 +21,7 @@ import { type DrainFacts, observeDrain } from '../drain/facts.ts';
 import type { ClusterNode } from '../drain/node.ts';
 import type { Subject } from '../gates/checks.ts';
 import { failureBefore, type Gate, gatesFor } from '../gates/index.ts';
+import { whyUnmatched } from './node-match.ts';
 import { type Evidence, isDown, restartVerdict, wouldRestoreQuorum } from './verdict.ts';
 
 /** One look at a guest, from its host, from Kubernetes, from etcd and from inside. */
@@ -45,6 +46,8 @@ export interface MachineFacts {
   verdict?: Verdict;
   /** Absent when there will be no drain. */
   drain?: DrainFacts;
+  /** It runs, and which Node it is can't be told, for this reason. */
+  unmatched?: string;
   gates: Gate[];
   /** Steps that can't run, and why. */
   skipped: string[];
@@ -141,6 +144,7 @@ export async function factsFrom(world: World, seen: Observation): Promise<Machin
   };
   const verdict = restartVerdict(seen);
   const member = memberOnNode(seen.etcd, machine.node);
+  const unmatched = await whyUnmatched(world, seen);
   const noDrain = whyNoDrain(cluster, seen);
 
   const hasMember =
@@ -167,13 +171,15 @@ export async function factsFrom(world: World, seen: Observation): Promise<Machin
       cordonedBy: cordonerOf(node),
     },
     memberId: member?.id,
+    unmatched,
     verdict,
     drain: noDrain
       ? undefined
       : await observeDrain(cluster, machine.node, { force: false, mayUseMaintenance: !machine.isGuest }),
     gates: await Promise.all(all.filter(canRun).map((gate) => withBaseline(world, subject, gate, seen))),
     skipped: [
-      ...(noDrain && machine.role !== 'none' ? [`Cordon and drain: ${noDrain}`] : []),
+      ...(unmatched ? [`⚠️ Cordon and drain: ${unmatched}. An admin will be asked first`] : []),
+      ...(noDrain && !unmatched && machine.role !== 'none' ? [`Cordon and drain: ${noDrain}`] : []),
       ...(all.every(canRun) ? [] : ['The gates that ask Kubernetes: the API is down']),
     ],
   };

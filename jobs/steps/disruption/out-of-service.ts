@@ -6,6 +6,7 @@ import type { DrainFacts } from '../drain/facts.ts';
 import { emptyNode, undoDrain } from '../drain/index.ts';
 import type { ClusterNode } from '../drain/node.ts';
 import { forEachMachine } from '../scoped.ts';
+import { askAboutUnmatched } from './node-match.ts';
 import type { MachineFacts } from './observe.ts';
 
 // The one way to take machines out of service, and to return them to it.
@@ -15,6 +16,7 @@ interface Serving {
   node?: ClusterNode;
   /** Absent when there will be no drain. */
   drain?: DrainFacts;
+  unmatched?: string;
 }
 
 export function disruptionOf(action: 'restart' | 'stop', machines: MachineFacts[]): Disruption {
@@ -48,6 +50,9 @@ export function takeOutOfService(
   { quorum, skipLabel }: { quorum?: Disruption; skipLabel?: string } = {},
 ): Step[] {
   return [
+    ...forEachMachine(machines, ({ subject, unmatched }) =>
+      unmatched ? [askAboutUnmatched(subject.name, unmatched)] : [],
+    ),
     ...(quorum ? [checkQuorum(quorum)] : []),
     ...forEachMachine(machines, ({ node, drain }) => (node && drain ? [cordonNode(node)] : [])),
     ...forEachMachine(machines, ({ node, drain }) =>

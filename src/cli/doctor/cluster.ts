@@ -1,9 +1,11 @@
 import { explain, UsageError } from '../../common/errors.ts';
 import { count } from '../../common/format.ts';
 import { packageFile } from '../../common/package-file.ts';
-import { readEtcdCertificates } from '../../distros/distribution.ts';
+import { allMachines } from '../../config/inventory.ts';
+import { readBootId, readEtcdCertificates } from '../../distros/distribution.ts';
 import { hasStatus } from '../../kube/api.ts';
-import { isServer, listNodes } from '../../kube/nodes.ts';
+import { describeOtherNode, isServer, listNodes } from '../../kube/nodes.ts';
+import { isTrue, type Node } from '../../kube/objects.ts';
 import { deniedAmong, describeRight, type Right, rightsIn, servedGroups } from '../../kube/rights.ts';
 import type { Connections } from '../../main.ts';
 import { sh } from '../../ssh/shell.ts';
@@ -47,11 +49,34 @@ async function rights({ kube, config }: Cluster, groups: string[]): Promise<Verd
   return ok(`all ${needed.length} that it needs to ${config.allowChanges ? 'make changes' : 'read'}`);
 }
 
-async function nodes({ name, kube, machines }: Cluster): Promise<Verdict> {
+/** A name proves nothing, so each machine that answers is matched to its Node by its boot ID. */
+async function mismatches(
+  world: Connections,
+  cluster: string,
+  all: Node[],
+): Promise<{ problem: string; fix: string }[]> {
+  const found = allMachines(world.config)
+    .filter((machine) => machine.cluster === cluster)
+    .map(async (machine) => {
+      const bootId = await readBootId(world.ssh(machine.name)).catch(() => undefined);
+      const named = all.find(({ metadata }) => machine.role !== 'none' && metadata.name === machine.node);
+      const isAnother = bootId && named && isTrue(named, 'Ready') && named.status.nodeInfo.bootID !== bootId;
+      const stranger = {
+        problem: `${machine.name} has another boot ID than the Node ${machine.node}`,
+        fix: 'Check its address. If it has just restarted, try again in a minute.',
+      };
+      return describeOtherNode(machine, bootId, all) ?? (isAnother ? stranger : []);
+    });
+  return (await Promise.all(found)).flat();
+}
+
+async function nodes({ name, kube, machines }: Cluster, world: Connections): Promise<Verdict> {
   const all = await listNodes(kube).catch((error) =>
     hasStatus(error, 403) ? undefined : Promise.reject(error),
   );
   if (!all) return skipped('no right to list them');
+  const wrong = await mismatches(world, name, all);
+  if (wrong[0]) return failed(wrong.map(({ problem }) => problem).join('; '), wrong[0].fix);
   const faults = [
     ...all.flatMap((node) => {
       const machine = machines.find((candidate) => candidate.node === node.metadata.name);
@@ -137,7 +162,7 @@ export async function checkCluster(world: Connections, name: string): Promise<Fi
   return await Promise.all([
     api,
     examine(subject, 'rights', apiFix, async () => rights(cluster, await groups)),
-    examine(subject, 'Nodes', apiFix, () => nodes(cluster)),
+    examine(subject, 'Nodes', apiFix, () => nodes(cluster, world)),
     members,
   ]);
 }
