@@ -40,11 +40,14 @@ export interface MachineSettings extends SshLogin {
   orRoot?: { sudo: string[]; getsClosures: boolean };
 }
 
-export interface Machine extends GuestConfig {
+/** A NixOS system's attribute in the flake. A guest for which the config names none has two places where it may be. */
+export type SystemRef = string | { guest: string; hostAttribute: string };
+
+export interface Machine extends Omit<GuestConfig, 'attribute'> {
   name: string;
   cluster: string;
   node: string;
-  attribute: string;
+  attribute: SystemRef;
   /** False for a Node on bare metal, which is its own host. */
   isGuest: boolean;
 }
@@ -94,7 +97,10 @@ export function allGuests(config: Config): Machine[] {
       cluster,
       isGuest: true,
       node: guest.node ?? name,
-      attribute: attributeOf(name, guest),
+      attribute: guest.attribute ?? {
+        guest: name,
+        hostAttribute: attributeOf(guest.host, config.hosts[guest.host] ?? {}),
+      },
     })),
   );
 }
@@ -132,9 +138,8 @@ export function findPhysical(
   config: Config,
   typed: string,
 ): { name: string; attribute: string; machines: Machine[] } {
-  const onMetal = allMachines(config).filter(({ isGuest }) => !isGuest);
   const [name, settings] = entry<Pick<HostConfig, 'attribute'>>('host', typed, {
-    ...Object.fromEntries(onMetal.map((node) => [node.name, node])),
+    ...Object.fromEntries(Object.values(config.clusters).flatMap(({ nodes }) => Object.entries(nodes))),
     ...config.hosts,
   });
   return {

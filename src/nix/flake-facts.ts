@@ -1,4 +1,5 @@
 import { z } from 'zod';
+import type { SystemRef } from '../config/inventory.ts';
 import type { Program } from '../distros/distribution.ts';
 import { type EvaluationOptions, NAMES_A_SERVER, type Nix } from './nix.ts';
 
@@ -14,7 +15,7 @@ export type FlakeRole = z.output<typeof roleSchema>;
 export function evaluateRole(
   nix: Nix,
   flakeUrl: string,
-  { attribute, program }: { attribute: string; program: Program },
+  { attribute, program }: { attribute: SystemRef; program: Program },
   options: EvaluationOptions,
 ): Promise<FlakeRole> {
   const expression = `config: let

@@ -6,10 +6,12 @@ import { lastLines } from '../common/format.ts';
 import { outputOf, type ProgramOptions, type ProgramResult, runProgram } from '../common/program.ts';
 import { auditCall } from '../common/remote-calls.ts';
 import { MINUTE } from '../common/time.ts';
+import type { SystemRef } from '../config/inventory.ts';
 import type { SshClient } from '../ssh/client.ts';
 import { sh } from '../ssh/shell.ts';
 import { type Closure, listClosure, parseClosure } from './closure.ts';
 import { sshWrapperEnv } from './ssh-wrapper.ts';
+import { locateSystem } from './system-ref.ts';
 import { ASK_NIX_FOR_TRUST, showsDistrust } from './trust.ts';
 
 const NIX = ['nix', '--extra-experimental-features', 'nix-command flakes'];
@@ -91,23 +93,30 @@ async function apply<T>(
 export class Nix {
   constructor(private readonly stateDir: string) {}
 
-  evaluateGuest(flakeUrl: string, attribute: string, options: EvaluationOptions): Promise<EvaluatedGuest> {
+  evaluateGuest(flakeUrl: string, attribute: SystemRef, options: EvaluationOptions): Promise<EvaluatedGuest> {
     return this.evaluate(flakeUrl, attribute, DESCRIBE_GUEST, evaluatedGuest, options);
   }
 
-  evaluateSystem(flakeUrl: string, attribute: string, options: EvaluationOptions): Promise<EvaluatedSystem> {
+  evaluateSystem(
+    flakeUrl: string,
+    attribute: SystemRef,
+    options: EvaluationOptions,
+  ): Promise<EvaluatedSystem> {
     return this.evaluate(flakeUrl, attribute, DESCRIBE_SYSTEM, evaluatedSystem, options);
   }
 
   /** Applies `expression` to a system's `config`. */
-  evaluate<T>(
+  async evaluate<T>(
     flakeUrl: string,
-    attribute: string,
+    ref: SystemRef,
     expression: string,
     schema: z.ZodType<T>,
     options: EvaluationOptions,
   ): Promise<T> {
-    return apply(`${flakeUrl}#${attribute}.config`, attribute, expression, schema, options);
+    const attribute = await locateSystem(ref, (path, ...rest) =>
+      apply(`${flakeUrl}#${path}`, path, ...rest, options),
+    );
+    return await apply(`${flakeUrl}#${attribute}.config`, attribute, expression, schema, options);
   }
 
   microvmHosts(flakeUrl: string, options: EvaluationOptions): Promise<string[]> {

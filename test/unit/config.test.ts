@@ -47,7 +47,7 @@ test('by default a cluster is read-only, nobody has access, and the paths are th
   expect(findGuest(config, ' Master-1 ')).toMatchObject({
     name: 'master-1',
     node: 'master-1',
-    attribute: 'nixosConfigurations."master-1"',
+    attribute: { guest: 'master-1', hostAttribute: 'nixosConfigurations."host-a"' },
   });
 });
 

@@ -50,7 +50,7 @@ export async function checkFlake(
         (error) =>
           failed(
             `${explain(error)}\n${lastLines(errors.join('\n'), 8)}`.trim(),
-            `Commit a flake.lock and a system that evaluates, or correct ${guest}'s attribute. To see it: ${sh`nix eval ${`${url}#${attribute}.config.microvm.declaredRunner.drvPath`}`.text}`,
+            `Commit a flake.lock and a system that evaluates, or correct ${guest}'s attribute. To see it: ${sh`nix eval ${`${url}#${typeof attribute === 'string' ? attribute : `nixosConfigurations."${guest}"`}.config.microvm.declaredRunner.drvPath`}`.text}`,
           ),
       );
     return { subject, check: 'runner', ...verdict };
