@@ -10,7 +10,14 @@ import type { Tools } from './tools/index.ts';
 import type { Topology } from './topology.ts';
 
 /** Below the ephemeral range, so nothing takes a stopped machine's port, and clear of a real cluster's. */
-export const PORTS = { ssh: 22022, installerSsh: 22122, etcd: 22379, etcdPeer: 22380, api: 26443 };
+export const PORTS = {
+  ssh: 22022,
+  installerSsh: 22122,
+  etcd: 22379,
+  etcdPeer: 22380,
+  api: 26443,
+  rancher: 26444,
+};
 
 /** The ground that a lab stands on: its folder, its tools, and a block of loopback addresses of its own. */
 export class Site {

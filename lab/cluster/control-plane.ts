@@ -1,3 +1,4 @@
+import { mkdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { connect, type Socket } from 'node:net';
 import { dialDirectly, splice } from '../../src/common/dial.ts';
 import { pause, SECOND } from '../../src/common/time.ts';
@@ -54,6 +55,7 @@ export class ControlPlane {
   startServer(member: EtcdMember): void {
     const { site, pki } = this;
     const address = site.addressOf(member.node);
+    this.#writeOwnKubeconfig(member.node);
     const started = site.processes.start(
       `${member.node}-apiserver`,
       [
@@ -108,6 +110,17 @@ export class ControlPlane {
 
   cutConnections(): void {
     for (const socket of this.#connections) socket.destroy();
+  }
+
+  /** As k3s and RKE2 do at every start of a server. */
+  #writeOwnKubeconfig(node: string): void {
+    const { site, pki } = this;
+    const folder = site.path('machines', node, 'etc/rancher', site.program);
+    const admin = readFileSync(pki.adminKubeconfig, 'utf8')
+      .replace(site.vip, '127.0.0.1')
+      .replace(/certificate-authority: .*/, `certificate-authority-data: ${readFileSync(pki.ca, 'base64')}`);
+    mkdirSync(folder, { recursive: true });
+    writeFileSync(`${folder}/${site.program}.yaml`, admin, { mode: 0o600 });
   }
 
   #forward(socket: Socket): void {

@@ -1,18 +1,19 @@
-import { SCALE_AVAILABLE } from '../../jobs/cluster/power/rancher.ts';
 import type { KubeApi } from '../../src/kube/api.ts';
-import { isHalted, listVms } from '../../src/kube/kubevirt/vms.ts';
-import type { Pod } from '../../src/kube/objects.ts';
-import { listWorkloads, refOf, scale } from '../../src/kube/workloads.ts';
 import { create, oneContainer } from '../cluster/objects.ts';
+import { type Metadata, resourceSchema } from '../cluster/resources.ts';
 import type { SimulatedKubeVirt } from './kubevirt.ts';
 
 const NAMESPACE = 'cattle-system';
+const DEPLOYMENTS = `/apis/apps/v1/namespaces/${NAMESPACE}/deployments`;
+const SCALE_AVAILABLE = 'management.cattle.io/scale-available';
 const REPLICAS = 2;
 
 /** The Rancher inside Harvester, and an outside one that has imported it and runs a cluster on its VMs. */
 export class SimulatedRancher {
   /** VMs that the outside Rancher replaces if it sees them stop. */
   readonly machines = new Set<string>();
+  /** The outside Rancher reaches the cluster only through a tunnel that the agent opens. */
+  isAgentConnected = false;
   #isImported = false;
 
   constructor(
@@ -25,31 +26,37 @@ export class SimulatedRancher {
     await create(api, '/api/v1/namespaces', { metadata: { name: NAMESPACE } });
     for (const name of ['rancher', 'cattle-cluster-agent']) {
       const annotations = name === 'rancher' ? { [SCALE_AVAILABLE]: String(REPLICAS) } : {};
-      await create(api, `/apis/apps/v1/namespaces/${NAMESPACE}/deployments`, {
-        metadata: { name, annotations },
-        spec: oneContainer(name, REPLICAS),
-      });
+      await create(api, DEPLOYMENTS, { metadata: { name, annotations }, spec: oneContainer(name, REPLICAS) });
     }
     this.#isImported = true;
   }
 
-  async reconcile(pods: Pod[]): Promise<void> {
+  async reconcile(pods: { metadata: Metadata }[]): Promise<void> {
     if (!this.#isImported) return;
     const { api } = this;
     const runs = (app: string): boolean => pods.some(({ metadata }) => metadata.labels.app === app);
-    for (const deployment of await listWorkloads(api, NAMESPACE)) {
-      const { name, annotations } = deployment.metadata;
-      const wanted =
+    this.isAgentConnected = runs('cattle-cluster-agent');
+    for (const { metadata, spec } of await api.list(
+      DEPLOYMENTS,
+      resourceSchema<{ replicas: number }, object>(),
+    )) {
+      const { name, annotations } = metadata;
+      const replicas =
         name === 'rancher' ? Number(annotations[SCALE_AVAILABLE]) : runs('rancher') ? REPLICAS : 0;
-      if (wanted > 0 && deployment.spec.replicas !== wanted) await scale(api, refOf(deployment), wanted);
+      if (replicas > 0 && spec.replicas !== replicas)
+        await api.merge(`${DEPLOYMENTS}/${name}`, { spec: { replicas } });
     }
-    if (!runs('cattle-cluster-agent')) return;
-    for (const vm of (await listVms(api)).filter(
-      (one) => this.machines.has(one.metadata.name) && isHalted(one),
-    ))
-      await this.kubevirt.addVm({
-        name: `${vm.metadata.name}-replacement`,
-        on: vm.metadata.annotations['lab/prefers'] ?? '',
-      });
+    if (!this.isAgentConnected) return;
+    const vms = await api.list(
+      '/apis/kubevirt.io/v1/virtualmachines',
+      resourceSchema<{ runStrategy?: string }, object>(),
+    );
+    for (const { metadata, spec } of vms) {
+      if (this.machines.has(metadata.name) && spec.runStrategy === 'Halted')
+        await this.kubevirt.addVm({
+          name: `${metadata.name}-replacement`,
+          on: metadata.annotations['lab/prefers'] ?? '',
+        });
+    }
   }
 }

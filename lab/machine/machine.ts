@@ -104,7 +104,11 @@ export class LabMachine {
     await writeFile(this.path('etc/login'), `#!/bin/sh\n${login.text}\n`, { mode: 0o755 });
     const publicKey = await generateKey(this.site, this.path('etc/host_key'));
     await appendFile(this.ssh.knownHosts, `[${this.address}]:${PORTS.ssh} ${publicKey}\n`);
+    // Harvester rewrites sshd's config at every boot. Its shell is Bash.
+    const isHarvester = this.site.topology.distribution === 'harvester';
+    if (isHarvester) await this.addTool('bash', findOnPath('bash'));
     const settings = [
+      ...(isHarvester ? ['AllowTcpForwarding no', 'MaxAuthTries 3'] : []),
       `HostKey ${this.path('etc/host_key')}`,
       `AuthorizedKeysFile ${this.ssh.identityFile}.pub`,
       `ForceCommand ${this.path('etc/login')}`,
