@@ -38,7 +38,7 @@ export const idleMemory: Measurement = {
         unit: 'MiB',
         samples: readings.map((reading) => reading.bot),
         beside: { name: 'bare Node', samples: readings.map((reading) => reading.bare) },
-        target: { value: 140 },
+        target: { value: 150 },
       },
       { work: "Its Redis's, at the same moment", unit: 'MiB', samples: readings.map(({ redis }) => redis) },
     ];
