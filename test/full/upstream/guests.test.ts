@@ -77,13 +77,14 @@ test('a failed gate quotes the error of this boot, without terminal codes', asyn
   await lab.flake.release('worker-1', 'broken');
   const run = await lab.start('/deploy worker-1');
   const plan = await run.prompt();
-  const { boots } = lab.fleet.microvm('worker-1');
+
+  const [restarts, { bootId }] = [lab.restartsOf('worker-1'), lab.fleet.machine('worker-1')];
   log('sshd: error: an earlier boot said this');
   await run.confirm({ prompt: plan });
-  await until(
-    'the boot',
-    () => lab.fleet.microvm('worker-1').boots > boots && lab.fleet.machine('worker-1').isOn,
-  );
+  await until('the restart', () => lab.restartsOf('worker-1') > restarts, { timeoutMs: 25_000 }).catch(() => {
+    throw new Error(run.text);
+  });
+  await until('the boot', () => lab.fleet.machine('worker-1').bootId !== bootId);
   log(
     '\x1b[!p\x1b]104\x07\x1b[?7h\x1b[32766;32766H\x1b[6n[\x1b[0;1;31mFAILED\x1b[0m] Failed to start k3s.service.',
   );
