@@ -1,7 +1,14 @@
-import { mkdirSync, writeFileSync } from 'node:fs';
+import {
+  existsSync,
+  mkdirSync,
+  readdirSync,
+  readFileSync,
+  rmSync,
+  symlinkSync,
+  writeFileSync,
+} from 'node:fs';
 import { join } from 'node:path';
 import { raise } from '../../src/common/errors.ts';
-import { getNode, isEtcdNode, nodePath } from '../../src/kube/nodes.ts';
 import type { LabMachine } from '../machine/machine.ts';
 import type { Site } from '../site.ts';
 import type { NodeSpec, Topology } from '../topology.ts';
@@ -10,7 +17,15 @@ import type { ControlPlane } from './control-plane.ts';
 import { EtcdMember } from './etcd-member.ts';
 import type { KubeletBoot, Kubelets } from './kubelets.ts';
 import { ETCD_FINALIZER } from './member-controller.ts';
+import {
+  configAnnotations,
+  criticalMismatches,
+  declaredInvocation,
+  type Invocation,
+  lastValueOf,
+} from './node-flags.ts';
 import type { Pki } from './pki.ts';
+import { getNode, hasRole, nodePath } from './resources.ts';
 
 export interface ClusterParts {
   site: Site;
@@ -27,10 +42,9 @@ export interface ServiceSettings extends Pick<KubeletBoot, 'fault' | 'startsNoPo
   staysLearner?: boolean;
   /** By default, the one that it had last. */
   role?: string;
+  /** From an installer's files. By default, what NixOS's module would give it. */
+  invocation?: Invocation;
 }
-
-/** The settings of the lab's servers that a joining one must share. */
-export const CRITICAL_SETTINGS = { 'cluster-cidr': '10.52.0.0/16', 'disable-network-policy': true };
 
 function registrationOf(
   { role, isWitness }: NodeSpec,
@@ -61,6 +75,8 @@ export class NodeService {
   readonly #member: EtcdMember;
   /** The members that start a new lab together. */
   founders?: EtcdMember[];
+  /** What it was last started with. */
+  invocation: Invocation = { flags: [], env: {} };
   #running?: AbortController;
 
   constructor(
@@ -80,6 +96,20 @@ export class NodeService {
     return this.parts.joinToken;
   }
 
+  /** The password that this server takes from an agent. */
+  get agentPassword(): string {
+    return (this.#secret(this.invocation, 'agent-token') ?? this.joinToken).replace(/^K10\w+::\w+:/, '');
+  }
+
+  /** Throws what a server that joins with these flags would exit with. */
+  requireAdmission(invocation: Invocation): void {
+    if (this.#secret(invocation, 'token') !== this.joinToken)
+      throw new Error('starting kubernetes: preparing server: not authorized');
+    const peer = this.#runningPeer();
+    const [mismatch] = peer ? criticalMismatches(invocation, peer.invocation) : [];
+    if (mismatch) throw new Error(`critical configuration value mismatch between servers: ${mismatch}`);
+  }
+
   /** Runs a real one-member etcd for a moment, so that a server started on this disk would bring that one back. */
   async leaveOldClusterOnDisk(): Promise<void> {
     const member = this.#member;
@@ -88,6 +118,11 @@ export class NodeService {
       signal: this.parts.site.stopping.signal,
     });
     await member.stop();
+    mkdirSync(this.#path('server/manifests'), { recursive: true });
+    writeFileSync(
+      this.#path('server/manifests/earlier-life.yaml'),
+      'apiVersion: v1\nkind: ConfigMap\nmetadata: { name: earlier-life, namespace: default }\n',
+    );
   }
 
   get isRunning(): boolean {
@@ -99,6 +134,8 @@ export class NodeService {
     const running = new AbortController();
     this.#running = running;
     if (settings.role === 'server' || settings.role === 'agent') this.role = settings.role;
+    this.invocation =
+      settings.invocation ?? declaredInvocation(this.parts.site.program, this.role, settings.joins);
     const signal = AbortSignal.any([running.signal, this.parts.site.stopping.signal]);
     this.#start(settings, signal).catch((error) => {
       if (!signal.aborted) this.machine.log(this.parts.site.program, `Failed to start: ${error}`);
@@ -122,21 +159,63 @@ export class NodeService {
     return join(this.machine.paths.rancher, this.parts.site.program, ...parts);
   }
 
+  /** A file beats the value itself. */
+  #secret(invocation: Invocation, name: string): string | undefined {
+    const file = lastValueOf(invocation, `${name}-file`);
+    return file && existsSync(file) ? readFileSync(file, 'utf8').trim() : lastValueOf(invocation, name);
+  }
+
+  #runningPeer(): NodeService | undefined {
+    return [...this.parts.services.values()].find(
+      (service) => service !== this && service.member?.process?.pid,
+    );
+  }
+
+  /** With no token of their own for agents, `agent-token` is a link to the server's. */
+  #writeTokens(): void {
+    const [token, agentToken] = [this.#path('server/token'), this.#path('server/agent-token')];
+    mkdirSync(this.#path('server'), { recursive: true });
+    writeFileSync(token, `${this.joinToken}\n`, { mode: 0o600 });
+    rmSync(agentToken, { force: true });
+    if (this.#secret(this.invocation, 'agent-token'))
+      writeFileSync(agentToken, `${this.joinToken.split('::')[0]}::node:${this.agentPassword}\n`, {
+        mode: 0o600,
+      });
+    else symlinkSync(token, agentToken);
+  }
+
+  /** Every server applies what is in its own folder, unless a `.skip` file stands beside it. */
+  async #applyManifests(): Promise<true> {
+    const { site, pki } = this.parts;
+    const folder = this.#path('server/manifests');
+    const names = existsSync(folder) ? readdirSync(folder) : [];
+    for (const name of names.filter(
+      (file) => /\.(ya?ml|json)$/.test(file) && !names.includes(`${file}.skip`),
+    ))
+      await site.run([
+        site.tool('kubectl'),
+        `--kubeconfig=${pki.adminKubeconfig}`,
+        `--cache-dir=${site.path('pki/cache')}`,
+        'apply',
+        '--validate=false',
+        `--filename=${join(folder, name)}`,
+      ]);
+    return true;
+  }
+
   async #start(settings: ServiceSettings, signal: AbortSignal): Promise<void> {
     const { site, controlPlane, kubelets } = this.parts;
     const { member, spec } = this;
     const patiently = { signal, timeoutMs: Number.POSITIVE_INFINITY };
     mkdirSync(this.#path('agent'), { recursive: true });
-    if (member) {
-      mkdirSync(this.#path('server'), { recursive: true });
-      writeFileSync(this.#path('server/token'), `${this.joinToken}\n`, { mode: 0o600 });
-    }
+    if (member) this.#writeTokens();
     if (member && !member.process?.pid) await this.#startMember(member, settings, patiently);
     if (site.topology.etcdOnly || settings.staysLearner) return;
     signal.throwIfAborted();
     if (member && !spec.isWitness) {
       if (!(await controlPlane.isServerReady(spec.name))) controlPlane.startServer(member);
       await until(`the API server of ${spec.name}`, () => controlPlane.isServerReady(spec.name), patiently);
+      await until(`the manifests of ${spec.name}`, () => this.#applyManifests(), patiently);
     }
     signal.throwIfAborted();
     kubelets.start({ ...this.#identity(), fault: settings.fault, startsNoPods: settings.startsNoPods });
@@ -147,7 +226,7 @@ export class NodeService {
   async #labelAsServer(): Promise<boolean> {
     const { api } = this.parts.controlPlane;
     const node = await getNode(api, this.spec.name);
-    if (!node || isEtcdNode(node)) return node !== undefined;
+    if (!node || hasRole(node, 'etcd')) return node !== undefined;
     const { labels, finalizers } = this.#identity().registration;
     await api.merge(nodePath(this.spec.name), {
       metadata: { labels, finalizers: [...node.metadata.finalizers, ...finalizers] },
@@ -167,10 +246,7 @@ export class NodeService {
     const { id, through } = await until(
       'a server to join',
       async () => {
-        const other = [...this.parts.services.values()].find(
-          (service) => service !== this && service.member?.process?.pid,
-        );
-        const through = other?.member ?? raise(new Error('no server is up'));
+        const through = this.#runningPeer()?.member ?? raise(new Error('no server is up'));
         return { id: await member.join(through), through };
       },
       patiently,
@@ -181,9 +257,6 @@ export class NodeService {
   #identity(): KubeletBoot {
     const { site } = this.parts;
     const { spec, member, machine, role } = this;
-    const flags = Object.entries(CRITICAL_SETTINGS).flatMap(([name, value]) =>
-      value === true ? [`--${name}`] : [`--${name}`, value],
-    );
     const prefix = `etcd.${site.program}.cattle.io`;
     return {
       node: spec.name,
@@ -193,12 +266,7 @@ export class NodeService {
       version: `v1.34.3+${site.program === 'k3s' ? 'k3s1' : 'rke2r1'}`,
       registration: registrationOf({ ...spec, role }, site.topology),
       annotations: {
-        [`${site.program}.io/node-args`]: JSON.stringify([
-          role,
-          '--token',
-          '********',
-          ...(member ? flags : []),
-        ]),
+        ...configAnnotations(site.program, role, this.invocation),
         ...(member && { [`${prefix}/node-name`]: member.name, [`${prefix}/node-address`]: machine.address }),
       },
     };

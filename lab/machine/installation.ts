@@ -1,9 +1,20 @@
-import { existsSync, mkdirSync, readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
+import { randomUUID } from 'node:crypto';
+import {
+  existsSync,
+  mkdirSync,
+  readdirSync,
+  readFileSync,
+  rmSync,
+  symlinkSync,
+  writeFileSync,
+} from 'node:fs';
 import { dirname, join } from 'node:path';
 import { messageOf } from '../../src/common/errors.ts';
+import { lastValueOf } from '../cluster/node-flags.ts';
 import type { NodeService, ServiceSettings } from '../cluster/node-service.ts';
 import type { Site } from '../site.ts';
-import { roleInUnit, serverSettingsOn, unitFile, writeK3sUnit } from './installer-files.ts';
+import { CisPrerequisites } from './cis.ts';
+import { invocationOf, unitFile, writeInstallerFiles } from './installer-files.ts';
 import type { LabMachine } from './machine.ts';
 import type { Reply } from './systemd.ts';
 
@@ -13,15 +24,23 @@ const CNI_LINKS = {
   rke2: ['flannel.1', 'cali05b22ce82b3@if2'],
 };
 
+const SHIM =
+  'containerd-shim-runc-v2 -namespace k8s.io -id 5f0c -address /run/k3s/containerd/containerd.sock';
+
 const UNITS = {
   k3s: { server: 'k3s', agent: 'k3s-agent' },
   rke2: { server: 'rke2-server', agent: 'rke2-agent' },
 };
 
-/** k3s or RKE2 as its installer or NixOS leaves it: units, an uninstaller, processes and CNI interfaces. */
+/** k3s or RKE2 as its installer or NixOS leaves it: units, scripts, processes and CNI interfaces. */
 export class Installation {
   /** Lets a test make the uninstaller cut SSH, or stop before it has cleaned up. */
   uninstallFault?: 'cuts-ssh' | 'gives-up';
+  /** Names the containers that run. They outlive the unit, and the next start takes them over. */
+  containers?: string;
+  /** What NixOS's module has systemd-tmpfiles link into the data folder, by path within it. */
+  readonly declaredLinks = new Map<string, string>();
+  readonly cis: CisPrerequisites;
   readonly #enabled = new Set<string>();
   #links: string[] = [];
   /** What NixOS's configuration says. Absent under an installer. */
@@ -35,6 +54,7 @@ export class Installation {
     const { isNixos, host, role } = service.spec;
     if (isNixos || host) this.#declared = { role, joins: true };
     this.#enabled.add(this.#unit);
+    this.cis = new CisPrerequisites(machine);
   }
 
   get unitName(): string {
@@ -53,6 +73,12 @@ export class Installation {
     );
   }
 
+  /** NixOS has it on the PATH. */
+  get killall(): string {
+    const folder = this.#declared ? this.machine.path('bin') : dirname(this.uninstaller);
+    return join(folder, `${this.site.program}-killall.sh`);
+  }
+
   /** NixOS has one k3s unit for both roles. */
   get #unit(): string {
     const { program } = this.site;
@@ -61,7 +87,9 @@ export class Installation {
   }
 
   putOnMachine(): void {
-    const { machine, site } = this;
+    const { machine, site, service } = this;
+    this.cis.putOnMachine();
+    machine.simulate('systemd-tmpfiles', (args) => this.#tmpfiles(args));
     machine.simulate('pgrep', (args) => this.#pgrep(args));
     machine.simulate('ip', (args) => this.#ip(args));
     machine.systemd.onReload = () => this.#loadUnits();
@@ -69,20 +97,23 @@ export class Installation {
     else {
       mkdirSync(dirname(this.uninstaller), { recursive: true });
       machine.simulate('uninstall', () => this.#uninstall(), this.uninstaller);
-      if (site.program === 'k3s') writeK3sUnit(machine, this.#unit, this.service.joinToken);
-      else
-        machine.simulate(
-          'killall',
-          () => this.service.stop().then(() => ({ code: 0 })),
-          machine.path('opt/rke2/bin/rke2-killall.sh'),
-        );
+      const { role, name } = service.spec;
+      writeInstallerFiles(machine, {
+        program: site.program,
+        unit: this.#unit,
+        role,
+        joins: name !== site.topology.nodes.find((node) => node.role === 'server')?.name,
+        token: role === 'server' ? service.joinToken : 'agents-only',
+      });
     }
+    machine.simulate('killall', () => this.#killall(), this.killall);
     this.#loadUnits();
   }
 
   /** At power-on. A node that was never uninstalled rejoins. */
   boot(declared = this.#declared): void {
     this.#links = [];
+    this.containers = undefined;
     this.#declared = declared;
     this.#loadUnits();
     for (const unit of declared ? this.#present() : this.#enabled) this.#start(unit);
@@ -94,6 +125,7 @@ export class Installation {
     if (role !== declared.role || joins !== declared.joins) await this.#stop();
     writeFileSync(this.machine.path('etc/NIXOS'), '');
     this.#declared = declared;
+    this.#linkDeclaredFiles();
     this.#loadUnits();
     for (const unit of this.#present()) this.#start(unit);
   }
@@ -102,6 +134,7 @@ export class Installation {
   remove(): void {
     this.#enabled.clear();
     rmSync(this.uninstaller, { force: true });
+    if (!this.#declared) rmSync(this.killall, { force: true });
     rmSync(unitFile(this.machine, this.#unit), { force: true });
     this.#loadUnits();
   }
@@ -149,19 +182,51 @@ export class Installation {
   #start(unit: string): void {
     const { machine, service, site } = this;
     if (this.#isHeld(unit)) return;
-    const role = site.program === 'k3s' ? roleInUnit(machine, unit) : unit.replace('rke2-', '');
     try {
-      const isAsInstalled = role === service.spec.role;
-      service.start(
-        this.#declared ??
-          (isAsInstalled
-            ? { role, joins: true }
-            : serverSettingsOn(machine, site.program, service.joinToken)),
-      );
+      service.start(this.#declared ?? this.#settingsFromFiles(unit));
+      this.containers ??= randomUUID();
       this.#links = [...CNI_LINKS[site.program]];
     } catch (error) {
       machine.log(unit, `level=fatal msg="${messageOf(error)}"`);
     }
+  }
+
+  /** Throws what the program would log and exit with. */
+  #settingsFromFiles(unit: string): ServiceSettings {
+    const { role, ...invocation } = invocationOf(this.machine, this.site.program, unit);
+    const joins = Boolean(lastValueOf(invocation, 'server'));
+    if (role === 'server') this.cis.require(lastValueOf(invocation, 'profile'));
+    if (role === 'server' && joins) this.service.requireAdmission(invocation);
+    return { role, joins, invocation };
+  }
+
+  #linkDeclaredFiles(): void {
+    for (const [path, target] of this.declaredLinks) {
+      const link = join(this.machine.paths.rancher, this.site.program, path);
+      mkdirSync(dirname(link), { recursive: true });
+      rmSync(link, { force: true });
+      symlinkSync(target, link);
+    }
+  }
+
+  #tmpfiles(args: string[]): Reply {
+    if (args.join(' ') !== `--create --prefix=${join(this.machine.paths.rancher, this.site.program)}`)
+      return { code: 1, stderr: `lab: systemd-tmpfiles does not know "${args.join(' ')}"\n` };
+    this.#linkDeclaredFiles();
+    return { code: 0 };
+  }
+
+  /** k3s's script leaves Cilium's interfaces, which then cut the machine off. */
+  async #killall(): Promise<Reply> {
+    await this.service.stop();
+    this.containers = undefined;
+    if (this.uninstallFault !== 'gives-up')
+      this.#links = this.#links.filter((link) => link.startsWith('cilium'));
+    if (this.#links.some((link) => link.startsWith('cilium'))) {
+      this.machine.isUnreachable = true;
+      this.machine.cutConnections();
+    }
+    return { code: 0 };
   }
 
   async #stop(): Promise<void> {
@@ -170,11 +235,14 @@ export class Installation {
   }
 
   #pgrep([flag, pattern = '', ...extra]: string[]): Reply {
-    if (flag !== '-x' || extra.length > 0) return { code: 2, stderr: 'lab: pgrep knows only -x PATTERN\n' };
+    if (!['-x', '-f'].includes(flag ?? '') || extra.length > 0)
+      return { code: 2, stderr: 'lab: pgrep knows only -x PATTERN and -f PATTERN\n' };
     const name = this.site.program === 'rke2' ? 'kubelet' : `k3s-${this.service.role}`;
-    return this.service.isRunning && new RegExp(`^(${pattern})$`).test(name)
-      ? { code: 0, stdout: '1234\n' }
-      : { code: 1 };
+    const isFound =
+      flag === '-f'
+        ? this.containers !== undefined && new RegExp(pattern).test(SHIM)
+        : this.service.isRunning && new RegExp(`^(${pattern})$`).test(name);
+    return isFound ? { code: 0, stdout: '1234\n' } : { code: 1 };
   }
 
   #ip(args: string[]): Reply {
@@ -196,15 +264,15 @@ export class Installation {
       : { code: 1, stderr: `Cannot find device "${args[2]}"\n` };
   }
 
-  /** RKE2's exits non-zero on a normal Harvester removal, and deletes itself either way. k3s's leaves Cilium's links. */
+  /** RKE2's exits non-zero on a normal Harvester removal, and deletes itself either way. */
   async #uninstall(): Promise<Reply> {
     if (this.uninstallFault === 'cuts-ssh') this.machine.cutConnections();
-    await this.service.stop();
+    await this.#killall();
     this.remove();
     if (this.#present().length > 0)
       return { code: 0, stdout: 'Additional k3s services installed, skipping uninstall of k3s\n' };
     if (this.uninstallFault !== 'gives-up') {
-      this.#links = this.#links.filter((link) => link.startsWith('cilium'));
+      rmSync(this.machine.path('etc/rancher', this.site.program), { recursive: true, force: true });
       this.machine.wipeState();
     }
     if (this.site.topology.distribution !== 'harvester')

@@ -1,67 +1,97 @@
 import { existsSync, mkdirSync, readdirSync, readFileSync, writeFileSync } from 'node:fs';
-import { join } from 'node:path';
+import { dirname, join } from 'node:path';
+import { parseEnv } from 'node:util';
 import { split } from 'shlex';
-import { parse } from 'yaml';
-import { CRITICAL_SETTINGS, type ServiceSettings } from '../cluster/node-service.ts';
+import { parse, stringify } from 'yaml';
+import { CLUSTER_SETTINGS, type Invocation } from '../cluster/node-flags.ts';
 import type { LabMachine } from './machine.ts';
 
 // The files that k3s's and RKE2's installers leave on a machine, and what the programs make of them.
 
-const textOf = (path: string): string => (existsSync(path) ? readFileSync(path, 'utf8') : '');
+export const textOf = (path: string): string => (existsSync(path) ? readFileSync(path, 'utf8') : '');
+
+function write(path: string, text: string): void {
+  mkdirSync(dirname(path), { recursive: true });
+  writeFileSync(path, text, { mode: 0o600 });
+}
 
 export const unitFile = (machine: LabMachine, unit: string): string =>
   machine.path('etc/systemd/system', `${unit}.service`);
 
-/** An agent gets a token that is good for agents only. */
-export function writeK3sUnit(machine: LabMachine, unit: string, joinToken: string): void {
+interface Setup {
+  program: string;
+  unit: string;
+  role: string;
+  /** The first server has no other to join. */
+  joins: boolean;
+  token: string;
+}
+
+/** As each quick start has it: k3s is told how to join in its unit's environment, and RKE2 in its config file. */
+export function writeInstallerFiles(machine: LabMachine, { program, unit, role, joins, token }: Setup): void {
+  const server = joins ? 'https://lab:6443' : undefined;
+  const config = { ...(role === 'server' && CLUSTER_SETTINGS), ...(program === 'rke2' && { server, token }) };
+  if (Object.keys(config).length > 0)
+    write(machine.path('etc/rancher', program, 'config.yaml'), stringify(config));
+  if (program === 'rke2') return;
+
   const file = unitFile(machine, unit);
-  const isServer = unit === 'k3s';
-  const command = [
-    '/usr/local/bin/k3s',
-    isServer ? 'server' : 'agent',
-    "'--node-ip'",
-    `'${machine.address}'`,
+  const flags = [...(joins ? [] : ['--cluster-init']), '--node-ip', machine.address];
+  const command = ['/usr/local/bin/k3s', role, ...flags.map((word) => `'${word}'`)];
+  const lines = [
+    '[Service]',
+    ...[machine.path('etc/default/%N'), `${file}.env`].map((path) => `EnvironmentFile=-${path}`),
+    'KillMode=process',
+    `ExecStart=${command.join(' \\\n\t')} \\\n\n`,
   ];
-  mkdirSync(machine.path('etc/systemd/system'), { recursive: true });
-  writeFileSync(
-    file,
-    `[Service]\nEnvironmentFile=-${file}.env\nKillMode=process\nExecStart=${command.join(' \\\n\t')} \\\n\n`,
+  write(file, lines.join('\n'));
+  write(`${file}.env`, `K3S_TOKEN='${token}'\n${server ? `K3S_URL='${server}'\n` : ''}`);
+}
+
+/** A later file replaces a key, or adds to it with `key+`. A list becomes one flag for each item. */
+function flagsInConfig(file: string): Invocation['flags'] {
+  const dropIns = (existsSync(`${file}.d`) ? readdirSync(`${file}.d`) : [])
+    .filter((name) => /\.ya?ml$/i.test(name))
+    .sort();
+  const values = new Map<string, unknown[]>();
+  for (const path of [file, ...dropIns.map((name) => join(`${file}.d`, name))]) {
+    for (const [key, value] of Object.entries(parse(textOf(path), { version: '1.1' }) ?? {})) {
+      const name = key.replace(/\+$/, '');
+      values.set(name, [...(key === name ? [] : (values.get(name) ?? [])), value].flat());
+    }
+  }
+  return [...values].flatMap(([name, items]) => items.map((item): [string, string] => [name, String(item)]));
+}
+
+function flagsInWords(words: string[]): Invocation['flags'] {
+  return words.flatMap((word, index): Invocation['flags'] => {
+    const [, name, value] = /^--([^=]+)(?:=(.*))?$/.exec(word) ?? [];
+    const next = words[index + 1];
+    return name ? [[name, value ?? (next === undefined || next.startsWith('--') ? 'true' : next)]] : [];
+  });
+}
+
+/** What starting this unit runs. RKE2's units are the same everywhere, so the lab keeps no file for them. */
+export function invocationOf(
+  machine: LabMachine,
+  program: string,
+  unit: string,
+): Invocation & { role?: string } {
+  const text =
+    program === 'k3s'
+      ? textOf(unitFile(machine, unit)).replaceAll('\\\n', ' ')
+      : `EnvironmentFile=-${machine.path('etc/default/%N')}\nExecStart=${unit.replace('-', ' ')}`;
+  const [, role, ...words] = split(/^ExecStart=(.*)$/m.exec(text)?.[1] ?? '');
+  const env = Object.assign(
+    {},
+    ...[...text.matchAll(/^EnvironmentFile=-(.*)$/gm)].map(([, path = '']) =>
+      parseEnv(textOf(path.replace('%N', unit))),
+    ),
   );
-  writeFileSync(
-    `${file}.env`,
-    `K3S_TOKEN='${isServer ? joinToken : 'agents-only'}'\nK3S_URL='https://lab:6443'\n`,
-    { mode: 0o600 },
-  );
-}
-
-function configOf(machine: LabMachine, program: string): Record<string, unknown> {
-  const folder = machine.path('etc/rancher', program);
-  const dropIns = existsSync(`${folder}/config.yaml.d`) ? readdirSync(`${folder}/config.yaml.d`).sort() : [];
-  const files = [
-    'config.yaml',
-    ...dropIns.filter((name) => name.endsWith('.yaml')).map((name) => `config.yaml.d/${name}`),
-  ];
-  return Object.assign({}, ...files.map((name) => parse(textOf(join(folder, name)))));
-}
-
-export function roleInUnit(machine: LabMachine, unit: string): string | undefined {
-  return split(
-    /^ExecStart=(.*)$/m.exec(textOf(unitFile(machine, unit)).replaceAll('\\\n', ' '))?.[1] ?? '',
-  )[1];
-}
-
-/** How a machine that was not installed as a server starts as one. Throws what the program would log and exit with. */
-export function serverSettingsOn(machine: LabMachine, program: string, joinToken: string): ServiceSettings {
-  const config = configOf(machine, program);
-  const env = textOf(`${unitFile(machine, 'k3s')}.env`);
-  const joins = 'server' in config || env.includes('K3S_URL=');
-  const token = config['token-file']
-    ? textOf(String(config['token-file'])).trim()
-    : (config.token ?? /K3S_TOKEN='(.*)'/.exec(env)?.[1]);
-  if (joins && token !== joinToken) throw new Error('starting kubernetes: preparing server: not authorized');
-  if (joins && Object.entries(CRITICAL_SETTINGS).some(([key, value]) => config[key] !== value))
-    throw new Error(
-      'failed to validate server configuration: critical configuration value mismatch between servers',
-    );
-  return { role: 'server', joins };
+  const flags = flagsInWords(words);
+  const config =
+    env[`${program.toUpperCase()}_CONFIG_FILE`] ??
+    flags.find(([name]) => name === 'config')?.[1] ??
+    machine.path('etc/rancher', program, 'config.yaml');
+  return { role, env, flags: [...flagsInConfig(config), ...flags] };
 }
