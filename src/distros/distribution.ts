@@ -14,6 +14,10 @@ export function dataDir(machine: SshClient, program: Program): string {
   return `${machine.paths.rancher}/${program}`;
 }
 
+export const configDir = (machine: SshClient, program: Program): string =>
+  `${machine.paths.etc}/rancher/${program}`;
+export const unitDir = (machine: SshClient): string => `${machine.paths.etc}/systemd/system`;
+
 /** They stay in memory: whoever holds these can read every Secret in the cluster. */
 export async function readEtcdCertificates(
   machine: SshClient,

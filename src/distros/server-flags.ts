@@ -1,87 +1,68 @@
-import { z } from 'zod';
-import { Refusal, raise } from '../common/errors.ts';
+import type { Program } from './distribution.ts';
+import { flagOfVariable, type Settings } from './flags.ts';
 
 // What a new server takes over from a running one, and from its own life as an agent.
 
-/** A server is turned away if one of the first group differs. The rest would make it behave unlike its peers. */
+/** A server is turned away if one of the first two lines differs. The rest would make it behave unlike its peers. */
 const SHARED = [
-  ...['cluster-cidr', 'service-cidr', 'cluster-dns', 'cluster-domain', 'egress-selector-mode'],
-  ...['flannel-backend', 'flannel-ipv6-masq', 'flannel-external-ip', 'embedded-registry'],
-  ...['disable', 'disable-cloud-controller', 'disable-helm-controller', 'disable-network-policy'],
-  ...['secrets-encryption', 'secrets-encryption-provider'],
-  ...['cni', 'disable-kube-proxy', 'service-node-port-range', 'tls-san', 'profile', 'ingress-controller'],
+  /^(cluster-(cidr|dns|domain)|service-cidr|egress-selector-mode|embedded-registry|supervisor-metrics)$/,
+  /^(flannel-(backend|ipv6-masq|external-ip)|disable(-cloud-controller|-helm-controller|-network-policy)?|secrets-encryption(-provider)?)$/,
+  /^(cni|ingress-controller|disable-kube-proxy|enable-servicelb|servicelb-namespace|service-node-port-range)$/,
+  /^(https-listen-port|tls-san-security|default-local-storage-path|system-default-registry|helm-job-image)$/,
+  /^(audit-policy-file|pod-security-admission-config-file|control-plane-.+)$/,
+  /^(kube-(apiserver|scheduler|(cloud-)?controller(-manager)?)|cloud-controller-manager|helm-controller|etcd)-(arg|image|extra-mount|extra-env)$/,
+  /^etcd-(s3.*|snapshot-.+|disable-snapshots|expose-metrics)$/,
 ];
-const LISTS = ['disable', 'tls-san', 'cni', 'ingress-controller'];
-const HOW_IT_JOINS = [
-  'token',
-  't',
-  'token-file',
-  'server',
-  's',
-  'cluster-init',
-  'cluster-reset',
-  'cluster-reset-restore-path',
-];
+/** Taken from the running server too, but its own stay if that has none. */
+const ADDED = ['tls-san', 'profile'];
+const HOW_IT_JOINS = /^((agent-)?token(-file)?|server|cluster-(init|reset|reset-restore-path)|disable-etcd)$/;
 
-export type Settings = Record<string, string | boolean | string[]>;
+export const isShared = (name: string): boolean => SHARED.some((pattern) => pattern.test(name));
 
-interface Flag {
-  name: string;
-  value?: string;
-  words: string[];
+/** Whatever the machine had for this must go, since the cluster decides it. */
+export const isReplaced = (name: string): boolean => isShared(name) || HOW_IT_JOINS.test(name);
+
+/** AWS's variables stay, since the kubelet may pull images with them. */
+export const isStaleVariable = (program: Program, variable: string): boolean =>
+  !variable.startsWith('AWS_') && isReplaced(flagOfVariable(program, variable) ?? '');
+
+/** An argument for etcd or the API server that says which machine it runs on. */
+function isMachinesOwn(name: string, value: string, addresses: string[]): boolean {
+  const [argument = '', ...rest] = value.replace(/^-+/, '').split(/[=,/[\]]/);
+  if (name === 'etcd-arg' && /^(name|initial-cluster.*|force-new-cluster)$/.test(argument)) return true;
+  return (
+    name.endsWith('-arg') &&
+    /listen|bind|advertise/.test(argument) &&
+    rest.some((part) => addresses.some((address) => part === address || part.startsWith(`${address}:`)))
+  );
 }
 
-const unquoted = (word: string): string => word.replace(/^(['"])(.*)\1$/s, '$2');
-
-function flagsIn(words: string[]): Flag[] {
-  const flags: Flag[] = [];
-  for (const word of words) {
-    const [, name, value] = /^--?([^=]+)(?:=(.*))?$/s.exec(unquoted(word)) ?? [];
-    const last = flags.at(-1);
-    if (name) flags.push({ name, value, words: [word] });
-    else if (last) Object.assign(last, { value: last.value ?? unquoted(word), words: [...last.words, word] });
-  }
-  return flags;
-}
-
-/** A Node's `node-args` annotation: its subcommand and flags, with its config files merged in and secrets masked. */
-export function parseNodeArgs(annotation: string | undefined): string[] | undefined {
-  try {
-    return z.array(z.string()).parse(JSON.parse(annotation ?? ''));
-  } catch {
-    return undefined;
-  }
-}
-
-export function sharedSettings(nodeArgs: string[]): Settings {
+/** Of a server with these addresses. `leftOut` names the arguments that fit it alone. */
+export function sharedSettings(
+  all: Settings,
+  addresses: string[],
+): { settings: Settings; leftOut: string[] } {
   const settings: Settings = {};
-  for (const { name, value } of flagsIn(nodeArgs).filter((flag) => SHARED.includes(flag.name))) {
-    const earlier = settings[name];
-    settings[name] = LISTS.includes(name)
-      ? [...(Array.isArray(earlier) ? earlier : []), value ?? '']
-      : (value ?? true);
+  const leftOut: string[] = [];
+  for (const [name, values] of Object.entries(all).filter(
+    ([flag]) => isShared(flag) || ADDED.includes(flag),
+  )) {
+    const own = values.filter((value) => isMachinesOwn(name, value, addresses));
+    leftOut.push(...own.map((value) => `${name} ${value.split('=')[0]}`));
+    if (own.length < values.length) settings[name] = values.filter((value) => !own.includes(value));
   }
-  return settings;
+  return { settings, leftOut };
 }
 
-/** The unit that k3s's installer would have written for a server. Flags beat the config file, so some must go. */
-export function serverUnitFrom(unit: string): string {
-  const command = /^ExecStart=((?:.*\\\n)*.*)$/m;
-  const [program, role = '', ...rest] =
-    command
-      .exec(unit)?.[1]
-      ?.replaceAll('\\\n', ' ')
-      .match(/(?:'[^']*'|"[^"]*"|\S)+/g) ?? [];
-  if (!['agent', 'server'].includes(unquoted(role)))
-    raise(
-      new Refusal(
-        "Its k3s unit is not as k3s's installer writes it, so Slipway can't make a server's from it.",
-      ),
-    );
-  const kept = flagsIn(rest).filter(({ name }) => !HOW_IT_JOINS.includes(name) && !SHARED.includes(name));
-  const lines = [`${program} server`, ...kept.map(({ words }) => words.join(' '))];
-  return unit
-    .replace(command, () => `ExecStart=${lines.join(' \\\n    ')}`)
-    .replace(/^Environment=.*K3S_(TOKEN|URL).*\n/gm, '')
-    .replaceAll('k3s-agent.service.env', 'k3s.service.env');
+/** The files that a server with these settings reads as it starts, other than those that it makes in `dataDir`. */
+export function filesNamedIn(settings: Settings, dataDir: string): string[] {
+  const pairs = Object.entries(settings).flatMap(([name, values]) =>
+    values.map((value) => (name.endsWith('-arg') ? value.split(/=(.*)/s) : [name, value])),
+  );
+  const files = pairs.flatMap(([key = '', path = '']) =>
+    /(file|config|-ca)$/.test(key) && !/log-?file$/.test(key) && path.startsWith('/') ? path : [],
+  );
+  const isMade = (path: string): boolean =>
+    ['server/tls', 'server/cred', 'agent'].some((folder) => path.startsWith(`${dataDir}/${folder}/`));
+  return [...new Set(files)].filter((path) => !isMade(path));
 }

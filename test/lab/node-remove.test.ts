@@ -20,7 +20,7 @@ test('the etcd leader is removed while the API serves writes throughout', async 
   expect(run.text).toMatch(
     /Moved etcd's leader[\s\S]*Stable for[\s\S]*Took a snapshot[\s\S]*Stopped the service[\s\S]*Removed the etcd member[\s\S]*Uninstalled/,
   );
-  expect(end.content).toContain('disks were not wiped');
+  expect(end.content).toMatch(/uninstaller deleted[\s\S]*rest of its disks was not wiped/);
   expect(await members()).toEqual(['master-1', 'pi-1']);
   expect(await lab.names('nodes')).not.toContain('pi-2');
   expect(callsOn(lab, 'pi-2')).toEqual([

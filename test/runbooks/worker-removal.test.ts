@@ -44,7 +44,11 @@ test('nothing is run on a machine that is not the Node', async () => {
 test('NixOS has no uninstaller: its service is stopped, and the flake must change', async () => {
   const { end } = await remove(lab, 'pi-3');
   expect(end.content).toContain('services.k3s.enable to false');
-  expect(callsOn(lab, 'pi-3')).toEqual(['systemctl stop k3s.service']);
+  expect(callsOn(lab, 'pi-3')).toEqual([
+    'systemctl stop k3s.service',
+    ...['host', 'net', 'vxlan'].map((link) => `ip link delete cilium_${link}`),
+    'killall',
+  ]);
   expect(await lab.names('nodes')).not.toContain('pi-3');
 });
 

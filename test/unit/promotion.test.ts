@@ -1,7 +1,9 @@
 import { describe, expect, test } from 'vitest';
 import { describePromotion } from '../../jobs/node/promote/harvester.ts';
 import { objectionToJoining, standingOf } from '../../jobs/node/promote/rules.ts';
-import { parseNodeArgs, serverUnitFrom, sharedSettings } from '../../src/distros/server-flags.ts';
+import { startOf } from '../../src/distros/flags.ts';
+import { sharedSettings } from '../../src/distros/server-flags.ts';
+import { serverUnitFrom } from '../../src/distros/unit-file.ts';
 
 describe('a member under the name of a machine that is to be promoted', () => {
   const [own, other] = [{ memberName: 'pi-0a0a0a0a' }, { memberName: 'pi-1b1b1b1b' }];
@@ -53,14 +55,15 @@ test("a new server takes a running one's shared flags, and nothing that is that 
       ' ',
     ),
   );
-  expect(sharedSettings(parseNodeArgs(annotation))).toEqual({
+  const start = (args) => startOf({ metadata: { annotations: { 'k3s.io/node-args': args } } }, 'k3s');
+  expect(sharedSettings(start(annotation).settings, []).settings).toEqual({
     disable: ['traefik', 'servicelb'],
-    'flannel-backend': 'none',
-    'disable-kube-proxy': true,
-    'secrets-encryption': 'true',
+    'flannel-backend': ['none'],
+    'disable-kube-proxy': ['true'],
+    'secrets-encryption': ['true'],
     'tls-san': ['vip'],
   });
-  expect([undefined, '{', '{}'].map(parseNodeArgs)).toEqual([undefined, undefined, undefined]);
+  expect([undefined, '{', '{}'].map(start)).toEqual([undefined, undefined, undefined]);
 });
 
 describe("a server's unit", () => {
@@ -80,6 +83,11 @@ describe("a server's unit", () => {
       ['server', "'--cluster-init'", "'--disable'", "'traefik'", "'--kubelet-arg'", "'x=$&'"],
       "server '--kubelet-arg' 'x=$&'",
     ],
+    [
+      ['server', "'--etcd-arg'", "'--snapshot-count=1'", "'--agent-token=secret'", "'--docker'"],
+      "server '--docker'",
+    ],
+    [['agent', "'--disable-apiserver-lb'"], 'server'],
   ])('is made from %j', (command, expected) => {
     const made = serverUnitFrom(unit(command));
     expect(/^ExecStart=\S+ (.*)$/m.exec(made.replace(/ \\\n +/g, ' '))[1]).toBe(expected);

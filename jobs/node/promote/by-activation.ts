@@ -15,7 +15,7 @@ import { activate, keepSystem, reconnect } from '../../steps/nix/test-activation
 import type { Context, Step } from '../../world.ts';
 import type { Candidate } from './candidate.ts';
 import { recordPromotion, startServer } from './joining.ts';
-import { serviceStopOf, unlessOutside } from './leftovers.ts';
+import { endAgentsContainers, serviceStopOf, unlessOutside } from './leftovers.ts';
 import { finishOnMetal, type Method } from './method.ts';
 
 interface Facts {
@@ -101,12 +101,7 @@ export function byActivation(build: SystemBuild, { revert }: ClusterConfig['time
     steps({ activation, host }, candidate, clear) {
       const [disarm, persist] = activation ? keepSystem(activation) : [];
       const testActivation = activation
-        ? [
-            hold(candidate),
-
-            activate(activation, revert),
-            reconnect(activation, revert),
-          ]
+        ? [hold(candidate), activate(activation, revert), reconnect(activation, revert)]
         : [];
       const lastLook: Step = {
         ...recordPromotion(candidate),
@@ -119,6 +114,7 @@ export function byActivation(build: SystemBuild, { revert }: ClusterConfig['time
         ...clear,
         lastLook,
         persist,
+        ...endAgentsContainers(candidate),
         startServer(candidate),
       ].filter((step) => step !== undefined);
     },

@@ -1,24 +1,28 @@
-import { isIPv6 } from 'node:net';
+import { listed, listedInFull } from '../../../src/common/blocks.ts';
 import { Refusal, raise } from '../../../src/common/errors.ts';
 import { firstFew } from '../../../src/common/format.ts';
+import { addEtcdUser, readProfileGaps } from '../../../src/distros/cis.ts';
+import { dataDir } from '../../../src/distros/distribution.ts';
+import { readLocalConfig } from '../../../src/distros/local-config.ts';
 import { type Install, onlyOn, readInstall } from '../../../src/distros/node-install.ts';
 import {
-  parseNodeArgs,
-  type Settings,
-  serverUnitFrom,
-  sharedSettings,
-} from '../../../src/distros/server-flags.ts';
-import {
-  readJoinToken,
-  readK3sUnit,
+  judgeOwnSettings,
+  missingAmong,
+  type OwnSettings,
   serverConfigFiles,
+  writeSkipFiles,
+} from '../../../src/distros/server-config.ts';
+import { filesNamedIn } from '../../../src/distros/server-flags.ts';
+import {
+  carryEnvironment,
+  readK3sUnit,
+  serverUnitOf,
   stagedK3sUnit,
   stopEverything,
   switchK3sService,
   switchRke2Service,
 } from '../../../src/distros/server-setup.ts';
-import { ipAddressesOf, isControlPlane, listNodes, nodeArgsOf } from '../../../src/kube/nodes.ts';
-import { isTrue } from '../../../src/kube/objects.ts';
+import { serverUnitFrom } from '../../../src/distros/unit-file.ts';
 import { done } from '../../../src/runs/api/index.ts';
 import { type Script, sh } from '../../../src/ssh/shell.ts';
 import { changeOn, underWayOn, writeSecretFiles } from '../../steps/change-on.ts';
@@ -28,48 +32,50 @@ import { takeOutOfService } from '../../steps/disruption/out-of-service.ts';
 import { describeDrain, drainConsequences } from '../../steps/drain/facts.ts';
 import type { Context, Step } from '../../world.ts';
 import type { Candidate } from './candidate.ts';
+import { type Donor, readDonor } from './donor.ts';
 import { recordPromotion, startServer } from './joining.ts';
 import { serviceStopOf, unlessOutside } from './leftovers.ts';
 import { finishOnMetal, type Method } from './method.ts';
 
-const JOIN_PORTS = { k3s: 6443, rke2: 9345 };
-
-/** The server that the new one joins, and takes its token and settings from. */
-interface Donor {
-  machine: string;
-  url: string;
-  settings?: Settings;
-}
-
 interface Facts {
   host: HostFacts;
   install: Install;
-  donor: Donor;
-  /** The k3s unit that the server's is made from. */
+  /** `takes` names what the new server gets from it. */
+  donor: Pick<Donor, 'machine' | 'url' | 'leftOut'> & { takes: string[] };
+  own: OwnSettings;
+  /** The unit that the server's is made from. */
   unit: string;
+  lacksEtcdUser: boolean;
 }
 
-async function findDonor({ world }: Context, { cluster: name, node: own }: Candidate): Promise<Donor> {
-  const { kube, machines, program } = world.cluster(name);
-  for (const node of await listNodes(kube)) {
-    const machine = machines.find(
-      (known) => known.node === node.metadata.name && known.node !== own,
-    )?.machine;
-    const [address] = ipAddressesOf(node);
-    if (!machine || !address || !isControlPlane(node) || !isTrue(node, 'Ready')) continue;
-    if (!(await readJoinToken(world.ssh(machine), program).catch(() => ''))) continue;
-    const args = parseNodeArgs(nodeArgsOf(node));
-    const url = `https://${isIPv6(address) ? `[${address}]` : address}:${JOIN_PORTS[program]}`;
-    return { machine, url, settings: args && sharedSettings(args) };
-  }
-  throw new Refusal('Slipway could read the join token from no Ready server in the config.');
+/** A server that fails once its member votes can cost the quorum, so what it would fail on is looked for now. */
+async function requireStartable(
+  { world }: Context,
+  { cluster, machine: name }: Candidate,
+  donor: Donor,
+  own: OwnSettings,
+): Promise<{ lacksEtcdUser: boolean }> {
+  const [machine, { program }] = [world.ssh(name), world.cluster(cluster)];
+  const missing = await missingAmong(machine, filesNamedIn(donor.settings, dataDir(machine, program)));
+  if (missing.length > 0)
+    throw new Refusal(`${name} lacks files that ${donor.machine}'s settings name.`, {
+      details: listedInFull(`Copy these from ${donor.machine}, and try again:`, missing),
+    });
+  const profile = donor.settings.profile?.at(-1) ?? own.profile;
+  if (program !== 'rke2' || !profile) return { lacksEtcdUser: false };
+  const { lacksEtcdUser, kernelParameters } = await readProfileGaps(machine, profile);
+  if (kernelParameters.length > 0)
+    throw new Refusal(`Under the ${profile} profile, RKE2 won't start with ${name}'s kernel parameters.`, {
+      details: ['Set these in sysctl.d, apply them, and try again:', { code: kernelParameters.join('\n') }],
+    });
+  return { lacksEtcdUser };
 }
 
 async function observe(context: Context, candidate: Candidate): Promise<Facts> {
   const { world, runId } = context;
   const { machine, cluster } = candidate;
   const { program } = world.cluster(cluster);
-  const { install, traces } = candidate.inside ?? raise(new Error('Bare metal is always looked into'));
+  const { install } = candidate.inside ?? raise(new Error('Bare metal is always looked into'));
   const names = install.units.map(({ name }) => name);
   if (names.includes('rancher-system-agent'))
     throw new Refusal(`Rancher manages ${machine}, and would undo this. Change its role there.`);
@@ -78,20 +84,32 @@ async function observe(context: Context, candidate: Candidate): Promise<Facts> {
       details: [`Install ${program} on it without starting it, and try again.`],
     });
   }
-  if (traces.foundingKey)
-    throw new Refusal(
-      `${machine} would found a second cluster: its ${program} config sets ${traces.foundingKey}. Take that out.`,
-    );
-  const unit = names.includes('k3s-agent') ? 'k3s-agent' : 'k3s';
-  if (program === 'k3s') serverUnitFrom(await readK3sUnit(world.ssh(machine), unit, runId));
+  const [agent, server] = [`${program}-agent`, serverUnitOf(program)];
+  const unit = names.includes(agent) ? agent : server;
+  const ssh = world.ssh(machine);
+  const config = await readLocalConfig(ssh, program, unit, unit === server ? [] : [server]);
+  const own = judgeOwnSettings(ssh, program, [unit, server], config);
+  if (program === 'k3s') serverUnitFrom(await readK3sUnit(ssh, unit, runId));
   const [host, donor] = await Promise.all([
     observeHost(world, machine, [machine]),
-    findDonor(context, candidate),
+    readDonor(world, candidate),
   ]);
-  return { host, install, donor, unit };
+  const takes = [
+    ...(donor.tokens.agent ? ['agent-token'] : []),
+    ...Object.keys(donor.settings),
+    ...(donor.skipFiles.length > 0 ? ['.skip files'] : []),
+  ];
+  return {
+    host,
+    install,
+    donor: { machine: donor.machine, url: donor.url, leftOut: donor.leftOut, takes },
+    own,
+    unit,
+    ...(await requireStartable(context, candidate, donor, own)),
+  };
 }
 
-function configure({ install, donor, unit }: Facts, candidate: Candidate): Step {
+function configure({ install, donor: planned, own, unit, lacksEtcdUser }: Facts, candidate: Candidate): Step {
   const { cluster, machine: name, node } = candidate;
   return {
     id: 'configure',
@@ -107,15 +125,18 @@ function configure({ install, donor, unit }: Facts, candidate: Candidate): Step 
       const here = (script: Script): Script => onlyOn(machine, install.machineId, script);
       // The token goes to no machine but the one that the plan named.
       await machine.output('Checking the machine ID', here(sh`true`));
-      const token = await readJoinToken(world.ssh(donor.machine), program);
+      const donor = await readDonor(world, candidate, planned.machine);
       await writeSecretFiles(step, name, {
-        ...serverConfigFiles(machine, program, { url: donor.url, token, settings: donor.settings ?? {} }),
         ...(program === 'k3s' && {
           [stagedK3sUnit(machine)]: serverUnitFrom(await readK3sUnit(machine, unit, runId)),
         }),
+        ...serverConfigFiles(machine, program, own, donor),
       });
-      const script = sh`${stopEverything(machine, program, await readInstall(machine, program))}
-        ${program === 'k3s' ? switchK3sService(machine, unit, runId) : switchRke2Service(install)}`;
+      const script = sh`${lacksEtcdUser ? addEtcdUser : sh``}
+        ${stopEverything(machine, program, await readInstall(machine, program))}
+        ${writeSkipFiles(machine, program, donor.skipFiles)}
+        ${carryEnvironment(machine, program, unit, own.staleVariables, runId)}
+        ${program === 'k3s' ? switchK3sService(machine, runId) : switchRke2Service(machine, install)}`;
       await changeOn(step, name, 'Switching the service', here(script));
       return done(`Gave ${node} a server's config and service`);
     },
@@ -125,16 +146,18 @@ function configure({ install, donor, unit }: Facts, candidate: Candidate): Step 
 /** k3s or RKE2 as its own installer left it. */
 export const byInstaller: Method<Facts> = {
   observe,
-  describe({ donor, host }) {
-    const settings = Object.keys(donor.settings ?? {});
+  describe({ donor, host, own, lacksEtcdUser }) {
+    const dropped = own.shared.filter((name) => !donor.takes.includes(name));
     const drain = host.machines[0]?.drain;
     return {
       blocks: [
-        `It joins ${donor.machine} at ${donor.url}, with that server's token${settings.length > 0 ? ` and its ${firstFew(settings)}` : ''}.`,
-        ...(donor.settings ? [] : [`⚠️ ${donor.machine}'s Node doesn't show its flags, so none are copied.`]),
+        `It joins ${donor.machine} at ${donor.url}, with that server's token${donor.takes.length > 0 ? ` and its ${firstFew(donor.takes)}` : ''}.`,
+        ...listed(`⚠️ Not copied, since they fit ${donor.machine} alone:`, donor.leftOut, 5),
+        ...(dropped.length > 0 ? [`It drops its own ${firstFew(dropped)}.`] : []),
+        ...(lacksEtcdUser ? ['It gets an etcd user and group, which its profile needs.'] : []),
         ...(drain ? [{ heading: 'Pods' }, ...describeDrain(drain)] : []),
       ],
-      boundTo: [donor, host.machines[0]?.node?.uid, drain && drainConsequences(drain)],
+      boundTo: [donor, own, lacksEtcdUser, host.machines[0]?.node?.uid, drain && drainConsequences(drain)],
     };
   },
   steps: (facts, candidate, clear) => [

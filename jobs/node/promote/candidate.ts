@@ -1,10 +1,10 @@
 import { Refusal, raise, Unreachable } from '../../../src/common/errors.ts';
 import { findMachine } from '../../../src/config/inventory.ts';
+import { startOf } from '../../../src/distros/flags.ts';
 import { type Install, readInstall } from '../../../src/distros/node-install.ts';
-import { parseNodeArgs } from '../../../src/distros/server-flags.ts';
 import { readTraces, type Traces } from '../../../src/distros/server-setup.ts';
 import type { EtcdView } from '../../../src/etcd/view.ts';
-import { getNode, nodeArgsOf, requireSameBoot } from '../../../src/kube/nodes.ts';
+import { getNode, requireSameBoot } from '../../../src/kube/nodes.ts';
 import { isTrue } from '../../../src/kube/objects.ts';
 import { readMicrovm } from '../../../src/nix/microvm.ts';
 import type { MemberRef } from '../../../src/runs/api/index.ts';
@@ -79,7 +79,7 @@ export async function observeCandidate(world: World, machine: string): Promise<C
   ]);
   const isReady = node !== undefined && isTrue(node, 'Ready');
   const signs = {
-    runsAsAgent: isReady && parseNodeArgs(nodeArgsOf(node))?.[0] === 'agent',
+    runsAsAgent: isReady && startOf(node, world.cluster(cluster).program)?.role === 'agent',
     disk: inside?.traces,
   };
   if (own.some((member) => standingOf(member, signs) === 'silent-voter')) {

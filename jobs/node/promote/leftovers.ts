@@ -1,5 +1,5 @@
 import { Refusal } from '../../../src/common/errors.ts';
-import { onlyOn, readInstall } from '../../../src/distros/node-install.ts';
+import { hasContainers, onlyOn, readInstall } from '../../../src/distros/node-install.ts';
 import { asideFolder, readTraces, setAside, stopEverything } from '../../../src/distros/server-setup.ts';
 import type { Disruption, Loss, Memo, Outcome } from '../../../src/runs/api/index.ts';
 import { done, forGood, losses, retry, retryThenRefuse } from '../../../src/runs/api/index.ts';
@@ -102,6 +102,37 @@ function moveAside(target: Candidate, consent: Consent): Step {
         : retry('the old state is still there');
     },
   };
+}
+
+/** For NixOS on bare metal, whose activation stops the agent's unit and nothing else. */
+export function endAgentsContainers(target: Candidate): Step[] {
+  const { cluster, machine: name, node, inside } = target;
+  if (!inside?.install.killall) return [];
+  const step: Step = {
+    id: 'end-containers',
+    title: `End the agent's containers on ${node}`,
+    effect: 'reversible',
+    commits: true,
+    disrupts: serviceStopOf(target),
+    isUnderWay: underWayOn(name),
+    isDone: async (context) =>
+      (await hasJoined(context, target)) || !(await hasContainers(context.world.ssh(name))),
+    guard: (context) => unlessOutside(context, target),
+    async act(context) {
+      const [machine, { program }] = [context.world.ssh(name), context.world.cluster(cluster)];
+      const script = stopEverything(machine, program, await readInstall(machine, program));
+      await changeOn(
+        context,
+        name,
+        'Ending the containers',
+        onlyOn(machine, inside.install.machineId, script),
+      );
+      return (await hasContainers(machine))
+        ? retry('containers are still running')
+        : done(`Ended the agent's containers on ${node}`);
+    },
+  };
+  return [step];
 }
 
 /** What a stopped guest has left over is only known once it has booted. */

@@ -12,7 +12,7 @@ import type { Cluster, World } from '../../world.ts';
 /** How the node's machine will be made to stop. */
 export type StopMethod =
   | { kind: 'dead' }
-  | { kind: 'microvm'; guest: string; host: string }
+  | { kind: 'microvm'; guest: string; host: string; answersOnSsh: boolean }
   | { kind: 'nixos'; machine: string; install: Install }
   | { kind: 'uninstall'; machine: string; install: Install; uninstaller: string };
 
@@ -55,7 +55,7 @@ export async function findStopMethod(world: World, cluster: Cluster, node: Node)
     );
     if (bootId && isTrue(node, 'Ready') && bootId !== bootID)
       throw wrongMachine(known.machine, node, 'boot ID');
-    return { kind: 'microvm', guest: known.machine, host: known.host };
+    return { kind: 'microvm', guest: known.machine, host: known.host, answersOnSsh: bootId !== undefined };
   }
 
   const { machine } = known;

@@ -1,5 +1,6 @@
 import type { Block } from '../../../src/common/blocks.ts';
 import { Refusal } from '../../../src/common/errors.ts';
+import { customDataDir, startOf } from '../../../src/distros/flags.ts';
 import { type EtcdView, memberOnNode } from '../../../src/etcd/view.ts';
 import { listMachines, machineOf, mismatches } from '../../../src/kube/harvester/machines.ts';
 import type { Finding } from '../../../src/kube/health.ts';
@@ -15,6 +16,7 @@ import { describeRemoval, judgeRemoval } from '../../steps/etcd/remove-member.ts
 import { findingsIn, readHealth, recently } from '../../steps/gates/health.ts';
 import type { World } from '../../world.ts';
 import { findStopMethod, locate, type StopMethod } from './access.ts';
+import { type LocalData, observeLocalData } from './local-data.ts';
 import { readReplicas, requireCopiesElsewhere } from './storage.ts';
 
 export interface MachineRef {
@@ -36,6 +38,12 @@ export interface RemovalFacts {
   /** Absent if it is not in the config. */
   machine?: PlannedMachine;
   hasEtcd: boolean;
+  isEtcdNode: boolean;
+  /** A server that was started with no other to join, as the first one of a cluster is. */
+  isFounder: boolean;
+  /** Set if its data folder is not the usual one. */
+  dataDir?: string;
+  localData: LocalData;
   membership?: Membership;
   /** Absent for a dead node. */
   drain?: DrainFacts;
@@ -95,12 +103,14 @@ export async function observeRemoval(
   const known = cluster.machines.find((machine) => machine.node === name);
 
   const isReady = isTrue(node, 'Ready');
-  const [replicas, drain, machines, health] = await Promise.all([
+  const [replicas, drain, machines, health, localData] = await Promise.all([
     readReplicas(cluster.kube, name, isReady),
     method.kind === 'dead' ? undefined : observeDrain(cluster, name, { force, mayUseMaintenance: isReady }),
     listMachines(cluster.kube),
     readHealth(world, cluster, recently()),
+    observeLocalData(world, cluster, node, method),
   ]);
+  const started = startOf(node, cluster.program);
   const own = machines && machineOf(node, machines)?.metadata;
   const unpaired = mismatches(nodes, machines ?? [], Date.now());
   return {
@@ -112,6 +122,10 @@ export async function observeRemoval(
       addresses: ipAddressesOf(node),
     },
     hasEtcd: view.members.length > 0,
+    isEtcdNode: isEtcdNode(node),
+    isFounder: isEtcdNode(node) && started !== undefined && !started.settings.server?.at(-1),
+    dataDir: customDataDir(cluster.program, started?.settings),
+    localData,
     membership,
     replicas: replicas && requireCopiesElsewhere(replicas, name, 'counts'),
     drain: drain && requireDrainable(drain),

@@ -6,8 +6,10 @@ import { cordonNode } from '../../steps/drain/cordon.ts';
 import { vmLabel } from '../../steps/drain/facts.ts';
 import { takeSnapshot } from '../../steps/etcd/snapshot.ts';
 import type { Cluster, Runbook, Step } from '../../world.ts';
+import { comebackWarnings, containerWarnings, howToKeepItOut } from './comeback.ts';
 import { observeRemoval, type RemovalFacts } from './facts.ts';
 import { forgetNode, offerToDeleteStaleMachines } from './forget.ts';
+import { describeOutcome, localDataMemo } from './local-data.ts';
 import { consentToRemoval, kubeconfigWarning, planRemoval } from './plan.ts';
 import { awaitReplicas, stopReplicaScheduling } from './storage.ts';
 import { takeDown } from './take-down.ts';
@@ -23,7 +25,7 @@ const input = z.object({
 function remove(facts: RemovalFacts, { config, program }: Cluster, windowMs: number): Step[] {
   const { target, membership, drain, replicas, hasEtcd } = facts;
   const moving = (replicas ?? []).filter(({ canMove }) => canMove).map(({ volume }) => volume);
-  const consent = consentToRemoval(facts);
+  const consent = consentToRemoval(facts, program);
   const quorum: Disruption | undefined = membership && { action: 'remove', member: membership.member };
   return [
     ...(replicas ? [stopReplicaScheduling(target, moving.length > 0)] : []),
@@ -34,23 +36,6 @@ function remove(facts: RemovalFacts, { config, program }: Cluster, windowMs: num
     ...takeDown(facts, consent, program),
     ...forgetNode(facts, consent, config.timeouts),
   ];
-}
-
-function howToKeepItOut({ target, method }: RemovalFacts, program: string): string[] {
-  if (method.kind === 'microvm') {
-    return [
-      `⚠️ The next boot or activation of ${method.host} starts it again. In the flake, remove microvm.vms.${method.guest} from ${method.host} or set its autostart to false, then switch ${method.host}.`,
-    ];
-  }
-  if (method.kind === 'nixos')
-    return [
-      `⚠️ Its next boot or switch starts ${program} again. In the flake, set services.${program}.enable to false, then switch ${target.name}.`,
-    ];
-  return method.kind === 'dead'
-    ? [
-        `⚠️ Nothing was run on it. If it boots as it is, it tries to rejoin: uninstall ${program}, or take it out of the flake, first.`,
-      ]
-    : [];
 }
 
 export const nodeRemove: Runbook<z.output<typeof input>> = {
@@ -67,10 +52,10 @@ export const nodeRemove: Runbook<z.output<typeof input>> = {
       id: 'baseline',
       observe: ({ world }) => observeRemoval(world, cluster, node, force),
       touches: ({ machine }) => [{ cluster }, ...(machine ? [{ machine: machine.name }] : [])],
-      plan: (seen) => ({ ...planRemoval(seen, windowMs), laterSteps: steps(seen) }),
+      plan: (seen) => ({ ...planRemoval(seen, program, windowMs), laterSteps: steps(seen) }),
       steps: offerToDeleteStaleMachines,
     });
-    await run.phase<RemovalFacts>({
+    const { recall } = await run.phase<RemovalFacts>({
       id: 'remove',
       observe: async () => facts,
       disturbs: ({ target }) => [target.name],
@@ -85,9 +70,13 @@ export const nodeRemove: Runbook<z.output<typeof input>> = {
       blocks: [
         `${target.name} is out of ${cluster}.`,
         ...listed('These VMs are off:', off, 10),
-        ...howToKeepItOut(facts, program),
+        ...[
+          ...howToKeepItOut(facts, program),
+          ...comebackWarnings(facts),
+          ...containerWarnings(facts, program),
+        ].map((warning) => `⚠️ ${warning}`),
         ...kubeconfigWarning(facts),
-        'Its disks were not wiped.',
+        ...describeOutcome(recall(localDataMemo) ?? facts.localData, target.name, facts.method),
       ],
       result: {
         node: target.name,

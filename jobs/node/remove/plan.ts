@@ -1,6 +1,7 @@
-import { type Block, listed } from '../../../src/common/blocks.ts';
+import { type Block, listed, listedInFull } from '../../../src/common/blocks.ts';
 import { Refusal } from '../../../src/common/errors.ts';
 import { count, formatDuration } from '../../../src/common/format.ts';
+import type { Program } from '../../../src/distros/distribution.ts';
 import { readInstall } from '../../../src/distros/node-install.ts';
 import { getNode } from '../../../src/kube/nodes.ts';
 import { conditionOf, isTrue } from '../../../src/kube/objects.ts';
@@ -10,11 +11,14 @@ import { describeDrain, drainConsequences } from '../../steps/drain/facts.ts';
 import { apiFor, clusterOf, readPlannedNode } from '../../steps/drain/node.ts';
 import type { Consent, StepContext } from '../../world.ts';
 import { findStopMethod, type StopMethod } from './access.ts';
+import { comebackWarnings, containerWarnings } from './comeback.ts';
 import { membershipOf, type RemovalFacts } from './facts.ts';
+import { localDataMemo, observeLocalData, withLocalData } from './local-data.ts';
 import { describeReducedRedundancy, readReplicas, requireCopiesElsewhere } from './storage.ts';
 import { wasStopped } from './take-down.ts';
 
 function identityOf(method: StopMethod): unknown {
+  if (method.kind === 'microvm') return [method.kind, method.guest, method.host];
   return 'install' in method ? [method.kind, method.machine, method.install.machineId] : method;
 }
 
@@ -41,7 +45,7 @@ function describeBaseline({ baseline, machines, target }: RemovalFacts): Block[]
   ];
 }
 
-export function planRemoval(facts: RemovalFacts, windowMs: number): Plan {
+export function planRemoval(facts: RemovalFacts, program: Program, windowMs: number): Plan {
   const { target, method, membership, drain, replicas = [] } = facts;
   const moving = replicas.filter(({ canMove }) => canMove);
   const reduced = replicas.filter(({ canMove }) => !canMove);
@@ -57,11 +61,16 @@ export function planRemoval(facts: RemovalFacts, windowMs: number): Plan {
       ...(membership?.blocks ?? []),
       ...describeReducedRedundancy(reduced),
       ...(moving.length > 0 ? [`${count(moving.length, 'Longhorn replica')} will move first.`] : []),
-      ...(drain ? [{ heading: 'Drain' }, ...describeDrain(drain)] : []),
+      ...(drain ? [{ heading: 'Drain' }, ...describeDrain({ ...drain, tiedByVolume: [] })] : []),
+      ...listedInFull(
+        '⚠️ Tied to it by a local volume, so they can start nowhere else:',
+        drain?.tiedByVolume ?? [],
+      ),
       '',
       `What can't be undone waits for ${drain ? `an admin's typed confirmation, after ${formatDuration(windowMs)} of health` : "an admin's typed confirmation"}.`,
       ...describeBaseline(facts),
     ],
+    warnings: [...comebackWarnings(facts), ...containerWarnings(facts, program)],
     label: 'Confirm plan',
     boundTo: [
       target.uid,
@@ -118,12 +127,20 @@ async function describeRest(
 }
 
 /** Every fact in it is read again, before the question and once more before each step up to the first irreversible one. */
-export function consentToRemoval(facts: RemovalFacts): Consent {
+export function consentToRemoval(facts: RemovalFacts, program: Program): Consent {
   const { target } = facts;
   return {
     key: 'removal',
-    async describe(step) {
-      if (step.isCommitted()) return await describeRest(step, facts);
+    async describe(step, declared) {
+      if (step.isCommitted()) {
+        const destroys = withLocalData(
+          declared,
+          step.recall(localDataMemo) ?? facts.localData,
+          target.name,
+          program,
+        );
+        return { ...(await describeRest(step, facts)), destroys };
+      }
       const cluster = clusterOf(step.world, target);
       const node = await readPlannedNode(step, target);
       const [method, view, fates = []] = await Promise.all([
@@ -144,6 +161,8 @@ export function consentToRemoval(facts: RemovalFacts): Consent {
       if (membership?.member.id !== facts.membership?.member.id)
         throw new Refusal(`${target.name}'s etcd member has changed since the plan was made.`);
       const reduced = requireCopiesElsewhere(fates, target.name, 'is-over');
+      const localData = await observeLocalData(step.world, cluster, node, method, facts.localData);
+      await step.remember(localDataMemo, localData);
       return {
         blocks: [
           { heading: `Remove ${target.name} now?` },
@@ -155,6 +174,8 @@ export function consentToRemoval(facts: RemovalFacts): Consent {
               ]
             : []),
         ],
+        warnings: comebackWarnings(facts),
+        destroys: withLocalData(declared, localData, target.name, program),
         label: 'Confirm removal',
         typed: target.name,
         boundTo: [

@@ -1,8 +1,12 @@
 import { Failure, OutcomeUnknown, raise } from '../../../src/common/errors.ts';
 import { lastLines } from '../../../src/common/format.ts';
-import type { Program } from '../../../src/distros/distribution.ts';
+import { dataDir, type Program } from '../../../src/distros/distribution.ts';
 import {
+  allowRestarts,
   eachUnit,
+  endContainers,
+  forbidRestarts,
+  hasContainers,
   onlyOn,
   readInstall,
   readLeftovers,
@@ -12,6 +16,7 @@ import { readMicrovm, stopMicrovm } from '../../../src/nix/microvm.ts';
 import type { Disruption, MemberRef, Memo } from '../../../src/runs/api/index.ts';
 import { done, forGood, retry, skipped } from '../../../src/runs/api/index.ts';
 import { hasChangeBegun } from '../../../src/ssh/change.ts';
+import { type Script, sh } from '../../../src/ssh/shell.ts';
 import { promotionOf } from '../../../src/state/promotions.ts';
 import { removalOf } from '../../../src/state/removals.ts';
 import { stampOf } from '../../../src/state/stamp.ts';
@@ -20,6 +25,7 @@ import { judgeRemoval, removeMember } from '../../steps/etcd/remove-member.ts';
 import type { Consent, Step, StepContext } from '../../world.ts';
 import type { StopMethod } from './access.ts';
 import type { RemovalFacts } from './facts.ts';
+import { afterUninstall, erasedLosses, localDataMemo, strandedLosses } from './local-data.ts';
 
 type LiveMethod = Exclude<StopMethod, { kind: 'dead' }>;
 
@@ -43,6 +49,14 @@ async function keepFromStarting(step: StepContext, method: StopMethod): Promise<
   await changeOn(step, method.machine, 'Disabling the service', script, '.disable');
 }
 
+/** A server may exit once its member is removed, and systemd would start it again within seconds. */
+async function keepFromRestarting(step: StepContext, method: StopMethod): Promise<void> {
+  if (!('install' in method)) return;
+  const machine = step.world.ssh(method.machine);
+  const script = onlyOn(machine, method.install.machineId, forbidRestarts(machine, method.install));
+  await changeOn(step, method.machine, 'Forbidding restarts', script, '.no-restart');
+}
+
 /** When the others hold no majority without it, as with two voters, the member must go while it still runs. */
 function removeMemberFirst(member: MemberRef, method: StopMethod, consent: Consent): Step {
   const removal = removeMember(member, consent);
@@ -54,19 +68,42 @@ function removeMemberFirst(member: MemberRef, method: StopMethod, consent: Conse
       return order.indexOf('stop') < order.indexOf('remove') ? skipped() : undefined;
     },
     async act(step) {
-      // Its next start would rejoin as a new member.
+      // Its next start could rejoin as a new member, or found a cluster.
       await keepFromStarting(step, method);
+      await keepFromRestarting(step, method);
       return await removal.act(step);
     },
   };
 }
 
-function stopService(facts: RemovalFacts, method: LiveMethod, consent: Consent): Step {
+/** The uninstaller ends the containers itself, if they are in the usual data folder. */
+const mustEndContainers = ({ method, dataDir: custom }: RemovalFacts): boolean =>
+  'install' in method &&
+  method.install.killall !== undefined &&
+  (method.kind === 'nixos' || custom !== undefined);
+
+function stopScript(
+  { world }: StepContext,
+  facts: RemovalFacts,
+  method: LiveMethod,
+  program: Program,
+): Script {
+  if (method.kind === 'microvm') return stopMicrovm(method.guest);
+  const [machine, { install }] = [world.ssh(method.machine), method];
+  const folder = facts.dataDir ?? dataDir(machine, program);
+  const script = sh`${eachUnit('stop', install)}
+    ${mustEndContainers(facts) ? endContainers(program, install, folder) : sh``}
+    ${allowRestarts(machine, install)}`;
+  return onlyOn(machine, install.machineId, script);
+}
+
+function stopService(facts: RemovalFacts, method: LiveMethod, consent: Consent, program: Program): Step {
   const { target } = facts;
   const machine = method.kind === 'microvm' ? method.host : method.machine;
   const isStopped = async ({ world }: StepContext): Promise<boolean> => {
     if (method.kind === 'microvm') return (await readMicrovm(world.ssh(machine), method.guest)).isStopped;
-    const { units } = await readInstall(world.ssh(machine), world.cluster(target.cluster).program);
+    const { units } = await readInstall(world.ssh(machine), program);
+    if (mustEndContainers(facts) && (await hasContainers(world.ssh(machine)))) return false;
     return units.every(({ isActive, isEnabled }) => !isActive && (!isEnabled || method.kind === 'nixos'));
   };
   const what = method.kind === 'microvm' ? `the microVM ${method.guest}` : `the service on ${target.name}`;
@@ -85,14 +122,11 @@ function stopService(facts: RemovalFacts, method: LiveMethod, consent: Consent):
     isUnderWay: underWayOn(machine),
     async act(step) {
       await keepFromStarting(step, method);
-      const script =
-        method.kind === 'microvm'
-          ? stopMicrovm(method.guest)
-          : onlyOn(step.world.ssh(machine), method.install.machineId, eachUnit('stop', method.install));
-      await changeOn(step, machine, 'Stopping it', script);
-      if (!(await isStopped(step))) return retry(`${what} is still running`);
+      await changeOn(step, machine, 'Stopping it', stopScript(step, facts, method, program));
+      if (!(await isStopped(step)))
+        return retry(`${what}${mustEndContainers(facts) ? ', or a container,' : ''} is still running`);
       await step.remember(wasStopped, true);
-      return done(`Stopped ${what}`);
+      return done(`Stopped ${what}${mustEndContainers(facts) ? ', and ended its containers' : ''}`);
     },
   };
 }
@@ -109,7 +143,10 @@ function runUninstaller(
     title: `Uninstall on ${target.name}`,
     effect: 'irreversible',
     consent,
-    destroys: forGood([`uninstall ${program} on ${target.name}`]),
+    destroys: [
+      ...erasedLosses(facts.localData, program),
+      ...forGood([`uninstall ${program} on ${target.name}`]),
+    ],
     disrupts: stopOf(facts),
     isUnderWay: underWayOn(method.machine),
     async act(step) {
@@ -126,9 +163,10 @@ function runUninstaller(
         await step.remember(uninstallLog, step.redact(lastLines(result.stdout, 8)));
       }
       const leftovers = await readLeftovers(machine);
-      return leftovers.length === 0
-        ? done(`Uninstalled ${program}: the kubelet and the CNI interfaces are gone`)
-        : retry(`${target.name} still has ${leftovers.slice(0, 5).join(', ')}`);
+      if (leftovers.length > 0) return retry(`${target.name} still has ${leftovers.slice(0, 5).join(', ')}`);
+      const announced = step.recall(localDataMemo) ?? facts.localData;
+      await step.remember(localDataMemo, await afterUninstall(step.world, method.machine, announced));
+      return done(`Uninstalled ${program}: the kubelet, its containers and the CNI interfaces are gone`);
     },
     async onTimeout(step, reason) {
       throw new Failure(`${reason}. A reboot of the machine usually clears that.`, {
@@ -162,12 +200,12 @@ export function takeDown(facts: RemovalFacts, consent: Consent, program: Program
       ? []
       : [
           ...(membership ? [removeMemberFirst(membership.member, method, consent)] : []),
-          stopService(facts, method, consent),
+          stopService(facts, method, consent, program),
         ];
   return [
     ...stop,
     ...(membership ? [removeMember(membership.member, consent)] : []),
-    { ...recordIt(facts), consent },
+    { ...recordIt(facts), consent, destroys: strandedLosses(facts.localData, facts.target.name) },
     ...(method.kind === 'uninstall' ? [runUninstaller(facts, method, consent, program)] : []),
   ];
 }
