@@ -8,6 +8,7 @@ import { clusterOf } from '../../steps/drain/node.ts';
 import { findingsIn, readHealth } from '../../steps/gates/health.ts';
 import type { Step } from '../../world.ts';
 import type { RemovalFacts } from './facts.ts';
+import { withoutTiedPods } from './local-data.ts';
 
 interface Window {
   startedAt: number;
@@ -59,9 +60,13 @@ export function observeStability(facts: RemovalFacts, windowMs: number): Step {
         return warned(`an admin ended the wait after ${formatDuration(now - startedAt)}`);
 
       const clock = { now, since: startedAt, graceMs: Math.min(2 * MINUTE, windowMs / 2) };
-      const regressions = regressionsIn(
-        findingsIn(await readHealth(step.world, clusterOf(step.world, facts.target), clock)),
-        facts,
+      const regressions = await withoutTiedPods(
+        clusterOf(step.world, facts.target).kube,
+        regressionsIn(
+          findingsIn(await readHealth(step.world, clusterOf(step.world, facts.target), clock)),
+          facts,
+        ),
+        facts.localData,
       );
       if (regressions.length === 0 && now - startedAt >= windowMs) return done(`Stable for ${length}`);
 
