@@ -92,10 +92,6 @@ export function memberNameOf({ metadata: { annotations } }: Node): string | unde
   return annotations['etcd.k3s.cattle.io/node-name'] ?? annotations['etcd.rke2.cattle.io/node-name'];
 }
 
-export function nodeArgsOf({ metadata: { annotations } }: Node): string | undefined {
-  return annotations['k3s.io/node-args'] ?? annotations['rke2.io/node-args'];
-}
-
 /** The run that cordoned it, if a run did. */
 export function cordonerOf(node: Node): string | undefined {
   return node.spec.unschedulable ? node.metadata.annotations[CORDONED_BY] : undefined;
