@@ -1,8 +1,10 @@
 import type { KubeApi } from '../../src/kube/api.ts';
-import { addonPath, addonSchema, HARVESTER, listAddons } from '../../src/kube/harvester/addons.ts';
-import { isTrue, type Pod } from '../../src/kube/objects.ts';
 import { create, oneContainer } from '../cluster/objects.ts';
+import { isReady, type Pod, resourceSchema } from '../cluster/resources.ts';
 import type { Webhook } from './webhooks.ts';
+
+const HARVESTER = '/apis/harvesterhci.io/v1beta1';
+const addonSchema = resourceSchema<{ enabled?: boolean }, { status?: string }>();
 
 const IN_PROGRESS = ['AddonEnabling', 'AddonDisabling'];
 
@@ -17,7 +19,7 @@ export class SimulatedAddons {
     rule: { apiGroups: ['harvesterhci.io'], resources: ['addons'], operations: ['UPDATE'] },
     async admit({ name, object, oldObject }) {
       const [now, before] = [addonSchema.parse(object), addonSchema.parse(oldObject)];
-      return now.spec.enabled !== before.spec.enabled && IN_PROGRESS.includes(before.status.status)
+      return now.spec.enabled !== before.spec.enabled && IN_PROGRESS.includes(before.status.status ?? '')
         ? { code: 400, message: `addon ${name} cannot be updated while an operation is in progress` }
         : undefined;
     },
@@ -36,14 +38,16 @@ export class SimulatedAddons {
 
   async reconcile(pods: Pod[]): Promise<void> {
     const { api } = this;
-    for (const { metadata, spec, status } of this.#isInUse ? await listAddons(api) : []) {
+    for (const { metadata, spec, status } of this.#isInUse
+      ? await api.list(`${HARVESTER}/addons`, addonSchema)
+      : []) {
       const { namespace, name, resourceVersion } = metadata;
       const sets = `/apis/apps/v1/namespaces/${namespace}/statefulsets`;
       const pod = pods.find(
         (candidate) => candidate.metadata.namespace === namespace && candidate.metadata.name === `${name}-0`,
       );
       const next = spec.enabled
-        ? pod && isTrue(pod, 'Ready')
+        ? pod && isReady(pod)
           ? 'AddonDeploySuccessful'
           : 'AddonEnabling'
         : pod
@@ -53,7 +57,10 @@ export class SimulatedAddons {
       if (next === 'AddonEnabling')
         await create(api, sets, { metadata: { name }, spec: oneContainer(name, 1) });
       if (next === 'AddonDisabling') await api.send('DELETE', `${sets}/${name}`).catch(() => undefined);
-      await api.merge(addonPath(metadata), { metadata: { resourceVersion }, status: { status: next } });
+      await api.merge(`${HARVESTER}/namespaces/${namespace}/addons/${name}`, {
+        metadata: { resourceVersion },
+        status: { status: next },
+      });
     }
   }
 }

@@ -1,20 +1,22 @@
 import type { Server } from 'node:https';
 import type { KubeApi } from '../../src/kube/api.ts';
-import { listInstances } from '../../src/kube/kubevirt/vms.ts';
-import { readLonghorn } from '../../src/kube/longhorn/volumes.ts';
-import { listNodes, listPods, nodePath } from '../../src/kube/nodes.ts';
-import { isTrue } from '../../src/kube/objects.ts';
 import { reconcileUntil } from '../cluster/objects.ts';
 import type { Pki } from '../cluster/pki.ts';
+import { isReady, listNodes, listPods, nodePath } from '../cluster/resources.ts';
 import type { Site } from '../site.ts';
 import { until } from '../wait.ts';
 import { SimulatedAddons } from './addons.ts';
 import { defineResources } from './definitions.ts';
+import { SimulatedHotplug } from './hotplug.ts';
 import { SimulatedKubeVirt } from './kubevirt.ts';
+import { listInstances } from './kubevirt-api.ts';
 import { SimulatedLonghorn } from './longhorn.ts';
+import { listLonghornNodes, listVolumes } from './longhorn-api.ts';
 import { SimulatedMachines } from './machines.ts';
-import { lastNodeWebhook, reconcileMaintenance } from './maintenance.ts';
+import { SimulatedMaintenance } from './maintenance.ts';
 import { SimulatedRancher } from './rancher.ts';
+import { runStrategyWebhook, saveRunStrategies } from './run-strategy.ts';
+import { SystemPods } from './system-pods.ts';
 import { serveWebhooks } from './webhooks.ts';
 
 const CPU_LABELS = {
@@ -24,17 +26,27 @@ const CPU_LABELS = {
 
 /** What Harvester adds to RKE2, as simulated controllers over real custom resources. */
 export class Harvester {
+  /** Which release it behaves as. 1.5 is like 1.6 in all that is simulated, and 1.7 brings KubeVirt 1.6. */
+  version: '1.6' | '1.7' = '1.7';
+  /** As for a while after a boot: no VM can be changed. */
+  isWebhookDown = false;
   readonly longhorn: SimulatedLonghorn;
   readonly kubevirt: SimulatedKubeVirt;
   readonly machines: SimulatedMachines;
   readonly addons: SimulatedAddons;
   readonly rancher: SimulatedRancher;
+  readonly hotplug: SimulatedHotplug;
+  readonly #maintenance: SimulatedMaintenance;
+  readonly #systemPods: SystemPods;
   #webhooks?: Server;
 
   private constructor(private readonly api: KubeApi) {
     this.longhorn = new SimulatedLonghorn(api);
     this.kubevirt = new SimulatedKubeVirt(api);
     this.machines = new SimulatedMachines(api);
+    this.hotplug = new SimulatedHotplug(api, () => this.version === '1.7');
+    this.#maintenance = new SimulatedMaintenance(api, () => this.version === '1.7');
+    this.#systemPods = new SystemPods(api);
     this.addons = new SimulatedAddons(api);
     this.rancher = new SimulatedRancher(api, this.kubevirt);
   }
@@ -52,14 +64,16 @@ export class Harvester {
       harvester.longhorn.webhook,
       harvester.kubevirt.webhook,
       harvester.addons.webhook,
-      lastNodeWebhook(api),
+      harvester.hotplug.webhook,
+      harvester.#maintenance.webhook,
+      runStrategyWebhook(() => harvester.isWebhookDown),
     ]);
+    await harvester.#systemPods.install();
     for (const name of names) await api.merge(nodePath(name), { metadata: { labels: CPU_LABELS } });
     void reconcileUntil(signal, () => harvester.#reconcile());
     await until(
       'Longhorn',
-      async () =>
-        (await readLonghorn(api))?.nodes.filter((node) => isTrue(node, 'Ready')).length === names.length,
+      async () => (await listLonghornNodes(api)).filter(isReady).length === names.length,
       { signal },
     );
     await harvester.kubevirt.addVm({ name: 'wiki', on: last });
@@ -71,8 +85,8 @@ export class Harvester {
     await until(
       'the VM',
       async () =>
-        (await listInstances(api))?.[0]?.status.nodeName &&
-        (await readLonghorn(api))?.volumes[0]?.status.robustness === 'healthy',
+        (await listInstances(api))[0]?.status.nodeName &&
+        (await listVolumes(api))[0]?.status.robustness === 'healthy',
       { signal },
     );
     return harvester;
@@ -90,7 +104,10 @@ export class Harvester {
       this.longhorn.reconcile(nodes, pods),
       this.addons.reconcile(pods),
       this.rancher.reconcile(pods),
-      reconcileMaintenance(this.api, nodes, pods),
+      this.hotplug.reconcile(pods),
+      this.#maintenance.reconcile(nodes, pods),
+      this.#systemPods.reconcile(nodes),
+      saveRunStrategies(this.api),
     ]);
     for (const result of results) if (result.status === 'rejected') throw result.reason;
   }

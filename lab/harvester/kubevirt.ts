@@ -1,38 +1,25 @@
 import { randomBytes } from 'node:crypto';
-import { z } from 'zod';
 import type { KubeApi } from '../../src/kube/api.ts';
+import { create, dropFinalizer, ownedBy } from '../cluster/objects.ts';
+import { conditionStatus, isReady, type Node, type Pod, podSchema } from '../cluster/resources.ts';
 import {
-  getInstance,
+  API_VERSION,
+  collectionOf,
   type Instance,
   instanceSchema,
-  KUBEVIRT,
+  launchersOf,
+  listInstances,
   listMigrations,
+  listVms,
   type Migration,
-  STRATEGY_LABEL,
-  vmOf,
-  vmSchema,
-} from '../../src/kube/kubevirt/vms.ts';
-import {
-  fullName,
-  isTrue,
-  type Metadata,
-  type Node,
-  type Pod,
-  podSchema,
-  strings,
-} from '../../src/kube/objects.ts';
-import { create, ownedBy } from '../cluster/objects.ts';
+  pathOf,
+  type Vm,
+} from './kubevirt-api.ts';
+import { STRATEGY } from './maintenance.ts';
+import { keyOf, podPath } from './names.ts';
 import type { Webhook } from './webhooks.ts';
 
-const API_VERSION = 'kubevirt.io/v1';
-const pathOf = (kind: string, { namespace, name }: Pick<Metadata, 'namespace' | 'name'>): string =>
-  `${KUBEVIRT}/namespaces/${namespace}/${kind}/${name}`;
-
-const template = z.object({ evictionStrategy: z.string(), nodeSelector: strings });
-const labVm = vmSchema.extend({
-  spec: z.object({ runStrategy: z.string(), template: z.object({ spec: template }) }),
-});
-type LabVm = z.output<typeof labVm>;
+const FINALIZER = 'kubevirt.io/foregroundDeleteVirtualMachine';
 
 export interface NewVm {
   name: string;
@@ -42,12 +29,17 @@ export interface NewVm {
   /** Why it can't be live-migrated, in KubeVirt's words. */
   pinnedBy?: string;
   maintenanceStrategy?: string;
+  hasHotplugDisk?: boolean;
+  /** How long its guest takes to shut down. Without it, the instance goes at once. */
+  shutdownMs?: number;
 }
 
 /** KubeVirt's VM, instance and migration controllers, with launcher pods that the real scheduler places. */
 export class SimulatedKubeVirt {
   /** VMs that went down because their launcher was evicted. `RerunOnFailure` does not bring them back. */
   readonly shutDownByEviction = new Set<string>();
+  /** VMs whose instance ended without a failure, which only a change of strategy starts again. */
+  readonly #stopped = new Map<string, string | undefined>();
   readonly #evacuating = new Set<string>();
 
   constructor(private readonly api: KubeApi) {}
@@ -58,14 +50,16 @@ export class SimulatedKubeVirt {
     rule: { apiGroups: [''], resources: ['pods/eviction'], operations: ['CREATE'] },
     onlyIf: "request.name.startsWith('virt-launcher-')",
     admit: async ({ name, namespace, dryRun }) => {
-      const pod = await this.api.get(`/api/v1/namespaces/${namespace}/pods/${name}`, podSchema);
-      const vm = pod && vmOf(pod);
-      const instance = vm && (await getInstance(this.api, vm));
+      const pod = await this.api.get(podPath({ namespace, name }), podSchema);
+      const domain = pod?.metadata.annotations['kubevirt.io/domain'];
+      const instance =
+        domain &&
+        (await this.api.get(pathOf('virtualmachineinstances', { namespace, name: domain }), instanceSchema));
       if (!instance || instance.status.nodeName !== pod?.spec.nodeName) return undefined;
       const strategy = instance.spec.evictionStrategy ?? 'None';
-      if (strategy.startsWith('LiveMigrate') && isTrue(instance, 'LiveMigratable')) {
+      if (strategy.startsWith('LiveMigrate') && conditionStatus(instance, 'LiveMigratable') === 'True') {
         if (!dryRun) this.#evacuating.add(`${instance.metadata.uid}@${instance.status.nodeName}`);
-        return { code: 429, message: `Eviction triggered evacuation of VMI "${fullName(instance)}"` };
+        return { code: 429, message: `Eviction triggered evacuation of VMI "${keyOf(instance)}"` };
       }
       return strategy === 'LiveMigrate'
         ? {
@@ -76,18 +70,38 @@ export class SimulatedKubeVirt {
     },
   };
 
-  addVm({ name, on, nodeSelector = {}, pinnedBy = '', maintenanceStrategy }: NewVm): Promise<void> {
-    return create(this.api, `${KUBEVIRT}/namespaces/default/virtualmachines`, {
+  addVm(vm: NewVm): Promise<void> {
+    const {
+      name,
+      on,
+      nodeSelector = {},
+      pinnedBy = '',
+      maintenanceStrategy,
+      hasHotplugDisk,
+      shutdownMs,
+    } = vm;
+    const disk = { name: 'data', persistentVolumeClaim: { claimName: `${name}-data`, hotpluggable: true } };
+    return create(this.api, collectionOf('virtualmachines', 'default'), {
       apiVersion: API_VERSION,
       kind: 'VirtualMachine',
       metadata: {
         name,
-        labels: { [STRATEGY_LABEL]: maintenanceStrategy },
-        annotations: { 'lab/prefers': on, 'lab/pinned-by': pinnedBy },
+        labels: { [STRATEGY]: maintenanceStrategy },
+        annotations: {
+          'lab/prefers': on,
+          'lab/pinned-by': pinnedBy,
+          'lab/terminate-ms': shutdownMs?.toString(),
+        },
       },
       spec: {
         runStrategy: 'RerunOnFailure',
-        template: { spec: { evictionStrategy: 'LiveMigrateIfPossible', nodeSelector } },
+        template: {
+          spec: {
+            evictionStrategy: 'LiveMigrateIfPossible',
+            nodeSelector,
+            volumes: hasHotplugDisk ? [disk] : [],
+          },
+        },
       },
     });
   }
@@ -95,36 +109,49 @@ export class SimulatedKubeVirt {
   async reconcile(nodes: Node[], pods: Pod[]): Promise<void> {
     const { api } = this;
     const [vms, instances, migrations] = await Promise.all([
-      api.list(`${KUBEVIRT}/virtualmachines`, labVm),
-      api.list(`${KUBEVIRT}/virtualmachineinstances`, instanceSchema),
+      listVms(api),
+      listInstances(api),
       listMigrations(api),
     ]);
-    for (const instance of instances.filter(
-      (candidate) => !vms.some((vm) => fullName(vm) === fullName(candidate)),
-    ))
+    for (const instance of instances.filter((candidate) => !vms.some((vm) => keyOf(vm) === keyOf(candidate))))
       await this.#shutDown(instance, pods);
     for (const vm of vms) {
-      const instance = instances.find((candidate) => fullName(candidate) === fullName(vm));
-      if (vm.spec.runStrategy === 'Halted') {
-        this.shutDownByEviction.delete(fullName(vm));
-        if (instance) await this.#shutDown(instance, pods);
-      } else if (instance) {
+      const instance = instances.find((candidate) => keyOf(candidate) === keyOf(vm));
+      const { runStrategy } = vm.spec;
+      if (runStrategy === 'Halted') this.shutDownByEviction.delete(keyOf(vm));
+      if (this.#stopped.get(vm.metadata.uid) !== runStrategy) this.#stopped.delete(vm.metadata.uid);
+      if (!instance) {
+        if (this.#isDueToStart(vm)) await this.#start(vm);
+      } else if (runStrategy === 'Halted' || instance.metadata.deletionTimestamp) {
+        this.#stopped.set(vm.metadata.uid, runStrategy);
+        await this.#shutDown(instance, pods);
+      } else {
         const migration = migrations.find(
           ({ spec, status }) => spec.vmiName === vm.metadata.name && status.phase === 'Scheduling',
         );
-        await this.#sync(vm, instance, launchersOf(instance, pods), migration, nodes);
-      } else if (vm.spec.runStrategy !== 'Manual' && !this.shutDownByEviction.has(fullName(vm)))
-        await this.#start(vm);
+        const launchers = launchersOf(instance, pods).filter(({ metadata }) => !metadata.deletionTimestamp);
+        await this.#sync(vm, instance, launchers, migration, nodes);
+      }
     }
   }
 
-  async #start(vm: LabVm): Promise<void> {
+  #isDueToStart(vm: Vm): boolean {
+    const hasEnded = this.#stopped.has(vm.metadata.uid) || this.shutDownByEviction.has(keyOf(vm));
+    return vm.spec.runStrategy === 'Always' || (vm.spec.runStrategy === 'RerunOnFailure' && !hasEnded);
+  }
+
+  async #start(vm: Vm): Promise<void> {
     const { namespace, name, annotations } = vm.metadata;
     const message = annotations['lab/pinned-by'];
+    const shutdownMs = annotations['lab/terminate-ms'];
     const body = {
       apiVersion: API_VERSION,
       kind: 'VirtualMachineInstance',
-      metadata: { name },
+      metadata: {
+        name,
+        annotations: { 'lab/terminate-ms': shutdownMs },
+        finalizers: shutdownMs && [FINALIZER],
+      },
       spec: vm.spec.template.spec,
       status: {
         phase: 'Scheduling',
@@ -132,9 +159,7 @@ export class SimulatedKubeVirt {
       },
     };
     const instance = instanceSchema.parse(
-      JSON.parse(
-        await this.api.send('POST', `${KUBEVIRT}/namespaces/${namespace}/virtualmachineinstances`, { body }),
-      ),
+      JSON.parse(await this.api.send('POST', collectionOf('virtualmachineinstances', namespace), { body })),
     );
     const preference = {
       matchExpressions: [
@@ -148,7 +173,7 @@ export class SimulatedKubeVirt {
 
   #addLauncher(
     { metadata }: Instance,
-    nodeSelector: Record<string, string>,
+    nodeSelector: Record<string, string> | undefined,
     nodeAffinity?: object,
   ): Promise<void> {
     const labels = { 'kubevirt.io/created-by': metadata.uid };
@@ -160,7 +185,8 @@ export class SimulatedKubeVirt {
     return create(this.api, `/api/v1/namespaces/${metadata.namespace}/pods`, {
       metadata: {
         name: `virt-launcher-${metadata.name}-${randomBytes(3).toString('hex').slice(1)}`,
-        labels,
+        labels: { ...labels, 'kubevirt.io': 'virt-launcher' },
+        annotations: { ...metadata.annotations, 'kubevirt.io/domain': metadata.name },
         ownerReferences: ownedBy(API_VERSION, 'VirtualMachineInstance', metadata),
       },
       spec: {
@@ -173,7 +199,7 @@ export class SimulatedKubeVirt {
   }
 
   async #sync(
-    vm: LabVm,
+    vm: Vm,
     instance: Instance,
     launchers: Pod[],
     migration: Migration | undefined,
@@ -182,7 +208,7 @@ export class SimulatedKubeVirt {
     const { api } = this;
     const { nodeName } = instance.status;
     const source = launchers.find(({ spec }) => nodeName !== undefined && spec.nodeName === nodeName);
-    const arrived = launchers.find((pod) => pod !== source && isTrue(pod, 'Ready'));
+    const arrived = launchers.find((pod) => pod !== source && isReady(pod));
     if (arrived && (!nodeName || migration)) {
       await api.merge(pathOf('virtualmachineinstances', instance.metadata), {
         status: { phase: 'Running', nodeName: arrived.spec.nodeName },
@@ -194,8 +220,8 @@ export class SimulatedKubeVirt {
         });
       if (source) await this.#removePod(source);
     } else if (nodeName && !source) {
-      const isNodeAlive = nodes.some((node) => node.metadata.name === nodeName && isTrue(node, 'Ready'));
-      if (isNodeAlive) this.shutDownByEviction.add(fullName(vm));
+      const isNodeAlive = nodes.some((node) => node.metadata.name === nodeName && isReady(node));
+      if (isNodeAlive) this.shutDownByEviction.add(keyOf(vm));
       await this.#shutDown(instance, launchers);
     } else if (source && !migration && this.#evacuating.has(`${instance.metadata.uid}@${nodeName}`)) {
       const model = Object.keys(
@@ -217,22 +243,18 @@ export class SimulatedKubeVirt {
       spec: { vmiName },
       status: { phase },
     };
-    return create(this.api, `${KUBEVIRT}/namespaces/default/virtualmachineinstancemigrations`, body);
+    return create(this.api, collectionOf('virtualmachineinstancemigrations', 'default'), body);
   }
 
   async #shutDown(instance: Instance, pods: Pod[]): Promise<void> {
-    for (const pod of launchersOf(instance, pods)) await this.#removePod(pod);
-    await this.api.remove(pathOf('virtualmachineinstances', instance.metadata), instance.metadata.uid);
+    const { metadata } = instance;
+    const [path, launchers] = [pathOf('virtualmachineinstances', metadata), launchersOf(instance, pods)];
+    for (const pod of launchers.filter((one) => !one.metadata.deletionTimestamp)) await this.#removePod(pod);
+    if (!metadata.deletionTimestamp) await this.api.remove(path, metadata.uid);
+    else if (launchers.length === 0) await dropFinalizer(this.api, path, metadata, FINALIZER);
   }
 
-  #removePod({ metadata: { namespace, name, uid } }: Pod): Promise<void> {
-    return this.api.remove(`/api/v1/namespaces/${namespace}/pods/${name}`, uid);
+  #removePod({ metadata }: Pod): Promise<void> {
+    return this.api.remove(podPath(metadata), metadata.uid);
   }
-}
-
-function launchersOf({ metadata }: Instance, pods: Pod[]): Pod[] {
-  return pods.filter(
-    (pod) =>
-      pod.metadata.labels['kubevirt.io/created-by'] === metadata.uid && !pod.metadata.deletionTimestamp,
-  );
 }

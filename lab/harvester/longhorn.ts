@@ -1,30 +1,25 @@
 import { randomBytes } from 'node:crypto';
 import { z } from 'zod';
 import type { KubeApi } from '../../src/kube/api.ts';
-import { type Instance, listInstances } from '../../src/kube/kubevirt/vms.ts';
+import { create, ownedBy } from '../cluster/objects.ts';
+import { conditionStatus, isReady, type Node, objectMeta, type Pod } from '../cluster/resources.ts';
+import { type Instance, listInstances } from './kubevirt-api.ts';
 import {
+  attachmentSchema,
   LONGHORN,
   type LonghornNode,
+  listLonghornNodes,
+  listReplicas,
+  listVolumes,
   longhornNodeSchema,
   type Replica,
-  replicaSchema,
-  volumeSchema,
-} from '../../src/kube/longhorn/volumes.ts';
-import { isWitness } from '../../src/kube/nodes.ts';
-import { conditionOf, fullName, isTrue, metadata, type Node, type Pod } from '../../src/kube/objects.ts';
-import { create, ownedBy } from '../cluster/objects.ts';
+  type Volume,
+} from './longhorn-api.ts';
+import { isWitness, keyOf } from './names.ts';
 import type { Webhook } from './webhooks.ts';
 
 const BUDGETS = '/apis/policy/v1/namespaces/longhorn-system/poddisruptionbudgets';
 const typed = (kind: string): object => ({ apiVersion: 'longhorn.io/v1beta2', kind });
-
-const labVolume = volumeSchema.extend({ spec: z.object({ numberOfReplicas: z.number() }) });
-type LabVolume = z.output<typeof labVolume>;
-
-const attachment = z.object({
-  metadata,
-  spec: z.object({ attachmentTickets: z.record(z.string(), z.object({ nodeID: z.string() })).default({}) }),
-});
 
 const isSound = ({ spec }: Replica): boolean => spec.healthyAt !== '' && spec.failedAt === '';
 
@@ -60,10 +55,8 @@ export class SimulatedLonghorn {
           : undefined;
       }
       const node = longhornNodeSchema.parse(oldObject);
-      const ready = conditionOf(node, 'Ready');
-      const replicas = (await this.api.list(`${LONGHORN}/replicas`, replicaSchema)).filter(
-        ({ spec }) => spec.nodeID === name,
-      ).length;
+      const ready = node.status.conditions?.find(({ type }) => type === 'Ready');
+      const replicas = (await listReplicas(this.api)).filter(({ spec }) => spec.nodeID === name).length;
       if (ready?.reason === 'KubernetesNodeGone' && !node.spec.allowScheduling && replicas === 0)
         return undefined;
       return {
@@ -102,11 +95,11 @@ export class SimulatedLonghorn {
 
   async reconcile(nodes: Node[], pods: Pod[]): Promise<void> {
     const { api } = this;
-    const [own, volumes, replicas, attachments, instances = []] = await Promise.all([
-      api.list(`${LONGHORN}/nodes`, longhornNodeSchema),
-      api.list(`${LONGHORN}/volumes`, labVolume),
-      api.list(`${LONGHORN}/replicas`, replicaSchema),
-      api.list(`${LONGHORN}/volumeattachments`, attachment),
+    const [own, volumes, replicas, attachments, instances] = await Promise.all([
+      listLonghornNodes(api),
+      listVolumes(api),
+      listReplicas(api),
+      api.list(`${LONGHORN}/volumeattachments`, attachmentSchema),
       listInstances(api),
     ]);
     for (const { metadata } of nodes.filter(
@@ -144,14 +137,14 @@ export class SimulatedLonghorn {
 
   /** Returns the node that the volume is attached to, or an empty string. */
   async #attach(
-    { metadata }: LabVolume,
+    { metadata }: Volume,
     tickets: Record<string, { nodeID: string }>,
     instances: Instance[],
     pods: Pod[],
   ): Promise<string> {
     const nodeID =
-      instances.find((instance) => fullName(instance) === metadata.annotations['lab/vm'])?.status.nodeName ??
-      pods.find((pod) => fullName(pod) === metadata.annotations['lab/pod'])?.spec.nodeName;
+      instances.find((instance) => keyOf(instance) === metadata.annotations['lab/vm'])?.status.nodeName ??
+      pods.find((pod) => keyOf(pod) === metadata.annotations['lab/pod'])?.spec.nodeName;
     if (tickets.csi?.nodeID !== nodeID) {
       await this.api.merge(`${LONGHORN}/volumeattachments/${metadata.name}`, {
         spec: { attachmentTickets: { csi: nodeID ? { type: 'csi-attacher', nodeID } : null } },
@@ -162,7 +155,7 @@ export class SimulatedLonghorn {
 
   /** A replica leaves an evicting node only after another has been built, and never if no node can take one. */
   async #syncVolume(
-    volume: LabVolume,
+    volume: Volume,
     currentNodeID: string,
     replicas: Replica[],
     nodes: LonghornNode[],
@@ -170,16 +163,15 @@ export class SimulatedLonghorn {
     const { name } = volume.metadata;
     const nodeOf = ({ spec }: Replica): LonghornNode | undefined =>
       nodes.find(({ metadata }) => metadata.name === spec.nodeID);
-    const isUp = (replica: Replica): boolean =>
-      isTrue(nodeOf(replica) ?? { status: { conditions: [] } }, 'Ready');
+    const isUp = (replica: Replica): boolean => isReady(nodeOf(replica) ?? { status: {} });
     const working = replicas.filter((replica) => isSound(replica) && isUp(replica));
     const leaving = working.filter((replica) => nodeOf(replica)?.spec.evictionRequested);
     const building = replicas.find(({ spec }) => !spec.healthyAt && !spec.failedAt);
     const taker = nodes.find(
       (node) =>
         node.spec.allowScheduling &&
-        isTrue(node, 'Ready') &&
-        isTrue(node, 'Schedulable') &&
+        isReady(node) &&
+        conditionStatus(node, 'Schedulable') === 'True' &&
         !replicas.some(({ spec }) => spec.nodeID === node.metadata.name),
     );
     const isShort = working.length - leaving.length < volume.spec.numberOfReplicas;
@@ -212,11 +204,7 @@ export class SimulatedLonghorn {
 
   async #syncNode(node: LonghornNode, kubernetes: Node | undefined): Promise<void> {
     const { name, uid } = node.metadata;
-    const reason = !kubernetes
-      ? 'KubernetesNodeGone'
-      : isTrue(kubernetes, 'Ready')
-        ? ''
-        : 'KubernetesNodeNotReady';
+    const reason = !kubernetes ? 'KubernetesNodeGone' : isReady(kubernetes) ? '' : 'KubernetesNodeNotReady';
     const conditions = [
       { type: 'Ready', status: reason ? 'False' : 'True', reason },
       { type: 'Schedulable', status: kubernetes && !kubernetes.spec.unschedulable ? 'True' : 'False' },
@@ -233,7 +221,7 @@ export class SimulatedLonghorn {
     node: LonghornNode,
     kubernetes: Node,
     pods: Pod[],
-    volumes: LabVolume[],
+    volumes: Volume[],
     replicas: Replica[],
   ): Promise<void> {
     const { api } = this;
@@ -242,10 +230,12 @@ export class SimulatedLonghorn {
     const hasPod = pods.some(({ metadata }) => metadata.name === name);
     const labels = { 'longhorn.io/component': 'instance-manager', 'longhorn.io/node': nodeName };
     if (!kubernetes.spec.unschedulable) {
-      if (!isTrue(kubernetes, 'Ready') || (hasPod && (await api.get(`${BUDGETS}/${name}`, z.unknown()))))
-        return;
+      if (!isReady(kubernetes) || (hasPod && (await api.get(`${BUDGETS}/${name}`, z.unknown())))) return;
       await create(api, `${LONGHORN}/instancemanagers`, { ...typed('InstanceManager'), metadata: { name } });
-      const manager = await api.get(`${LONGHORN}/instancemanagers/${name}`, z.object({ metadata }));
+      const manager = await api.get(
+        `${LONGHORN}/instancemanagers/${name}`,
+        z.object({ metadata: objectMeta }),
+      );
       await create(api, '/api/v1/namespaces/longhorn-system/pods', {
         metadata: {
           name,

@@ -27,8 +27,18 @@ export interface Webhook {
   rule: { apiGroups: string[]; resources: string[]; operations: string[] };
   /** A CEL condition, so that the API server doesn't call for every request. */
   onlyIf?: string;
-  /** Returns the denial, if any. */
-  admit(request: Admission): Promise<{ code: number; message: string } | undefined>;
+  isMutating?: boolean;
+  /** Nothing lets the request through as it is. */
+  admit(request: Admission): Promise<Denial | Mutation | undefined>;
+}
+
+type Denial = { code: number; message: string };
+type Mutation = { patch: object[] };
+
+function responseTo(verdict: Denial | Mutation | undefined): object {
+  if (!verdict || !('patch' in verdict)) return { allowed: !verdict, status: verdict };
+  const patch = Buffer.from(JSON.stringify(verdict.patch)).toString('base64');
+  return { allowed: true, patchType: 'JSONPatch', patch };
 }
 
 /** Real admission webhooks, served from the lab's own process. */
@@ -39,13 +49,13 @@ export async function serveWebhooks(api: KubeApi, pki: Pki, webhooks: Webhook[])
   const server = createServer({ cert, key }, async (incoming, response) => {
     try {
       const { request } = review.parse(await json(incoming));
-      const status = await webhooks.find(({ name }) => incoming.url?.startsWith(`/${name}`))?.admit(request);
+      const verdict = await webhooks.find(({ name }) => incoming.url?.startsWith(`/${name}`))?.admit(request);
       send(response, {
         status: 200,
         body: {
           apiVersion: 'admission.k8s.io/v1',
           kind: 'AdmissionReview',
-          response: { uid: request.uid, allowed: !status, status },
+          response: { uid: request.uid, ...responseTo(verdict) },
         },
       });
     } catch (error) {
@@ -53,19 +63,22 @@ export async function serveWebhooks(api: KubeApi, pki: Pki, webhooks: Webhook[])
     }
   });
   await once(server.listen(0, '127.0.0.1'), 'listening');
-  await create(api, '/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations', {
-    metadata: { name: 'harvester' },
-    webhooks: webhooks.map(({ name, rule, onlyIf }) => ({
-      name,
-      admissionReviewVersions: ['v1'],
-      sideEffects: 'NoneOnDryRun',
-      clientConfig: {
-        url: `https://127.0.0.1:${(server.address() as AddressInfo).port}/${name}`,
-        caBundle: ca?.toString('base64'),
-      },
-      rules: [{ ...rule, apiVersions: ['*'] }],
-      matchConditions: onlyIf && [{ name: 'relevant', expression: onlyIf }],
-    })),
-  });
+  for (const kind of ['validating', 'mutating'])
+    await create(api, `/apis/admissionregistration.k8s.io/v1/${kind}webhookconfigurations`, {
+      metadata: { name: 'harvester' },
+      webhooks: webhooks
+        .filter(({ isMutating = false }) => isMutating === (kind === 'mutating'))
+        .map(({ name, rule, onlyIf }) => ({
+          name,
+          admissionReviewVersions: ['v1'],
+          sideEffects: 'NoneOnDryRun',
+          clientConfig: {
+            url: `https://127.0.0.1:${(server.address() as AddressInfo).port}/${name}`,
+            caBundle: ca?.toString('base64'),
+          },
+          rules: [{ ...rule, apiVersions: ['*'] }],
+          matchConditions: onlyIf && [{ name: 'relevant', expression: onlyIf }],
+        })),
+    });
   return server;
 }
