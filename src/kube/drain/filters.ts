@@ -1,7 +1,7 @@
 import { controllerOf, type DaemonSet, fullName, type Pod } from '../objects.ts';
 
-// kubectl's rules for `drain --ignore-daemonsets --delete-emptydir-data`, in its order. The plan and the drain
-// both come from here.
+// kubectl's rules for `drain --ignore-daemonsets --delete-emptydir-data`, in its order, and one for KubeVirt.
+// The plan and the drain both come from here.
 
 export interface DrainRules {
   daemonSets: readonly DaemonSet[];
@@ -37,13 +37,19 @@ const mirrorPodsStay: Filter = (pod) =>
     ? { action: 'skip', reason: 'it is a static pod' }
     : undefined;
 
+/** Evicting one pulls the disk from under a running VM, and KubeVirt prevents that only from 1.6. */
+const hotplugPodsStay: Filter = (pod) =>
+  pod.metadata.labels['kubevirt.io'] === 'hotplug-disk' && controllerOf(pod)?.kind === 'Pod'
+    ? { action: 'skip', reason: "it holds a VM's disk, and goes with the VM's launcher" }
+    : undefined;
+
 const unmanagedPodsNeedForce: Filter = (pod, { force }) =>
   controllerOf(pod) || isFinished(pod) || force
     ? undefined
     : { action: 'refuse', reason: 'it has no controller' };
 
 export function fateOf(pod: Pod, rules: DrainRules): Fate {
-  for (const filter of [daemonSetPodsStay, mirrorPodsStay, unmanagedPodsNeedForce]) {
+  for (const filter of [daemonSetPodsStay, mirrorPodsStay, hotplugPodsStay, unmanagedPodsNeedForce]) {
     const fate = filter(pod, rules);
     if (fate) return fate;
   }
