@@ -5,6 +5,7 @@ import {
   getVm,
   haltVm,
   isHalted,
+  needsStart,
   startVm,
 } from '../../../src/kube/kubevirt/vms.ts';
 import { done, retry } from '../../../src/runs/api/index.ts';
@@ -62,8 +63,12 @@ export function startVms(target: Place, vms: NamedVm[]): Step {
       for (const named of vms) {
         const vm = await getVm(api, named);
         if (!vm || vm.metadata.uid !== named.uid) continue;
-        if (isHalted(vm)) await startVm(api, vm);
-        if (isHalted(vm) || !(await getInstance(api, named))) waiting.push(named);
+        const instance = await getInstance(api, named);
+        // KubeVirt starts a `RerunOnFailure` VM only if it gets that strategy after its old instance has gone.
+        const isShuttingDown = instance?.metadata.deletionTimestamp !== undefined;
+        const isDue = !isShuttingDown && (instance ? isHalted(vm) : needsStart(vm));
+        if (isDue) await startVm(api, vm);
+        if (isDue || isShuttingDown || !instance) waiting.push(named);
         else await finishStart(api, vm);
       }
       return waiting.length > 0

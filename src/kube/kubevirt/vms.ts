@@ -135,13 +135,20 @@ export async function haltVm(api: KubeApi, vm: Vm, stoppedFor: string | undefine
   });
 }
 
-/** `Manual` starts nothing by itself, so such a VM gets it back only from `finishStart`. */
+/** For a VM with no instance: whether it stays so until `startVm`. */
+export const needsStart = (vm: Vm): boolean => isHalted(vm) || vm.spec.runStrategy === 'Manual';
+
+/**
+ * `Manual` starts nothing by itself, so such a VM gets it back only from `finishStart`. The saved strategy is set too,
+ * since Harvester's webhook gives that one to a VM that leaves `Halted`.
+ */
 export async function startVm(api: KubeApi, vm: Vm): Promise<void> {
-  const saved = vm.metadata.annotations[SAVED_RUN_STRATEGY];
+  const saved = isHalted(vm) ? vm.metadata.annotations[SAVED_RUN_STRATEGY] : vm.spec.runStrategy;
   const hasStrategy = vm.spec.running === undefined;
   const runStrategy = saved && saved !== 'Halted' && saved !== 'Manual' ? saved : 'RerunOnFailure';
   const annotations = {
     [STOPPED_FOR]: null,
+    [SAVED_RUN_STRATEGY]: hasStrategy ? runStrategy : undefined,
     [WAS_MANUAL]: hasStrategy && saved === 'Manual' ? 'true' : undefined,
   };
   await api.merge(pathOf('virtualmachines', vm.metadata), {
@@ -154,14 +161,13 @@ export async function startVm(api: KubeApi, vm: Vm): Promise<void> {
 export async function finishStart(api: KubeApi, vm: Vm): Promise<void> {
   if (!vm.metadata.annotations[WAS_MANUAL]) return;
   await api.merge(pathOf('virtualmachines', vm.metadata), {
-    metadata: { uid: vm.metadata.uid, annotations: { [WAS_MANUAL]: null } },
+    metadata: { uid: vm.metadata.uid, annotations: { [WAS_MANUAL]: null, [SAVED_RUN_STRATEGY]: 'Manual' } },
     spec: { runStrategy: 'Manual' },
   });
 }
 
 export async function vmsStoppedFor(api: KubeApi, node: string): Promise<Vm[]> {
   const isDue = ({ metadata }: Vm): boolean =>
-    metadata.annotations[STOPPED_FOR] === node &&
-    /^ShutdownAndRestart/.test(metadata.labels[STRATEGY_LABEL] ?? '');
+    metadata.annotations[STOPPED_FOR] === node && metadata.labels[STRATEGY_LABEL] !== 'Shutdown';
   return (await listVms(api)).filter(isDue).sort((a, b) => fullName(a).localeCompare(fullName(b)));
 }
