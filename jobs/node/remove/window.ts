@@ -1,12 +1,17 @@
 import { bullets } from '../../../src/common/blocks.ts';
 import { formatDuration, progressBar } from '../../../src/common/format.ts';
 import { MINUTE, SECOND } from '../../../src/common/time.ts';
+import type { GateConfig } from '../../../src/config/schema.ts';
+import { workloadOf } from '../../../src/kube/drain/filters.ts';
+import { surplusReplicas } from '../../../src/kube/drain/scheduling.ts';
 import type { Finding } from '../../../src/kube/health.ts';
+import { listNodes, listPods } from '../../../src/kube/nodes.ts';
+import { fullName, type Pod } from '../../../src/kube/objects.ts';
 import type { Memo, Question } from '../../../src/runs/api/index.ts';
 import { done, requeueAfter, warned } from '../../../src/runs/api/index.ts';
 import { clusterOf } from '../../steps/drain/node.ts';
 import { findingsIn, readHealth } from '../../steps/gates/health.ts';
-import type { Step } from '../../world.ts';
+import type { Cluster, Step, StepContext } from '../../world.ts';
 import type { RemovalFacts } from './facts.ts';
 import { withoutTiedPods } from './local-data.ts';
 
@@ -18,6 +23,8 @@ interface Window {
 }
 
 const memo: Memo<Window> = { key: 'window' };
+
+const toldOfPending: Memo<string[]> = { key: 'window-pending' };
 
 const LOOKS = 10;
 const LONGEST_PAUSE_MS = 30 * SECOND;
@@ -34,6 +41,33 @@ export function regressionsIn(
   return findings.filter(
     ({ key, node, volume = '' }) => !known.has(key) && node !== target.name && !reduced.includes(volume),
   );
+}
+
+/** Replicas that have no node left can't be placed by any wait. On three Harvester nodes, some of its own never are. */
+export function withoutSurplus(findings: Finding[], surplus: Pod[], gates: GateConfig[]): Finding[] {
+  const [pods, workloads] = [surplus.map(fullName), surplus.map(workloadOf)];
+  const gatesOnThem = gates
+    .filter(({ workload }) => workload && workloads.includes(`${workload.namespace}/${workload.name}`))
+    .map(({ name }) => `gate:${name}`);
+  return findings.filter(({ key, pod = '' }) => !pods.includes(pod) && !gatesOnThem.includes(key));
+}
+
+/** None if the API doesn't answer, which the health check reports. */
+function readSurplus({ kube }: Cluster): Promise<Pod[]> {
+  return Promise.all([listPods(kube), listNodes(kube)]).then(
+    ([pods, nodes]) => surplusReplicas(pods, nodes),
+    () => [],
+  );
+}
+
+async function tellOfSurplus(step: StepContext, surplus: Pod[]): Promise<void> {
+  const told = step.recall(toldOfPending) ?? [];
+  const news = [...new Set(surplus.map(workloadOf))].filter((workload) => !told.includes(workload)).sort();
+  if (news.length === 0) return;
+  const why =
+    'These allow one replica on a node, and have more replicas than nodes now. The rest stay Pending, and are not waited for:';
+  await step.say([why, ...bullets(news, 5)].join('\n'));
+  await step.remember(toldOfPending, [...told, ...news]);
 }
 
 export function observeStability(facts: RemovalFacts, windowMs: number): Step {
@@ -60,12 +94,13 @@ export function observeStability(facts: RemovalFacts, windowMs: number): Step {
         return warned(`an admin ended the wait after ${formatDuration(now - startedAt)}`);
 
       const clock = { now, since: startedAt, graceMs: Math.min(2 * MINUTE, windowMs / 2) };
+      const cluster = clusterOf(step.world, facts.target);
+      const findings = regressionsIn(findingsIn(await readHealth(step.world, cluster, clock)), facts);
+      const surplus = findings.length > 0 ? await readSurplus(cluster) : [];
+      await tellOfSurplus(step, surplus);
       const regressions = await withoutTiedPods(
-        clusterOf(step.world, facts.target).kube,
-        regressionsIn(
-          findingsIn(await readHealth(step.world, clusterOf(step.world, facts.target), clock)),
-          facts,
-        ),
+        cluster.kube,
+        withoutSurplus(findings, surplus, cluster.config.gates),
         facts.localData,
       );
       if (regressions.length === 0 && now - startedAt >= windowMs) return done(`Stable for ${length}`);

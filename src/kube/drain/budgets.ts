@@ -1,13 +1,13 @@
 import { z } from 'zod';
 import type { KubeApi } from '../api.ts';
-import { metadata, type Pod, requirements, strings } from '../objects.ts';
-import { meets } from './scheduling.ts';
+import { labelSelector, metadata, type Pod } from '../objects.ts';
+import { selects } from './scheduling.ts';
 
 export const BUDGETS_PATH = '/apis/policy/v1/poddisruptionbudgets';
 
 export const budgetSchema = z.object({
   metadata,
-  spec: z.object({ selector: z.object({ matchLabels: strings, matchExpressions: requirements }).optional() }),
+  spec: z.object({ selector: labelSelector.optional() }),
   status: z.object({
     disruptionsAllowed: z.number(),
     currentHealthy: z.number(),
@@ -23,10 +23,6 @@ export function listBudgets(api: KubeApi): Promise<Budget[]> {
 export function budgetsOver(pod: Pod, budgets: readonly Budget[]): Budget[] {
   const { labels, namespace } = pod.metadata;
   return budgets.filter(
-    ({ metadata, spec: { selector } }) =>
-      metadata.namespace === namespace &&
-      selector !== undefined &&
-      Object.entries(selector.matchLabels).every(([key, value]) => labels[key] === value) &&
-      selector.matchExpressions.every((requirement) => meets(labels, requirement)),
+    ({ metadata, spec: { selector } }) => metadata.namespace === namespace && selects(selector, labels),
   );
 }

@@ -1,8 +1,16 @@
-import { isTrue, type Node, type NodeTerms, type Pod, type Requirement } from '../objects.ts';
-import { isFinished } from './filters.ts';
+import {
+  type DaemonSet,
+  isTrue,
+  type LabelSelector,
+  type Node,
+  type NodeTerms,
+  type Pod,
+  type Requirement,
+} from '../objects.ts';
+import { isFinished, workloadOf } from './filters.ts';
 
 // An estimate of what the scheduler will do: selectors, node affinity, taints and requests.
-// It leaves out pod affinity and topology spread.
+// The check for room leaves out pod affinity and topology spread.
 
 export interface Resources {
   cpu: number;
@@ -64,6 +72,14 @@ export function meets(labels: Record<string, string>, { key, operator, values }:
   );
 }
 
+export function selects(selector: LabelSelector | undefined, labels: Record<string, string>): boolean {
+  return (
+    selector !== undefined &&
+    Object.entries(selector.matchLabels).every(([key, value]) => labels[key] === value) &&
+    selector.matchExpressions.every((requirement) => meets(labels, requirement))
+  );
+}
+
 export function matchesTerms({ metadata }: Node, terms: NodeTerms | undefined): boolean {
   return (
     terms?.nodeSelectorTerms.some(
@@ -78,8 +94,8 @@ export function takesPods(node: Node): boolean {
   return isTrue(node, 'Ready') && !node.spec.unschedulable;
 }
 
-function tolerates(pod: Pod, node: Node): boolean {
-  return node.spec.taints.every(
+function tolerates(pod: Pick<Pod, 'spec'>, taints: Node['spec']['taints']): boolean {
+  return taints.every(
     (taint) =>
       taint.effect === 'PreferNoSchedule' ||
       pod.spec.tolerations.some(
@@ -95,7 +111,7 @@ function tolerates(pod: Pod, node: Node): boolean {
 export function admits(node: Node, pod: Pod): boolean {
   return (
     takesPods(node) &&
-    tolerates(pod, node) &&
+    tolerates(pod, node.spec.taints) &&
     matchesTerms(node, pod.spec.affinity?.nodeAffinity?.requiredDuringSchedulingIgnoredDuringExecution)
   );
 }
@@ -104,6 +120,41 @@ export function missingLabels(node: Node, selector: Record<string, string>): str
   return Object.entries(selector).flatMap(([key, value]) =>
     node.metadata.labels[key] === value ? [] : `${key}=${value}`,
   );
+}
+
+/** Whether the DaemonSet wants a pod there. Kubernetes' own taints only say how the node is at present. */
+export function runsOn({ spec: { template } }: DaemonSet, node: Node): boolean {
+  return (
+    missingLabels(node, template.spec.nodeSelector).length === 0 &&
+    matchesTerms(
+      node,
+      template.spec.affinity?.nodeAffinity?.requiredDuringSchedulingIgnoredDuringExecution,
+    ) &&
+    tolerates(
+      template,
+      node.spec.taints.filter(({ key }) => !key.startsWith('node.kubernetes.io/')),
+    )
+  );
+}
+
+/** Unplaced pods whose replicas may not share a node, when every node that would take one has one already. */
+export function surplusReplicas(pods: readonly Pod[], nodes: readonly Node[]): Pod[] {
+  const isSurplus = (pod: Pod): boolean => {
+    const terms = pod.spec.affinity?.podAntiAffinity?.requiredDuringSchedulingIgnoredDuringExecution ?? [];
+    const isKeptFrom = ({ metadata }: Pod): boolean =>
+      terms.some(
+        ({ labelSelector, topologyKey }) =>
+          topologyKey === 'kubernetes.io/hostname' && selects(labelSelector, metadata.labels),
+      );
+    const taken = pods
+      .filter((other) => isKeptFrom(other) && workloadOf(other) === workloadOf(pod) && !isFinished(other))
+      .map(({ spec }) => spec.nodeName);
+    const candidates = nodes.filter(
+      (node) => admits(node, pod) && missingLabels(node, pod.spec.nodeSelector).length === 0,
+    );
+    return candidates.length > 0 && candidates.every(({ metadata }) => taken.includes(metadata.name));
+  };
+  return pods.filter((pod) => !pod.spec.nodeName && isSurplus(pod));
 }
 
 /** Packs the moving pods onto the other nodes, largest first, and returns those that are left over. */
