@@ -1,13 +1,15 @@
 import { bullets } from '../../../src/common/blocks.ts';
-import { Failure } from '../../../src/common/errors.ts';
+import { Failure, raise } from '../../../src/common/errors.ts';
 import { count, formatDuration } from '../../../src/common/format.ts';
 import { SECOND } from '../../../src/common/time.ts';
 import {
+  isWaitingOnDrain,
   listMachines,
   type Machine,
   mismatches,
   skipDrain,
   skipsDrain,
+  whatHolds,
 } from '../../../src/kube/harvester/machines.ts';
 import { getLonghornNode } from '../../../src/kube/longhorn/volumes.ts';
 import { getNode, listNodes, nodePath } from '../../../src/kube/nodes.ts';
@@ -27,7 +29,14 @@ async function present(step: StepContext, target: ClusterNode, refs: MachineRef[
   );
 }
 
-function deleteMachines(id: string, target: ClusterNode, refs: MachineRef[], consent: Consent): Step {
+/** Rancher holds a server's Machine until no other node is joined through it, which can take minutes. */
+function deleteMachines(
+  id: string,
+  target: ClusterNode,
+  refs: MachineRef[],
+  consent: Consent,
+  timeoutMs: number,
+): Step {
   const names = refs.map(({ name }) => name).join(', ');
   const firstSeen: Memo<number> = { key: `${id}-deleting-since` };
   return {
@@ -35,6 +44,7 @@ function deleteMachines(id: string, target: ClusterNode, refs: MachineRef[], con
     title: `Delete the Machine ${names}`,
     effect: 'irreversible',
     consent,
+    timeoutMs,
     destroys: forGood(refs.map(({ name }) => `delete the Machine ${name}`)),
     isDone: async (step) => (await present(step, target, refs)).length === 0,
     async act(step) {
@@ -45,19 +55,29 @@ function deleteMachines(id: string, target: ClusterNode, refs: MachineRef[], con
         if (!machine.metadata.deletionTimestamp) await api.remove(machine.path, machine.metadata.uid);
         else if (isStuck && !skipsDrain(machine)) {
           await skipDrain(api, machine);
-          await step.say(
-            `🔧 The Machine ${machine.metadata.name} was stuck draining a node that is gone. Told Cluster API to skip that.`,
-          );
+          if (isWaitingOnDrain(machine))
+            await step.say(
+              `🔧 The Machine ${machine.metadata.name} was stuck draining a node that is gone. Told Cluster API to skip that.`,
+            );
         }
       }
-      return (await present(step, target, refs)).length === 0
-        ? done(`Deleted the Machine ${names}`)
-        : retry(`the Machine ${names} is still being deleted`);
+      const [left] = await present(step, target, refs);
+      return left
+        ? retry(`The Machine ${left.metadata.name} is still being deleted, held by ${whatHolds(left)}`)
+        : done(`Deleted the Machine ${names}`);
     },
+    onTimeout: async (_, reason) =>
+      raise(
+        new Failure(`${reason}.`, {
+          details: [
+            "Rancher's log in cattle-system says what it waits for. Add no node of the same name until the Machine has gone.",
+          ],
+        }),
+      ),
   };
 }
 
-export function offerToDeleteStaleMachines({ target, machines }: RemovalFacts): Step[] {
+export function offerToDeleteStaleMachines({ target, machines }: RemovalFacts, timeoutMs: number): Step[] {
   const planned = machines?.stale ?? [];
   if (planned.length === 0) return [];
   const consent: Consent = {
@@ -83,11 +103,11 @@ export function offerToDeleteStaleMachines({ target, machines }: RemovalFacts): 
       };
     },
   };
-  return [deleteMachines('delete-stale-machines', target, planned, consent)];
+  return [deleteMachines('delete-stale-machines', target, planned, consent, timeoutMs)];
 }
 
 function deleteNode({ target, membership }: RemovalFacts, consent: Consent): Step {
-  // Finalizers may hold it until its Machine has gone.
+  // Finalizers may hold it for a while, which `verifyGone` waits for.
   const isDeleted = async (step: StepContext): Promise<boolean> => {
     const node = await readIfPresent(step, target);
     return !node || node.metadata.deletionTimestamp !== undefined;
@@ -156,12 +176,14 @@ function verifyGone(facts: RemovalFacts, settleMs: number, timeoutMs: number): S
 export function forgetNode(
   facts: RemovalFacts,
   consent: Consent,
-  timeouts: { settle: number; gate: number },
+  timeouts: { settle: number; gate: number; machine: number },
 ): Step[] {
   const { target, machines, replicas } = facts;
   return [
     deleteNode(facts, consent),
-    ...(machines?.own ? [deleteMachines('delete-machine', target, [machines.own], consent)] : []),
+    ...(machines?.own
+      ? [deleteMachines('delete-machine', target, [machines.own], consent, timeouts.machine)]
+      : []),
     ...(replicas ? [deleteLonghornNode(target, consent)] : []),
     verifyGone(facts, timeouts.settle, timeouts.gate),
   ];

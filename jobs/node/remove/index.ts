@@ -46,14 +46,14 @@ export const nodeRemove: Runbook<z.output<typeof input>> = {
   title: ({ node }) => `Remove ${node}`,
 
   async run(run, { cluster, node, force, windowMs }) {
-    const { program } = run.world.cluster(cluster);
+    const { config, program } = run.world.cluster(cluster);
     const steps = (seen: RemovalFacts): Step[] => remove(seen, run.world.cluster(cluster), windowMs);
     const { facts } = await run.phase<RemovalFacts>({
       id: 'baseline',
       observe: ({ world }) => observeRemoval(world, cluster, node, force),
       touches: ({ machine }) => [{ cluster }, ...(machine ? [{ machine: machine.name }] : [])],
       plan: (seen) => ({ ...planRemoval(seen, program, windowMs), laterSteps: steps(seen) }),
-      steps: offerToDeleteStaleMachines,
+      steps: (seen) => offerToDeleteStaleMachines(seen, config.timeouts.machine),
     });
     const { recall } = await run.phase<RemovalFacts>({
       id: 'remove',

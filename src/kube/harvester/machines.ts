@@ -1,7 +1,7 @@
 import { z } from 'zod';
 import { HOUR } from '../../common/time.ts';
 import type { KubeApi } from '../api.ts';
-import { metadata, type Node } from '../objects.ts';
+import { conditions, metadata, type Node } from '../objects.ts';
 
 const GROUP = '/apis/cluster.x-k8s.io';
 export const MACHINE_ANNOTATION = 'cluster.x-k8s.io/machine';
@@ -9,8 +9,12 @@ export const MACHINE_ANNOTATION = 'cluster.x-k8s.io/machine';
 export const machineSchema = z.object({
   metadata,
   status: z
-    .object({ phase: z.string().default('Pending'), nodeRef: z.object({ name: z.string() }).optional() })
-    .prefault({}),
+    .object({
+      phase: z.string().default('Pending'),
+      nodeRef: z.object({ name: z.string() }).optional(),
+      conditions,
+    })
+    .prefault({ conditions: [] }),
 });
 export type Machine = z.output<typeof machineSchema> & { path: string };
 
@@ -77,6 +81,23 @@ const SKIP_DRAIN = {
 
 export const skipsDrain = ({ metadata }: Machine): boolean =>
   Object.keys(SKIP_DRAIN).every((key) => key in metadata.annotations);
+
+/** v1beta1 has a condition for each stage of a deletion, and v1beta2 one whose reason names the stage. */
+export function isWaitingOnDrain({ status }: Pick<Machine, 'status'>): boolean {
+  return status.conditions.some(({ type, status: value, reason = '' }) =>
+    type === 'Deleting'
+      ? ['DrainingNode', 'WaitingForVolumeDetach'].includes(reason)
+      : ['DrainingSucceeded', 'VolumeDetachSucceeded'].includes(type) && value === 'False',
+  );
+}
+
+/** What a Machine's deletion has yet to get past. */
+export function whatHolds({ metadata: { annotations, finalizers } }: Pick<Machine, 'metadata'>): string {
+  const hooks = Object.keys(annotations).flatMap(
+    (key) => /^pre-(?:drain|terminate)\.delete\.hook\.machine\.cluster\.x-k8s\.io\/(.+)/.exec(key)?.[1] ?? [],
+  );
+  return hooks.length > 0 ? `the hook ${hooks.join(', ')}` : `the finalizer ${finalizers.join(', ')}`;
+}
 
 /** Frees a Machine whose deletion waits for a drain that a dead kubelet can never finish. */
 export function skipDrain(api: KubeApi, { path, metadata }: Machine): Promise<void> {
