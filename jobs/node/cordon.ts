@@ -1,7 +1,11 @@
 import { z } from 'zod';
 import { listedInFull } from '../../src/common/blocks.ts';
 import { takesPods } from '../../src/kube/drain/scheduling.ts';
-import { hasMaintenanceMarks } from '../../src/kube/harvester/nodes.ts';
+import {
+  hasMaintenanceMarks,
+  isLastAvailable,
+  lastAvailableRefusal,
+} from '../../src/kube/harvester/nodes.ts';
 import { vmsStoppedFor } from '../../src/kube/kubevirt/vms.ts';
 import { cordonNode, uncordonNode } from '../steps/drain/cordon.ts';
 import { vmLabel } from '../steps/drain/facts.ts';
@@ -24,7 +28,10 @@ export const nodeCordon: Runbook<Input> = {
     const { facts } = await run.phase<{ target: ClusterNode; isNeeded: boolean; isLast: boolean }>({
       id: 'cordon',
       async observe({ world }) {
-        const { node, nodes } = await findNode(world.cluster(cluster).kube, typed);
+        const { kube, config } = world.cluster(cluster);
+        const { node, nodes } = await findNode(kube, typed);
+        if (config.distribution === 'harvester' && isLastAvailable(node, nodes))
+          throw lastAvailableRefusal(node.metadata.name);
         return {
           target: targetOf(cluster, node),
           isNeeded: !node.spec.unschedulable,

@@ -40,10 +40,10 @@ test('maintenance mode migrates one VM and stops another, which the uncordon sta
   await lab.kubectl('delete', 'virtualmachine/nightly');
 });
 
-test('a silent refusal is noticed, and the node is drained by hand', async () => {
+test('a refusal is foreseen, and the node is drained by hand', async () => {
   const wiki = await lab.vm('wiki');
   expect(await succeeds('/node drain harv-1')).toContain(
-    'Harvester refused (it wants exactly three control-plane nodes',
+    'Harvester would refuse maintenance mode (it wants exactly three control-plane nodes',
   );
   expect([await lab.podsOn('harv-1'), await annotations('harv-1')]).toEqual([[], []]);
   expect((await lab.vm('wiki')).uid).toBe(wiki.uid);

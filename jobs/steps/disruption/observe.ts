@@ -146,6 +146,8 @@ export async function factsFrom(world: World, seen: Observation): Promise<Machin
   const member = memberOnNode(seen.etcd, machine.node);
   const unmatched = await whyUnmatched(world, seen);
   const noDrain = whyNoDrain(cluster, seen);
+  const options = { force: false, mayUseMaintenance: !machine.isGuest, isForRestart: true };
+  const drain = noDrain ? undefined : await observeDrain(cluster, machine.node, options);
 
   const hasMember =
     member !== undefined ||
@@ -173,13 +175,12 @@ export async function factsFrom(world: World, seen: Observation): Promise<Machin
     memberId: member?.id,
     unmatched,
     verdict,
-    drain: noDrain
-      ? undefined
-      : await observeDrain(cluster, machine.node, { force: false, mayUseMaintenance: !machine.isGuest }),
+    drain,
     gates: await Promise.all(all.filter(canRun).map((gate) => withBaseline(world, subject, gate, seen))),
     skipped: [
       ...(unmatched ? [`⚠️ Cordon and drain: ${unmatched}. An admin will be asked first`] : []),
       ...(noDrain && !unmatched && machine.role !== 'none' ? [`Cordon and drain: ${noDrain}`] : []),
+      ...(drain?.staysInPlace ? ["Cordon and drain: Harvester won't cordon its last available node"] : []),
       ...(all.every(canRun) ? [] : ['The gates that ask Kubernetes: the API is down']),
     ],
   };

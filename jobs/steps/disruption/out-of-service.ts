@@ -54,7 +54,9 @@ export function takeOutOfService(
       unmatched ? [askAboutUnmatched(subject.name, unmatched)] : [],
     ),
     ...(quorum ? [checkQuorum(quorum)] : []),
-    ...forEachMachine(machines, ({ node, drain }) => (node && drain ? [cordonNode(node)] : [])),
+    ...forEachMachine(machines, ({ node, drain }) =>
+      node && drain && !drain.staysInPlace ? [cordonNode(node)] : [],
+    ),
     ...forEachMachine(machines, ({ node, drain }) =>
       node && drain ? emptyNode(node, drain, skipLabel) : [],
     ),

@@ -13,6 +13,12 @@ import {
 import { podsTiedByVolume } from '../../../src/kube/drain/local-volumes.ts';
 import { podsWithoutRoom, takesPods } from '../../../src/kube/drain/scheduling.ts';
 import {
+  isLastAvailable,
+  lastAvailableRefusal,
+  maintenanceOf,
+  whyNoMaintenance,
+} from '../../../src/kube/harvester/nodes.ts';
+import {
   listInstances,
   listVms,
   STRATEGY_LABEL,
@@ -32,18 +38,24 @@ export interface VmFate extends VmName {
   uid?: string;
   fate: 'migrates' | 'shuts-down' | 'stays';
   reason?: string;
-  restarts?: 'after-drain' | 'at-uncordon';
+  restarts?: 'after-drain' | 'at-uncordon' | 'after-reboot';
 }
 
 export interface DrainOptions {
   /** Evict pods that nothing recreates, and shut down VMs that can't migrate. */
   force: boolean;
   mayUseMaintenance: boolean;
+  /** The node comes back, so one that can't be cordoned may restart with its pods on it. */
+  isForRestart?: boolean;
 }
 
 export interface DrainFacts {
   force: boolean;
   usesMaintenance: boolean;
+  /** Why Harvester would refuse maintenance mode, which is then not asked for. */
+  maintenanceRefusal?: string;
+  /** Harvester's last available node: there is no cordon and no eviction, and only its VMs are shut down. */
+  staysInPlace?: boolean;
   timeoutMs: number;
   /** Running pods that will be evicted, counted by workload. */
   moving: { workload: string; pods: number }[];
@@ -116,11 +128,40 @@ export function lossesAmong({ evict, refuse }: SortedPods): Pick<DrainFacts, 'lo
   };
 }
 
+/** Pods outlast a reboot where they are. A VM would lose its power, and a bare instance would be gone. */
+async function observeInPlace({ kube, config }: Cluster, pods: Pod[], nodes: Node[]): Promise<DrainFacts> {
+  const vms = await fatesOfVms(kube, pods, nodes, { force: false, mayUseMaintenance: false });
+  return {
+    force: false,
+    usesMaintenance: false,
+    staysInPlace: true,
+    timeoutMs: config.timeouts.drain,
+    moving: [],
+    losingData: [],
+    unmanaged: vms
+      .filter(({ uid }) => !uid)
+      .map((vm) => `${vmLabel(vm)} (an instance with no VirtualMachine)`),
+    tiedByVolume: [],
+    withoutRoom: [],
+    tightBudgets: [],
+    otherNodesAway: [],
+    vms: vms
+      .filter(({ uid }) => uid)
+      .map((vm) => ({
+        ...vm,
+        fate: 'shuts-down',
+        reason: 'no other node takes it',
+        restarts: 'after-reboot',
+      })),
+  };
+}
+
 export async function observeDrain(
-  { kube, config }: Cluster,
+  cluster: Cluster,
   node: string,
   options: DrainOptions,
 ): Promise<DrainFacts> {
+  const { kube, config } = cluster;
   const [nodes, allPods, daemonSets, budgets] = await Promise.all([
     listNodes(kube),
     listPods(kube),
@@ -131,10 +172,21 @@ export async function observeDrain(
   const here = allPods.filter(({ spec }) => spec.nodeName === node);
   const sorted = sortPods(here, { daemonSets, force: false });
   const [running, ordinary] = [sorted.evict.filter(isRunning), sorted.evict.filter(isOrdinary)];
-  const usesMaintenance = options.mayUseMaintenance && config.distribution === 'harvester';
+  const harvesterNode =
+    config.distribution === 'harvester' ? nodes.find(({ metadata }) => metadata.name === node) : undefined;
+  if (harvesterNode && isLastAvailable(harvesterNode, nodes)) {
+    if (!options.isForRestart) throw lastAvailableRefusal(node);
+    return await observeInPlace(cluster, running, nodes);
+  }
+  const wantsMaintenance = options.mayUseMaintenance && harvesterNode !== undefined;
+  // A request that stands already is for the maintenance step to withdraw.
+  const maintenanceRefusal =
+    wantsMaintenance && maintenanceOf(harvesterNode) === 'off'
+      ? whyNoMaintenance(harvesterNode, nodes)
+      : undefined;
   const [tied, vms] = await Promise.all([
     podsTiedByVolume(kube, ordinary, others),
-    fatesOfVms(kube, running, nodes, { ...options, mayUseMaintenance: usesMaintenance }),
+    fatesOfVms(kube, running, nodes, { ...options, mayUseMaintenance: wantsMaintenance }),
   ]);
   const isMigrating = (pod: Pod): boolean =>
     vms.some(
@@ -145,7 +197,8 @@ export async function observeDrain(
   const workloads = ordinary.map(workloadOf);
   return {
     force: options.force,
-    usesMaintenance,
+    usesMaintenance: wantsMaintenance && !maintenanceRefusal,
+    maintenanceRefusal,
     timeoutMs: config.timeouts.drain,
     moving: distinct(workloads).map((workload) => ({
       workload,
@@ -176,7 +229,8 @@ export function requireDrainable(facts: DrainFacts): DrainFacts {
 }
 
 /** What a plan says will be down, beyond what the steps destroy. A confirmation is bound to it. */
-export const drainConsequences = ({ tiedByVolume }: DrainFacts): unknown => tiedByVolume;
+export const drainConsequences = ({ tiedByVolume, staysInPlace }: DrainFacts): unknown =>
+  staysInPlace ? 'every pod' : tiedByVolume;
 
 export function podLosses(
   { losingData, unmanaged }: Pick<DrainFacts, 'losingData' | 'unmanaged'>,
@@ -191,6 +245,7 @@ export function podLosses(
 const COMEBACKS = {
   'after-drain': 'starts again after the drain',
   'at-uncordon': 'starts again at the uncordon',
+  'after-reboot': 'starts again after the reboot',
   never: 'stays off',
 };
 
@@ -220,8 +275,12 @@ function describeVms(vms: VmFate[]): Block[] {
 
 export function describeDrain(facts: DrainFacts): Block[] {
   const { moving, withoutRoom } = facts;
+  if (facts.staysInPlace) return ['⚠️ Its pods stay on it, and are down until it is back.'];
   const total = moving.reduce((sum, { pods }) => sum + pods, 0);
   return [
+    ...(facts.maintenanceRefusal
+      ? [`Harvester would refuse maintenance mode (${facts.maintenanceRefusal}), so it is drained by hand.`]
+      : []),
     ...describeVms(facts.vms),
     ...listed(
       "⚠️ These would be gone for good, so the drain won't start:",

@@ -18,8 +18,9 @@ export function emptyNode(target: ClusterNode, facts: DrainFacts, skipLabel?: st
     effect: 'reversible',
     destroys: vmLosses(stopped),
     // The cordon goes first, since this node may be the only one that they fit on.
-    undo: [uncordonNode(target), startVms(target, stopped)],
+    undo: [uncordonNode(target), { ...startVms(target, stopped), timeoutMs: facts.timeoutMs }],
   };
+  if (facts.staysInPlace) return stopped.length > 0 ? [shutDown] : [];
   return [
     confirmNewLosses(target, facts),
     ...(stopped.length > 0 ? [shutDown] : []),
@@ -35,10 +36,14 @@ export function undoDrain(
   facts: DrainFacts | undefined,
   cordon: 'ours' | 'anyone',
 ): Step[] {
-  const marked = (facts ? toShutDown(facts) : []).filter(({ restarts }) => restarts === 'at-uncordon');
+  const marked = (facts ? toShutDown(facts) : []).filter(
+    ({ restarts }) => restarts && restarts !== 'after-drain',
+  );
   return [
     ...(facts?.usesMaintenance ? [endMaintenance(target)] : []),
-    uncordonNode(target, cordon),
-    ...(marked.length > 0 ? [{ ...startVms(target, marked), id: 'start-marked-vms' }] : []),
+    ...(facts?.staysInPlace ? [] : [uncordonNode(target, cordon)]),
+    ...(marked.length > 0
+      ? [{ ...startVms(target, marked), id: 'start-marked-vms', timeoutMs: facts?.timeoutMs }]
+      : []),
   ];
 }

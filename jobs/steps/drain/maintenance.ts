@@ -1,28 +1,44 @@
-import { count } from '../../../src/common/format.ts';
+import { bullets } from '../../../src/common/blocks.ts';
+import { count, formatDuration } from '../../../src/common/format.ts';
 import {
+  DRAIN_ATTEMPT_MS,
   hasMaintenanceMarks,
   leaveMaintenance,
   maintenanceOf,
   requestMaintenance,
+  whyNoMaintenance,
 } from '../../../src/kube/harvester/nodes.ts';
-import { isServer, listNodes } from '../../../src/kube/nodes.ts';
-import type { Node } from '../../../src/kube/objects.ts';
+import { listNodes } from '../../../src/kube/nodes.ts';
+import { fullName, type Node } from '../../../src/kube/objects.ts';
 import type { Memo } from '../../../src/runs/api/index.ts';
 import { done, retry, skipped, warned } from '../../../src/runs/api/index.ts';
-import type { Step } from '../../world.ts';
+import type { Step, StepContext } from '../../world.ts';
 import { explainBlockers } from './blockers.ts';
 import { askAboutStuckDrain, listStillMoving, podsToDrain } from './evict.ts';
 import { type DrainFacts, fatesOfVms, vmLabel } from './facts.ts';
 import { apiFor, type ClusterNode, readIfPresent, readPlannedNode } from './node.ts';
 
 const requested: Memo<true> = { key: 'maintenance-requested' };
+/** When a request was withdrawn that Harvester may have been acting on. */
+const withdrawnAt: Memo<number> = { key: 'maintenance-withdrawn' };
 
-function likelyReason(node: Node, nodes: Node[]): string {
-  const available = nodes.filter((other) => isServer(other) && maintenanceOf(other) === 'off').length;
-  return isServer(node) && available !== 3
-    ? `it wants exactly three control-plane nodes in service, and there are ${available}`
-    : 'it gives the reason only in its own log';
+const ATTEMPT = formatDuration(DRAIN_ATTEMPT_MS);
+
+async function refusalOf(step: StepContext, target: ClusterNode): Promise<string | undefined> {
+  const nodes = await listNodes(apiFor(step, target));
+  const node = nodes.find(({ metadata }) => metadata.uid === target.uid);
+  return node && whyNoMaintenance(node, nodes);
 }
+
+async function withdraw(step: StepContext, target: ClusterNode, node: Node): Promise<void> {
+  const mayBeDraining =
+    maintenanceOf(node) === 'requested' && (step.recall(requested) || !(await refusalOf(step, target)));
+  if (mayBeDraining) await step.remember(withdrawnAt, Date.now());
+  await leaveMaintenance(apiFor(step, target), node);
+}
+
+const mayStillEvict = (step: StepContext): boolean =>
+  Date.now() - (step.recall(withdrawnAt) ?? 0) < DRAIN_ATTEMPT_MS;
 
 /** Harvester's own drain. Whatever it leaves, or refuses, the drain after this step takes by hand. */
 export function enterMaintenance(target: ClusterNode, { force, timeoutMs }: DrainFacts): Step {
@@ -32,7 +48,7 @@ export function enterMaintenance(target: ClusterNode, { force, timeoutMs }: Drai
     effect: 'reversible',
     timeoutMs,
     undo: [endMaintenance(target), listStillMoving(target)],
-    carriesOn: `Harvester goes on draining ${target.name} by itself. Only a cancel ends that.`,
+    carriesOn: `Harvester goes on draining ${target.name} by itself. Only a cancel ends that, within ${ATTEMPT}.`,
     async guard(step) {
       const state = maintenanceOf(await readPlannedNode(step, target));
       if (state === 'completed' && !step.recall(requested)) return skipped('it is so already');
@@ -53,8 +69,15 @@ export function enterMaintenance(target: ClusterNode, { force, timeoutMs }: Drai
       const node = await readPlannedNode(step, target);
       const state = maintenanceOf(node);
       if (state === 'completed') return done(`${target.name} is in maintenance mode`);
-      if (state === 'off' && step.recall(requested))
-        return warned(`Harvester refused (${likelyReason(node, await listNodes(api))}). Draining by hand`);
+      const refusal = await refusalOf(step, target);
+      // Before 1.7 a refused request stays, and would start a drain whenever the refusal ends.
+      if (refusal && state === 'requested') await withdraw(step, target, node);
+      if (refusal && state === 'off' && !step.recall(requested))
+        return warned(`Harvester would refuse (${refusal}). Draining by hand`);
+      if (refusal || (state === 'off' && step.recall(requested)))
+        return warned(
+          `Harvester refused (${refusal ?? 'it gives the reason only in its own log'}). Draining by hand`,
+        );
       if (state === 'off') await requestMaintenance(api, target);
       await step.remember(requested, true);
       return retry(
@@ -85,13 +108,20 @@ export function endMaintenance(target: ClusterNode): Step {
     effect: 'reversible',
     async isDone(step) {
       const node = await readIfPresent(step, target);
-      return !node || !hasMaintenanceMarks(node);
+      return !node || !(hasMaintenanceMarks(node) || mayStillEvict(step));
     },
     async act(step) {
-      await leaveMaintenance(apiFor(step, target), await readPlannedNode(step, target));
-      return hasMaintenanceMarks(await readPlannedNode(step, target))
-        ? retry('it is still marked')
-        : done(`Took ${target.name} out of maintenance mode`);
+      const node = await readPlannedNode(step, target);
+      if (hasMaintenanceMarks(node)) await withdraw(step, target, node);
+      if (hasMaintenanceMarks(await readPlannedNode(step, target))) return retry('it is still marked');
+      const exposed = mayStillEvict(step) ? (await podsToDrain(step, target, true)).evict : [];
+      if (exposed.length === 0) return done(`Took ${target.name} out of maintenance mode`);
+      return warned(
+        [
+          `the request is withdrawn, but Harvester may go on evicting these for up to ${ATTEMPT}:`,
+          ...bullets(exposed.map(fullName), 5),
+        ].join('\n'),
+      );
     },
   };
 }

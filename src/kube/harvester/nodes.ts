@@ -1,6 +1,7 @@
-import { Unreachable } from '../../common/errors.ts';
+import { Refusal, Unreachable } from '../../common/errors.ts';
+import { SECOND } from '../../common/time.ts';
 import { hasStatus, type KubeApi } from '../api.ts';
-import { type NodeIdentity, patchNode } from '../nodes.ts';
+import { isServer, type NodeIdentity, patchNode } from '../nodes.ts';
 import type { Node } from '../objects.ts';
 
 const REQUESTED = 'harvesterhci.io/drain-requested';
@@ -8,12 +9,40 @@ const FORCED = 'harvesterhci.io/drain-forced';
 const STATUS = 'harvesterhci.io/maintain-status';
 const DRAIN_TAINT = 'kubevirt.io/drain';
 
-/** A refusal looks like `off`: Harvester drops the request, and only logs why. */
+/** An attempt at Harvester's drain lasts this long, and withdrawing the request does not stop it. */
+export const DRAIN_ATTEMPT_MS = 240 * SECOND;
+
+/** Harvester only logs a refusal. From 1.7 it drops the request, which reads `off`. Before, it stays `requested`. */
 export type Maintenance = 'off' | 'requested' | 'running' | 'completed';
 
 export function maintenanceOf({ metadata: { annotations } }: Node): Maintenance {
   if (STATUS in annotations) return annotations[STATUS] === 'completed' ? 'completed' : 'running';
   return REQUESTED in annotations ? 'requested' : 'off';
+}
+
+const hasStatusMark = ({ metadata }: Node): boolean => STATUS in metadata.annotations;
+
+/** The one refusal that every version makes. It counts control-plane nodes whether they are Ready or not. */
+export function whyNoMaintenance(node: Node, nodes: readonly Node[]): string | undefined {
+  const available = nodes.filter((other) => isServer(other) && !hasStatusMark(other)).length;
+  return isServer(node) && !hasStatusMark(node) && available !== 3
+    ? `it wants exactly three control-plane nodes in service, and finds ${available}`
+    : undefined;
+}
+
+/** Harvester's webhook refuses to cordon such a node. */
+export function isLastAvailable(node: Node, nodes: readonly Node[]): boolean {
+  const isAvailable = (one: Node): boolean => !hasStatusMark(one) && !one.spec.unschedulable;
+  return (
+    isAvailable(node) &&
+    !nodes.some((other) => other.metadata.name !== node.metadata.name && isAvailable(other))
+  );
+}
+
+export function lastAvailableRefusal(name: string): Refusal {
+  return new Refusal(`Harvester won't cordon ${name}, its last available node.`, {
+    details: ['Add another node, or uncordon one. /node reboot and /cluster shutdown need no cordon.'],
+  });
 }
 
 /** Never forced: that halts VMs which nobody has named, and the annotation forces even when it says "false". */
