@@ -81,7 +81,9 @@ function errorFor(status: number, body: string, method: Method): Error {
     status > 500 ||
     (status === 429 && method !== 'POST') ||
     (status === 500 &&
-      /etcdserver|rpc error|timed? ?out|deadline|connection|disconnect/i.test(parsed.message));
+      /etcdserver|rpc error|timed? ?out|deadline|connection|disconnect|failed calling webhook/i.test(
+        parsed.message,
+      ));
   if (isPassing) return new Unreachable(`Kubernetes API: ${truncate(parsed.message, 200)}`);
   return new KubeError(status, parsed.message, parsed.details?.causes);
 }

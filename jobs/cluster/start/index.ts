@@ -9,6 +9,7 @@ import type { Runbook, Step } from '../../world.ts';
 import { startStages } from '../power/order.ts';
 import { dropRecord, touchesAll } from '../power/record.ts';
 import { describeWorkloads, restoreWorkloads } from '../power/workloads.ts';
+import { awaitAgents } from './agents.ts';
 import { type MachineToStart, observeStartup, type Startup } from './facts.ts';
 import { switchOn } from './power-on.ts';
 import { awaitQuorum, awaitReady, awaitVip } from './readiness.ts';
@@ -37,7 +38,7 @@ function plan(facts: Startup): Plan | undefined {
       ...(commands.length > 0 ? [`By their power-on command: ${firstFew(commands)}.`] : []),
       ...(switches.length > 0 ? [`It will ask you to press the switch of ${firstFew(switches)}.`] : []),
       ...listed(
-        { heading: 'Once the Nodes are Ready, restores' },
+        { heading: 'Once the Nodes, CNI and CSI are up, restores' },
         describeWorkloads(record?.tenants ?? NO_WORKLOADS),
         8,
       ),
@@ -62,6 +63,7 @@ function start(facts: Startup, { timeouts }: ClusterConfig): Step[] {
     ...(allServers.length > 0 ? [awaitReady('servers-ready', cluster, allServers, timeouts.reboot)] : []),
     ...switchOn(rest, allServers, facts, timeouts.gate),
     ...(workers.length > 0 ? [awaitReady('workers-ready', cluster, workers, timeouts.reboot)] : []),
+    awaitAgents(cluster, [...allServers, ...workers], record, timeouts.reboot),
     ...(record ? [...restoreWorkloads(cluster, record.tenants, timeouts), dropRecord(cluster)] : []),
   ];
 }

@@ -6,12 +6,19 @@ import { describeCondition, isHealthy, votersOf } from '../../../src/etcd/quorum
 import { isStaleSince, listNodes } from '../../../src/kube/nodes.ts';
 import { isTrue, type Node } from '../../../src/kube/objects.ts';
 import { readyzProblem } from '../../../src/kube/readiness.ts';
+import type { Memo } from '../../../src/runs/api/index.ts';
 import { done, retry, skipped, warned } from '../../../src/runs/api/index.ts';
 import { isOnSqlite } from '../../steps/etcd/observe.ts';
 import type { Step, StepContext, World } from '../../world.ts';
 import { askWhetherToWait, choseToGoOn } from '../power/ask-to-wait.ts';
 import type { MachineToStart } from './facts.ts';
 import { isGivenUp } from './power-on.ts';
+
+/** Nodes that were not back, and that the run goes on without. */
+const notBack: Memo<string[]> = { key: 'not-back' };
+
+export const isExpected = (step: StepContext, machine: MachineToStart): boolean =>
+  !isGivenUp(step, machine) && !step.recall(notBack)?.includes(machine.node);
 
 export function awaitQuorum(name: string, timeoutMs: number): Step {
   return {
@@ -97,11 +104,9 @@ export function awaitReady(id: string, cluster: string, machines: MachineToStart
       if (expected(step).length === 0) return skipped();
       const found = await problems(step);
       if (found.length === 0) return done(`Ready: ${namesOf(expected(step))}`);
-      const goesOn = choseToGoOn(
-        step,
-        id,
-        found.map(({ node }) => node),
-      );
+      const missing = found.map(({ node }) => node);
+      const goesOn = choseToGoOn(step, id, missing);
+      if (goesOn) await step.remember(notBack, [...(step.recall(notBack) ?? []), ...missing]);
       return (goesOn ? warned : retry)(
         firstFew(
           found.map(({ text }) => text),
