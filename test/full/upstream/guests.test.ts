@@ -10,7 +10,9 @@ import { k3s, server, worker } from '../../support/topologies.ts';
 
 const lab = useLab(k3s(server(1), worker(1), { name: 'dns', role: 'none', host: 'host-a' }));
 const host = () => lab.fleet.machine('host-a');
-const quickGates = (_, cluster) => Object.assign(cluster.timeouts, { boot: '2s', gate: '6s' });
+// The one worker's pods have nowhere to go.
+const quickGates = (_, cluster) =>
+  Object.assign(cluster, { drain: false, timeouts: { ...cluster.timeouts, boot: '2s', gate: '6s' } });
 
 async function doctorOnNodes(adjust) {
   const argv = [process.execPath, SLIPWAY, 'doctor', '--json', '--config', lab.configWith(adjust)];
@@ -81,9 +83,7 @@ test('a failed gate quotes the error of this boot, without terminal codes', asyn
   const [restarts, { bootId }] = [lab.restartsOf('worker-1'), lab.fleet.machine('worker-1')];
   log('sshd: error: an earlier boot said this');
   await run.confirm({ prompt: plan });
-  await until('the restart', () => lab.restartsOf('worker-1') > restarts, { timeoutMs: 25_000 }).catch(() => {
-    throw new Error(run.text);
-  });
+  await until('the restart', () => lab.restartsOf('worker-1') > restarts);
   await until('the boot', () => lab.fleet.machine('worker-1').bootId !== bootId);
   log(
     '\x1b[!p\x1b]104\x07\x1b[?7h\x1b[32766;32766H\x1b[6n[\x1b[0;1;31mFAILED\x1b[0m] Failed to start k3s.service.',
