@@ -7,6 +7,7 @@ import { CHANNEL_ID, type UserName } from './guild.ts';
 import { type Acknowledgement, type Action, Interactions, KIND } from './interactions.ts';
 import { type Modal, SUBCOMMAND } from './limits.ts';
 import { type Message, Messages } from './messages.ts';
+import { Permissions } from './permissions.ts';
 import { Rest } from './rest.ts';
 
 const OPTION = { text: 3, flag: 5 };
@@ -29,8 +30,9 @@ export class Discord {
   constructor(http: Server, url: string) {
     this.messages = new Messages(url);
     this.gateway = new Gateway(http, url.replace('http', 'ws'), () => [...this.messages.threads.values()]);
-    this.interactions = new Interactions(this.gateway, this.messages);
-    this.rest = new Rest(this.gateway, this.messages, this.interactions);
+    const permissions = new Permissions();
+    this.interactions = new Interactions(this.gateway, this.messages, permissions);
+    this.rest = new Rest(this.gateway, this.messages, this.interactions, permissions);
   }
 
   /** What the bot has registered, with subcommands spelt out. */

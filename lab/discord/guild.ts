@@ -14,7 +14,7 @@ export const APPLICATION_ID = '910000000000000004';
 export const BOT_ROLE_ID = '910000000000000005';
 
 /** What the invite link asks for. Discord gives it to a role of the bot's own. */
-const INVITED_WITH = '309237763072';
+export const INVITED_WITH = '309237763072';
 
 export interface User {
   id: string;

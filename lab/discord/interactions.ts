@@ -23,6 +23,7 @@ import {
   validate,
 } from './limits.ts';
 import type { Message, Messages, Upload } from './messages.ts';
+import type { Permissions } from './permissions.ts';
 
 export const KIND = { command: 2, button: 3, autocomplete: 4, modal: 5 };
 const CALLBACK = { reply: 4, defer: 5, deferUpdate: 6, update: 7, choices: 8, modal: 9 };
@@ -71,6 +72,7 @@ export class Interactions {
   constructor(
     private readonly gateway: Gateway,
     private readonly messages: Messages,
+    private readonly permissions: Permissions,
   ) {}
 
   async send(action: Action): Promise<Acknowledgement> {
@@ -94,7 +96,7 @@ export class Interactions {
       channel: this.messages.threads.get(action.channel) ?? { ...CHANNEL, id: action.channel },
       data: action.data,
       message: action.message,
-      app_permissions: '0',
+      app_permissions: String(this.permissions.heldBits),
       locale: 'en-GB',
       entitlements: [],
       authorizing_integration_owners: { 0: GUILD_ID },

@@ -1,7 +1,7 @@
 import type { IncomingMessage } from 'node:http';
 import { buffer } from 'node:stream/consumers';
 import { z } from 'zod';
-import { SECOND } from '../../src/common/time.ts';
+import { HOUR, pause, SECOND } from '../../src/common/time.ts';
 import { findRoute, HttpError, type HttpReply, type Routes, urlOf } from '../http.ts';
 import type { Gateway } from './gateway.ts';
 import {
@@ -18,6 +18,7 @@ import {
 import type { Interactions } from './interactions.ts';
 import { type Definition, definition, messageBody, RateLimits, threadBody, validate } from './limits.ts';
 import type { Messages, Upload } from './messages.ts';
+import type { Permission, Permissions } from './permissions.ts';
 
 export interface LoggedRequest {
   method: string;
@@ -34,12 +35,6 @@ interface Call {
 
 /** `lost-reply` carries the request out, and then answers 502. */
 export type Fault = 429 | 500 | 502 | 503 | 'lost-reply';
-const PERMISSION_BITS = {
-  'create-threads': 1n << 35n,
-  'send-in-threads': 1n << 38n,
-  'attach-files': 1n << 15n,
-};
-export type Permission = keyof typeof PERMISSION_BITS;
 
 function requireGuild(id: string | undefined): void {
   if (id !== GUILD_ID) throw new HttpError(404, 'Unknown Guild', 10004);
@@ -74,14 +69,23 @@ function tooMany(seconds: number, headers: Record<string, string>): HttpReply {
 /** The part of Discord's REST API that a bot like this one uses. Any other call is a 404. */
 export class Rest {
   readonly requests: LoggedRequest[] = [];
-  readonly denied = new Set<Permission>();
+  readonly denied: Set<Permission>;
+  /** For messages over an hour old, in each channel. Discord does not publish the figures. */
+  oldMessageLimit = { edits: 3, perMs: 20 * SECOND };
+  uplinkBytesPerSecond = Number.POSITIVE_INFINITY;
   commands: (Definition & { id: string })[] = [];
   /** Lets a test make Discord misbehave. */
   fault?: (request: LoggedRequest) => Fault | undefined;
   readonly #limits = new RateLimits();
   readonly #routes: Routes<Call>;
 
-  constructor(gateway: Gateway, messages: Messages, interactions: Interactions) {
+  constructor(
+    gateway: Gateway,
+    private readonly messages: Messages,
+    interactions: Interactions,
+    private readonly permissions: Permissions,
+  ) {
+    this.denied = permissions.denied;
     const commandsPath = `/applications/${APPLICATION_ID}/guilds/${GUILD_ID}/commands`;
     this.#routes = {
       'GET /gateway/bot': () => ({
@@ -133,14 +137,14 @@ export class Rest {
         ).reverse();
       },
       'POST /channels/:/messages': ({ body, uploads }, channel = '') => {
-        if (messages.requireChannel(channel)) this.#need('send-in-threads');
-        if (uploads.length > 0) this.#need('attach-files');
+        permissions.require(messages.requireChannel(channel) ? 'send-in-threads' : 'send-messages');
+        if (uploads.length > 0) permissions.require('attach-files');
         return messages.create(channel, validate(messageBody, body), uploads);
       },
       'PATCH /channels/:/messages/:': ({ body, uploads }, channel = '', id = '') =>
         messages.edit(messages.find(channel, id), validate(messageBody, body), uploads),
       'POST /channels/:/messages/:/threads': ({ body }, channel = '', id = '') => {
-        this.#need('create-threads');
+        permissions.require('create-threads');
         const thread = messages.startThread(messages.find(channel, id), validate(threadBody, body).name);
         gateway.dispatch('THREAD_CREATE', thread);
         return thread;
@@ -154,6 +158,7 @@ export class Rest {
   async handle(request: IncomingMessage): Promise<HttpReply> {
     const { pathname, searchParams: query } = urlOf(request);
     const { body, uploads } = await readBody(request);
+    if (!(await this.#arrives(request, uploads))) return { status: 408 };
     const logged: LoggedRequest = {
       method: request.method ?? '',
       path: pathname.replace(/^\/api\/v10/, ''),
@@ -168,6 +173,16 @@ export class Rest {
     if (fault === 'lost-reply') reply = { status: 502 };
     logged.status = reply.status;
     return reply;
+  }
+
+  /** A request that its sender gives up on halfway is not carried out. */
+  async #arrives({ socket }: IncomingMessage, uploads: Upload[]): Promise<boolean> {
+    const seconds = uploads.reduce((sum, { data }) => sum + data.length, 0) / this.uplinkBytesPerSecond;
+    if (seconds === 0) return true;
+    const closed = new AbortController();
+    socket.once('close', () => closed.abort());
+    await pause(seconds * SECOND, closed.signal);
+    return !closed.signal.aborted;
   }
 
   #answer({ method, path }: LoggedRequest, call: Call, authorization: string | undefined): HttpReply {
@@ -196,6 +211,8 @@ export class Rest {
           'x-ratelimit-bucket': Buffer.from(route.key).toString('hex'),
         };
         if (isOver) return tooMany(resetSeconds, headers);
+        const refusal = method === 'PATCH' && this.#limitOldEdits(path);
+        if (refusal) return { ...refusal, headers: { ...headers, ...refusal.headers } };
       }
       const body = route.handle(call);
       return { status: body === undefined ? 204 : 200, body, headers };
@@ -207,12 +224,28 @@ export class Rest {
 
   /** What is denied shows as the channel's overwrite for the bot. */
   get #channel(): object {
-    const deny = [...this.denied].reduce((all, permission) => all | PERMISSION_BITS[permission], 0n);
+    const deny = this.permissions.deniedBits;
     const overwrite = { id: BOT_USER.id, type: 1, allow: '0', deny: String(deny) };
     return { ...CHANNEL, permission_overwrites: deny ? [overwrite] : [] };
   }
 
-  #need(permission: Permission): void {
-    if (this.denied.has(permission)) throw new HttpError(403, 'Missing Permissions', 50013);
+  /** The limit is not in the headers, which go on describing the route's own. */
+  #limitOldEdits(path: string): HttpReply | undefined {
+    const [, channel, id] = /^\/channels\/(\d+)\/messages\/(\d+)$/.exec(path) ?? [];
+    const message = this.messages.all.find((candidate) => candidate.id === id);
+    if (!message || Date.now() - Date.parse(message.timestamp) < HOUR) return undefined;
+    const { edits, perMs } = this.oldMessageLimit;
+    const { isOver, resetSeconds } = this.#limits.take(`old edits ${channel}`, edits, perMs);
+    if (!isOver) return undefined;
+    return {
+      status: 429,
+      body: {
+        message: 'Maximum number of edits to messages older than 1 hour reached.',
+        code: 30046,
+        retry_after: resetSeconds,
+        global: false,
+      },
+      headers: { 'retry-after': String(Math.ceil(resetSeconds)), 'x-ratelimit-scope': 'shared' },
+    };
   }
 }

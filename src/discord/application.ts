@@ -63,6 +63,12 @@ export function missingPermissions(guild: Guild, member: GuildMember, channel?: 
   return Object.entries(NEEDED).flatMap(([name, bit]) => (held & bit ? [] : name));
 }
 
+/** What the bot lacks for posting at all. Without any of the others, a run is still shown. */
+export function missingToPost(held: bigint, inThread: boolean): string[] {
+  const needed = ['View Channel', inThread ? 'Send Messages in Threads' : 'Send Messages'] as const;
+  return held & Bits.Administrator ? [] : needed.filter((name) => !(held & NEEDED[name]));
+}
+
 /** What Discord says about a bot. It only reads, and gives nothing where Discord refuses or finds nothing. */
 export class ApplicationReader {
   readonly #rest: REST;

@@ -19,6 +19,7 @@ import { MINUTE, pause, SECOND, sleep } from '../common/time.ts';
 import type { Config } from '../config/schema.ts';
 import type { CommandDispatcher } from '../dispatch/dispatcher.ts';
 import type { RunSystem } from '../runs/run-system.ts';
+import { holdsUpEdit } from './edits.ts';
 import { Interactions } from './interactions.ts';
 import { gatewayInfo, loginDelayMs } from './login-pace.ts';
 import { Projector } from './projector.ts';
@@ -89,6 +90,7 @@ async function logIn<W>(settings: Settings, rest: REST, parts: BotParts<W>, link
     stateDir: config.stateDir,
     dispatcher,
     client: runs.client,
+    rest,
     log,
     redact,
   });
@@ -119,7 +121,11 @@ export async function serveDiscord<W>(
   link: Link = { isConnected: false },
 ): Promise<void> {
   // The projector decides what to send again, having looked at what arrived.
-  const rest = new REST({ retries: 0, ...(settings.api && { api: settings.api }) }).setToken(settings.token);
+  const rest = new REST({
+    retries: 0,
+    rejectOnRateLimit: holdsUpEdit,
+    ...(settings.api && { api: settings.api }),
+  }).setToken(settings.token);
   void new Projector(rest, parts.runs, parts.config.stateDir, parts.log).runUntil(signal);
 
   for (let failures = 0; !signal.aborted; failures += 1) {

@@ -8,10 +8,11 @@ import {
 } from 'discord.js';
 import { z } from 'zod';
 import { truncate } from '../common/format.ts';
-import type { Prompt, Run, StoredEvent } from '../runs/api/record.ts';
-import { type Attachment, attachmentsFor } from './attachments.ts';
+import type { Prompt, Report, Run, RunState, StoredEvent } from '../runs/api/record.ts';
+import { type Attachment, NOT_ATTACHED, sendWithAttachments } from './attachments.ts';
 import { buttonsFor, cardButtonsFor } from './buttons.ts';
 import { cardFor, describeState, headingOf } from './card.ts';
+import { editDelayAfter } from './edits.ts';
 import { CONTENT_LIMIT, escapeText, render, renderInFull } from './markdown.ts';
 
 const posted = z.object({ channel: z.string(), id: z.string(), content: z.string() });
@@ -32,6 +33,10 @@ export const viewSchema = z.object({
   /** How many messages of a long prompt are posted, and where, until its last one is. */
   promptParts: z.object({ channel: z.string(), posted: z.number() }).optional(),
   prompts: z.record(z.string(), posted).default({}),
+  /** Prompts that are settled, each with the text that it has yet to be given. */
+  settled: z.array(posted).default([]),
+  /** Discord takes no edit before this time. */
+  editsFrom: z.number().optional(),
 });
 export type View = z.output<typeof viewSchema>;
 
@@ -65,7 +70,8 @@ export class Drawing {
     private readonly save: () => Promise<void>,
   ) {}
 
-  async draw(events: StoredEvent[]): Promise<void> {
+  /** False if an edit has had to be put off. New messages never wait for one. */
+  async draw(events: StoredEvent[]): Promise<boolean> {
     if (!this.view.card) await this.#postCard();
     if (!this.view.thread) await this.#openThread();
     for (
@@ -76,7 +82,7 @@ export class Drawing {
       this.view.cursor = await this.#drawNext(rest);
       await this.save();
     }
-    await this.#editCard();
+    return (await this.#editSettled()) && (await this.#editCard());
   }
 
   async #postCard(): Promise<void> {
@@ -91,18 +97,19 @@ export class Drawing {
     await this.save();
   }
 
-  async #editCard(): Promise<void> {
+  async #editCard(): Promise<boolean> {
     const { card } = this.view;
     const content = cardFor(this.run, Date.now());
-    if (!card || card.content === content) return;
+    if (!card || card.content === content) return true;
     try {
-      await this.#edit(card, { content, components: cardButtonsFor(this.run) });
+      if (!(await this.#edit(card, { content, components: cardButtonsFor(this.run) }))) return false;
       card.content = content;
       await this.save();
     } catch (error) {
       if (!hasCode(error, Code.UnknownMessage, Code.InvalidActionOnArchivedThread)) throw error;
       await this.#postCard();
     }
+    return true;
   }
 
   async #openThread(): Promise<void> {
@@ -132,19 +139,20 @@ export class Drawing {
     if (event.type === 'line') return await this.#postLines(nonce, events);
     if (event.type === 'prompt') await this.#postPrompt(nonce, event.prompt);
     if (event.type === 'prompt-closed') await this.#closePrompt(event.number, event.text);
-    if (event.type === 'stop') {
-      const { content, overflow } = render(
-        [headingOf(this.run, event.state), ...event.report.blocks],
-        BODY_LIMIT,
-      );
-      const files = await attachmentsFor(this.stateDir, this.run.id, {
-        overflow,
-        attachment: event.report.attachment,
-      });
-      const footer = `${this.#mention()}${describeState(event.state)} · run ${this.run.id}`;
-      await this.#postInThread({ nonce, content: `${content}\n${footer}`, ping: this.#requester(), files });
-    }
+    if (event.type === 'stop') await this.#postStop(nonce, event.state, event.report);
     return event.sequence;
+  }
+
+  async #postStop(nonce: string, state: RunState, { blocks, attachment }: Report): Promise<void> {
+    const { content, overflow } = render([headingOf(this.run, state), ...blocks], BODY_LIMIT);
+    const footer = `${this.#mention()}${describeState(state)} · run ${this.run.id}`;
+    const leftOut = `-# ${NOT_ATTACHED}${attachment ? ` It is in the state folder, in runs/${this.run.id}.` : ''}`;
+    await this.#inThread((channel) =>
+      sendWithAttachments(this.stateDir, this.run.id, { overflow, attachment }, async (files, areLeftOut) => {
+        const text = [content, ...(areLeftOut ? [leftOut] : []), footer].join('\n');
+        await this.#post(channel, { nonce, content: text, ping: this.#requester(), files });
+      }),
+    );
   }
 
   async #postLines(nonce: string, events: StoredEvent[]): Promise<number> {
@@ -159,7 +167,7 @@ export class Drawing {
       content += `${content && '\n'}${line}`;
       through = event.sequence;
     }
-    await this.#postInThread({ nonce, content, through });
+    await this.#inThread((channel) => this.#post(channel, { nonce, content, through }));
     return through;
   }
 
@@ -201,24 +209,29 @@ export class Drawing {
     const message = this.view.prompts[number];
     if (!message) return;
     const content = `${message.content}\n-# ${escapeText(truncate(text, 90))}`;
-    await this.#edit(message, { content, components: [] }).catch((error) => {
-      // The buttons are dead either way: a click is checked against the run.
-      if (!hasCode(error, ...GONE, ...FORBIDDEN, Code.InvalidActionOnArchivedThread)) throw error;
-    });
+    this.view.settled.push({ ...message, content });
     delete this.view.prompts[number];
+    await this.#editSettled();
   }
 
-  #postInThread(message: Outgoing): Promise<void> {
-    return this.#inThread(async (channel) => {
-      await this.#post(channel, message).catch((error) => {
-        if (!(message.files?.length && hasCode(error, Code.MissingPermissions))) throw error;
-        return this.#post(channel, { ...message, files: [] });
-      });
-    });
+  async #editSettled(): Promise<boolean> {
+    for (const message of [...this.view.settled]) {
+      const isOver = await this.#edit(message, { content: message.content, components: [] }).catch(
+        (error) => {
+          // The buttons are dead either way: a click is checked against the run.
+          if (!hasCode(error, ...GONE, ...FORBIDDEN, Code.InvalidActionOnArchivedThread)) throw error;
+          return true;
+        },
+      );
+      if (!isOver) return false;
+      this.view.settled.shift();
+      await this.save();
+    }
+    return true;
   }
 
   /** Posts in the run's thread, or from now on in the channel if the thread can't be used. */
-  async #inThread(post: (channel: string) => Promise<void>): Promise<void> {
+  async #inThread(post: (channel: string) => Promise<unknown>): Promise<void> {
     const channel = this.view.thread ?? this.channel.id;
     try {
       await post(channel);
@@ -271,10 +284,21 @@ export class Drawing {
     return messages.find((message) => message.author.bot && message.content === content.trim())?.id;
   }
 
-  async #edit({ channel, id }: { channel: string; id: string }, body: object): Promise<void> {
-    await this.rest.patch(Routes.channelMessage(channel, id), {
-      body: { ...body, allowed_mentions: NO_MENTIONS },
-    });
+  /** False if Discord takes no edit for now. */
+  async #edit({ channel, id }: { channel: string; id: string }, body: object): Promise<boolean> {
+    if (Date.now() < (this.view.editsFrom ?? 0)) return false;
+    try {
+      await this.rest.patch(Routes.channelMessage(channel, id), {
+        body: { ...body, allowed_mentions: NO_MENTIONS },
+      });
+      return true;
+    } catch (error) {
+      const delayMs = editDelayAfter(error);
+      if (delayMs === undefined) throw error;
+      this.view.editsFrom = Date.now() + delayMs;
+      await this.save();
+      return false;
+    }
   }
 
   #requester(): string | undefined {

@@ -7,6 +7,7 @@ import {
   ComponentType,
   type Interaction,
   type ModalSubmitInteraction,
+  type REST,
   TextInputStyle,
 } from 'discord.js';
 import { messageOf, Refusal, raise, Unreachable, UsageError } from '../common/errors.ts';
@@ -19,10 +20,11 @@ import type { CommandDispatcher } from '../dispatch/dispatcher.ts';
 import { type Actor, type Grants, requireRole, rightsOf } from '../policy/roles.ts';
 import type { Run } from '../runs/api/record.ts';
 import type { RunClient } from '../runs/client.ts';
-import { attachmentsFor } from './attachments.ts';
+import { missingToPost } from './application.ts';
+import { NOT_ATTACHED, sendWithAttachments } from './attachments.ts';
 import { ON_CARD, parseCustomId } from './buttons.ts';
-import { escapeText, render } from './markdown.ts';
-import { Reply, type ReplyBody } from './reply.ts';
+import { CONTENT_LIMIT, escapeText, render } from './markdown.ts';
+import { Reply } from './reply.ts';
 
 export interface InteractionParts<W> {
   guild: string;
@@ -30,6 +32,7 @@ export interface InteractionParts<W> {
   stateDir: string;
   dispatcher: CommandDispatcher<W>;
   client: RunClient;
+  rest: REST;
   log: Log;
   redact: Redact;
 }
@@ -71,7 +74,7 @@ export class Interactions<W> {
 
   async handle(interaction: Interaction): Promise<void> {
     const actor = this.#actorOf(interaction);
-    const reply = interaction.isRepliable() ? new Reply(interaction) : undefined;
+    const reply = interaction.isRepliable() ? new Reply(interaction, this.parts.rest) : undefined;
     try {
       if (interaction.isAutocomplete()) await this.#autocomplete(interaction, actor);
       else if (interaction.isChatInputCommand() && reply) await this.#command(interaction, actor, reply);
@@ -90,7 +93,7 @@ export class Interactions<W> {
       if (!isExpected)
         this.parts.log.error({ reason: String(error), user: actor.id }, 'Could not handle an interaction');
       const text = isExpected ? messageOf(error) : `That did not go through: ${messageOf(error)}`;
-      await reply?.send({ content: render([this.parts.redact(text)]).content }, true).catch(() => undefined);
+      await reply?.send(render([this.parts.redact(text)]).content, true).catch(() => undefined);
     }
   }
 
@@ -123,29 +126,39 @@ export class Interactions<W> {
     const { dispatcher, client } = this.parts;
     const { name, values } = commandIn(interaction);
     const isPrivate = dispatcher.commands.find((command) => command.name === name)?.isPrivate ?? false;
+    const isThread = this.#places.get(interaction.id)?.isThread ?? false;
+    const missing = missingToPost(interaction.appPermissions.bitfield, isThread);
+    const cannotPost = missing.length > 0 && `Slipway can't post here, as it lacks ${missing.join(' and ')}.`;
     const { id, isRepeat, kind, title } = await dispatcher.submit(name, values, actor, {
       requestId: interaction.id,
-      channel: { id: interaction.channelId, isThread: this.#places.get(interaction.id)?.isThread ?? false },
-      onAccepted: (accepted) => reply.promise(isPrivate || accepted === 'change'),
+      channel: cannotPost ? undefined : { id: interaction.channelId, isThread },
+      onAccepted(accepted) {
+        // A read is answered through its interaction, which takes no permission. A freeze must get through.
+        if (cannotPost && accepted === 'change' && name !== 'freeze')
+          throw new Refusal(`Nothing was started. ${cannotPost} Allow that, or use another channel.`);
+        reply.promise(isPrivate || accepted === 'change');
+      },
     });
     if (isRepeat && (await reply.withdraw())) return;
-    if (kind === 'change')
-      return await reply.send(
-        { content: escapeText(this.parts.redact(`Started run ${id}: ${title}.`)) },
-        true,
-      );
+    if (kind === 'change') {
+      const unseen = cannotPost ? `\n${cannotPost} For the outcome, type /runs show ${id}` : '';
+      return await reply.send(escapeText(this.parts.redact(`Started run ${id}: ${title}.${unseen}`)), true);
+    }
 
     const run = await withTimeLimit(LONGEST_READ_MS, undefined, (signal) => client.untilStopped(id, signal));
-    await reply.send(
-      run ? await this.#answerOf(run) : { content: 'No worker answered in time. Try again.' },
-      isPrivate || run?.state === 'refused',
-    );
+    if (run) await this.#answer(run, reply, isPrivate || run.state === 'refused');
+    else await reply.send('No worker answered in time. Try again.', isPrivate);
   }
 
-  async #answerOf({ id, report }: Run): Promise<ReplyBody> {
-    const { content, overflow } = render(report?.blocks ?? []);
-    const files = await attachmentsFor(this.parts.stateDir, id, { overflow, attachment: report?.attachment });
-    return { content, files: files.map(({ name, data }) => ({ name, attachment: data })) };
+  async #answer({ id, report }: Run, reply: Reply, isPrivate: boolean): Promise<void> {
+    const blocks = report?.blocks ?? [];
+    const { content, overflow } = render(blocks);
+    const wanted = { overflow, attachment: report?.attachment };
+    await sendWithAttachments(this.parts.stateDir, id, wanted, (files, areLeftOut) => {
+      const note = `\n-# ${NOT_ATTACHED}`;
+      const text = areLeftOut ? render(blocks, CONTENT_LIMIT - note.length).content + note : content;
+      return reply.send(text, isPrivate, files);
+    });
   }
 
   async #click(interaction: ButtonInteraction | ModalSubmitInteraction, actor: Actor): Promise<void> {

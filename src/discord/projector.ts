@@ -75,8 +75,7 @@ export class Projector {
     const revision = (await this.runs.views.undrawn()).get(id);
     if (revision === undefined) return false;
     const view = viewSchema.parse(await this.runs.views.load(id));
-    await this.#draw(id, view);
-    await this.runs.views.markDrawn(id, revision);
+    if (await this.#draw(id, view)) await this.runs.views.markDrawn(id, revision);
     await withTimeLimit(REST_BETWEEN_DRAWINGS_MS, signal, (resting) => this.#untilUrgent(id, view, resting));
     return true;
   }
@@ -89,22 +88,24 @@ export class Projector {
     }
   }
 
-  async #draw(id: string, view: View): Promise<void> {
+  /** False if there is more to draw later. */
+  async #draw(id: string, view: View): Promise<boolean> {
     const { store, views } = this.runs;
     // Events first: the record must be at least as new, or an open prompt would be drawn as settled.
     const events = await store.events(id, view.cursor);
     const run = await store.get(id);
-    if (!run?.channel) return;
+    if (!run?.channel) return true;
     try {
-      await new Drawing(this.rest, this.stateDir, run, run.channel, view, () => views.save(id, view)).draw(
-        events,
-      );
+      return await new Drawing(this.rest, this.stateDir, run, run.channel, view, () =>
+        views.save(id, view),
+      ).draw(events);
     } catch (error) {
       if (!(error instanceof DiscordAPIError && hasEnded(run))) throw error;
       this.log.error(
         { run: id, reason: error.message },
         'Discord refuses the end of a run, so it stays undrawn',
       );
+      return true;
     }
   }
 }

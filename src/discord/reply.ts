@@ -1,24 +1,29 @@
-import { type InteractionReplyOptions, MessageFlags, type RepliableInteraction } from 'discord.js';
+import { MessageFlags, type REST, type RepliableInteraction, Routes } from 'discord.js';
+import type { Attachment } from './attachments.ts';
 
 /** An answer that takes longer is acknowledged first, and filled in afterwards. */
 const ANSWER_AT_ONCE_MS = 50;
-
-export type ReplyBody = Pick<InteractionReplyOptions, 'content' | 'files'>;
 
 /** The one reply to an interaction. Whether others see it is fixed by whatever reaches Discord first. */
 export class Reply {
   #timer?: NodeJS.Timeout;
   #deferral?: Promise<unknown>;
 
-  constructor(private readonly interaction: RepliableInteraction) {}
+  /** `rest` is for uploads. discord.js's own client would repeat one that was too slow, three times over. */
+  constructor(
+    private readonly interaction: RepliableInteraction,
+    private readonly rest: REST,
+  ) {}
 
   /** Shows that the bot is thinking, unless the answer comes first. */
   promise(isPrivate: boolean): void {
-    this.#timer = setTimeout(() => {
-      this.#deferral = this.interaction.deferReply(isPrivate ? { flags: MessageFlags.Ephemeral } : {});
-      // `send` reports it.
-      this.#deferral.catch(() => undefined);
-    }, ANSWER_AT_ONCE_MS);
+    this.#timer = setTimeout(() => this.#defer(isPrivate), ANSWER_AT_ONCE_MS);
+  }
+
+  #defer(isPrivate: boolean): void {
+    this.#deferral ??= this.interaction.deferReply(isPrivate ? { flags: MessageFlags.Ephemeral } : {});
+    // `send` reports it.
+    this.#deferral.catch(() => undefined);
   }
 
   /** False if it is too late: the person has been shown that an answer is coming. */
@@ -30,14 +35,24 @@ export class Reply {
     ) ?? true);
   }
 
-  async send(body: ReplyBody, isPrivate: boolean): Promise<void> {
+  async send(content: string, isPrivate: boolean, files: Attachment[] = []): Promise<void> {
+    const { interaction } = this;
     clearTimeout(this.#timer);
+    // An upload could miss the three seconds that a first answer has.
+    if (files.length > 0) this.#defer(isPrivate);
     if (this.#deferral) {
       await this.#deferral;
-      await this.interaction.editReply({ ...body, flags: MessageFlags.SuppressEmbeds });
-    } else if (!this.interaction.replied && !this.interaction.deferred) {
-      await this.interaction.reply({
-        ...body,
+      const body = { content, flags: MessageFlags.SuppressEmbeds } as const;
+      await (files.length === 0
+        ? interaction.editReply(body)
+        : this.rest.patch(Routes.webhookMessage(interaction.applicationId, interaction.token, '@original'), {
+            body: { ...body, allowed_mentions: { parse: [] } },
+            files,
+            auth: false,
+          }));
+    } else if (!interaction.replied && !interaction.deferred) {
+      await interaction.reply({
+        content,
         flags: isPrivate ? MessageFlags.Ephemeral : MessageFlags.SuppressEmbeds,
       });
     }

@@ -33,7 +33,10 @@ const releasedView = {
 };
 
 /** Draws to the end, with one kill at the `killAt`th effect. This Discord has forgotten every nonce. */
-async function draw(events, { killAt = -1, threadHolds = Number.POSITIVE_INFINITY } = {}) {
+async function draw(
+  events,
+  { killAt = -1, threadHolds = Number.POSITIVE_INFINITY, uploadError, editError } = {},
+) {
   const messages = [];
   let stored = JSON.stringify(releasedView);
   let effects = 0;
@@ -52,6 +55,7 @@ async function draw(events, { killAt = -1, threadHolds = Number.POSITIVE_INFINIT
           route,
           {},
         );
+      if (uploadError && files?.length) throw uploadError;
       mayDie();
       messages.push({ ...body, files, channel, id: String(messages.length + 1), author: { bot: true } });
       mayDie();
@@ -63,7 +67,10 @@ async function draw(events, { killAt = -1, threadHolds = Number.POSITIVE_INFINIT
           ({ id, channel }) => route.includes(`/${channel}/`) && Number(id) > Number(query.get('after')),
         )
         .reverse(),
-    patch: async (route, { body }) => Object.assign(messages[route.split('/').at(-1) - 1] ?? {}, body),
+    patch: async (route, { body }) =>
+      editError
+        ? Promise.reject(editError)
+        : Object.assign(messages[route.split('/').at(-1) - 1] ?? {}, body),
   };
   const attempt = () => {
     const view = viewSchema.parse(JSON.parse(stored));
@@ -122,6 +129,27 @@ test('the end of a run keeps its attachment', async () => {
     { type: 'stop', sequence: 1, state: 'failed', report: { blocks: losses } },
   ]);
   expect(messages.map(({ files }) => files.map(({ name }) => name))).toEqual([['full-text.txt']]);
+});
+
+test.each([
+  ['times out', new DOMException('aborted', 'AbortError')],
+  ['is too large', new DiscordAPIError({ message: 'large' }, 40005, 413, 'POST', '', {})],
+])('the end of a run goes without an upload that %s, and says so', async (_, uploadError) => {
+  const stop = { type: 'stop', sequence: 1, state: 'failed', report: { blocks: losses } };
+  const { contents } = await draw([stop], { uploadError });
+  expect(contents).toEqual([expect.stringMatching(/could not be attached\.\n.*Failed · run abc123$/)]);
+});
+
+test('an edit that is refused with 30046 as a plain error holds back no later message', async () => {
+  const { contents } = await draw(
+    [
+      asked,
+      { type: 'prompt-closed', sequence: 2, number: 1, text: 'Confirmed' },
+      { type: 'line', sequence: 3, text: 'Drained' },
+    ],
+    { editError: new DiscordAPIError({ message: 'old' }, 30046, 400, 'PATCH', '', {}) },
+  );
+  expect(contents.at(-1)).toBe('Drained');
 });
 
 test('any blocks are shown whole, in messages that fit and close their code fences', () => {
