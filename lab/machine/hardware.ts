@@ -1,9 +1,11 @@
-import { cpSync, existsSync, mkdirSync, renameSync, rmSync, writeFileSync } from 'node:fs';
+import { cpSync, existsSync, mkdirSync, renameSync, rmSync, symlinkSync, writeFileSync } from 'node:fs';
 import { dirname } from 'node:path';
 import { pause } from '../../src/common/time.ts';
 import type { LabFlake } from '../flake.ts';
 import type { Site } from '../site.ts';
+import { Disks } from './disks.ts';
 import type { Installation } from './installation.ts';
+import { InstallerAccess } from './installer.ts';
 import type { LabMachine } from './machine.ts';
 import { generateKey } from './ssh-access.ts';
 import type { Reply } from './systemd.ts';
@@ -14,7 +16,6 @@ interface Power {
   rebootMs(): number;
 }
 
-const LSBLK_FLAGS = '--json --bytes --nodeps --output NAME,TYPE,SIZE,MODEL,SERIAL';
 const SYSTEM_KEY = 'etc/ssh/ssh_host_ed25519_key';
 const OK = { code: 0 };
 
@@ -24,7 +25,10 @@ export class Hardware {
   readonly powerOnCommand: string;
   /** While the stick is in, every boot is the installer's, with a new host key. */
   hasStickIn = false;
-  erasures = 0;
+  /** As `uname -m` prints it. */
+  architecture = process.arch === 'arm64' ? 'aarch64' : 'x86_64';
+  readonly disks: Disks;
+  readonly installer: InstallerAccess;
   #isInstaller = false;
   #isKexec = false;
 
@@ -36,28 +40,12 @@ export class Hardware {
     private readonly installation: Installation | undefined,
   ) {
     this.powerOnCommand = machine.path('bmc-power-on');
+    this.disks = new Disks(machine, () => this.#isInstaller);
+    this.installer = new InstallerAccess(machine, machine.ssh);
   }
 
-  get #disks(): Record<string, string | number | null>[] {
-    const { name } = this.machine;
-    return [
-      {
-        name: 'nvme0n1',
-        type: 'disk',
-        size: 512_110_190_592,
-        model: 'LAB SSD',
-        serial: name,
-        id: `nvme-LAB_SSD_${name}`,
-      },
-      {
-        name: 'sda',
-        type: 'disk',
-        size: 4_000_787_030_016,
-        model: 'LAB HDD',
-        serial: null,
-        id: 'ata-LAB_HDD',
-      },
-    ];
+  get erasures(): number {
+    return this.disks.erased.length;
   }
 
   putOnMachine(): void {
@@ -65,18 +53,23 @@ export class Hardware {
     machine.systemd.onReboot = () => void this.reboot();
     machine.systemd.onPowerOff = () => void power.off();
     machine.simulate('power-on', () => (machine.isOn ? OK : power.on().then(() => OK)), this.powerOnCommand);
-    machine.simulate('uname', (args) =>
-      args.join() === '-n'
-        ? { code: 0, stdout: `${this.#isInstaller ? 'nixos' : machine.name}\n` }
-        : { code: 64 },
-    );
-    machine.simulate('lsblk', (args) => this.#lsblk(args));
-    machine.simulate('lab-kexec', () => {
+    machine.simulate('uname', (args) => {
+      const answer = { '-n': this.#isInstaller ? 'nixos' : machine.name, '-m': this.architecture }[
+        args.join()
+      ];
+      return answer ? { code: 0, stdout: `${answer}\n` } : { code: 64 };
+    });
+    symlinkSync(this.site.tool('ssh-keygen'), machine.path('bin/ssh-keygen'));
+    cpSync(machine.path('etc/host_key'), machine.path(SYSTEM_KEY));
+    cpSync(`${machine.ssh.identityFile}.pub`, machine.path('home/.ssh/authorized_keys'));
+    this.disks.putOnMachine();
+    machine.simulate('lab-kexec', ([user = '']) => {
+      this.installer.packKeysOf(user);
       this.#isKexec = true;
       void this.reboot();
       return OK;
     });
-    machine.simulate('lab-disko', () => this.#erase());
+    machine.simulate('lab-disko', ([device = '']) => this.#erase(device));
     machine.simulate('lab-nixos-install', (args) => this.#install(args));
   }
 
@@ -87,7 +80,10 @@ export class Hardware {
     if (!signal.aborted) await this.power.on();
   }
 
-  /** Says what it booted. An installer mounts no disk. kexec keeps the host key, and a stick makes a new one. */
+  /**
+   * Says what it booted. An installer mounts no disk. kexec keeps the host key if that is a file
+   * in /etc/ssh, and a stick makes a new one.
+   */
   async boot(): Promise<'installer' | 'disk'> {
     const { machine } = this;
     const [hostKey, diskKey, unmounted] = [
@@ -98,17 +94,20 @@ export class Hardware {
     const wasInstaller = this.#isInstaller;
     this.#isInstaller = this.#isKexec || this.hasStickIn;
     if (this.#isInstaller && !wasInstaller) {
-      cpSync(hostKey, diskKey);
       if (existsSync(machine.paths.microvms)) renameSync(machine.paths.microvms, unmounted);
       rmSync(machine.paths.currentSystem, { force: true });
     }
     if (wasInstaller && !this.#isInstaller && existsSync(unmounted))
       renameSync(unmounted, machine.paths.microvms);
     if (wasInstaller && !this.#isInstaller && existsSync(diskKey)) cpSync(diskKey, hostKey);
-    else if (!this.#isKexec && (wasInstaller || this.#isInstaller)) {
+    else if (this.#isKexec ? !this.installer.isPacked(diskKey) : wasInstaller || this.#isInstaller) {
       rmSync(hostKey);
       await generateKey(this.site, hostKey);
     }
+    if (this.#isInstaller) await this.installer.open(this.#isKexec ? 'kexec' : 'stick');
+    else await machine.useSshd();
+    // It waits in its initrd.
+    if (wasInstaller) machine.isUnreachable = !this.#isInstaller && !this.disks.canBoot;
     this.#isKexec = false;
     writeFileSync(
       machine.path('etc/os-release'),
@@ -126,33 +125,23 @@ export class Hardware {
     });
   }
 
-  #lsblk(args: string[]): Reply {
-    const [device, ...extra] = args.slice(5);
-    if (args.slice(0, 5).join(' ') !== LSBLK_FLAGS || extra.length > 0)
-      return { code: 64, stderr: `lab: lsblk does not know "${args.join(' ')}"\n` };
-    const disks = this.#disks.filter(
-      ({ name, id }) => !device || [`/dev/${name}`, `/dev/disk/by-id/${id}`].includes(device),
-    );
-    if (disks.length === 0) return { code: 32, stderr: `lsblk: ${device}: not a block device\n` };
-    return { code: 0, stdout: JSON.stringify({ blockdevices: disks.map(({ id: _, ...shown }) => shown) }) };
-  }
-
-  #erase(): Reply {
+  #erase(device: string): Reply {
     if (!this.#isInstaller)
       return {
         code: 1,
-        stderr: 'wipefs: error: /dev/nvme0n1: probing initialization failed: Device or resource busy\n',
+        stderr: `wipefs: error: ${device}: probing initialization failed: Device or resource busy\n`,
       };
+    const formatted = this.disks.format(device);
+    if (formatted.code !== 0) return formatted;
     const { machine } = this;
     const { rancher, slipway, systemProfile } = machine.paths;
     for (const path of [machine.path('unmounted'), machine.path(SYSTEM_KEY), rancher, slipway, systemProfile])
       rmSync(path, { recursive: true, force: true });
     this.installation?.remove();
-    this.erasures += 1;
     return OK;
   }
 
-  /** A key among the extra files wins over a copied one. With neither, the first boot makes its own. */
+  /** A key among the extra files wins over a copied one. With neither, the first boot makes its own. Modes are kept. */
   async #install([system = '', copiesHostKeys, extraFiles]: string[]): Promise<Reply> {
     const { machine } = this;
     if (copiesHostKeys === 'y') cpSync(machine.path('etc/host_key'), machine.path(SYSTEM_KEY));

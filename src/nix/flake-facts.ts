@@ -27,17 +27,26 @@ export function evaluateRole(
   return nix.evaluate(flakeUrl, attribute, expression, roleSchema, options);
 }
 
-/** The devices that disko erases. Null if the configuration has no disko script. */
-export function evaluateDisks(
+const diskoSchema = z.object({
+  derivation: z.string(),
+  script: z.string(),
+  /** The devices that it erases. */
+  devices: z.array(z.string()),
+});
+export type Disko = z.output<typeof diskoSchema>;
+
+/** Null if the configuration has no disko script. */
+export function evaluateDisko(
   nix: Nix,
   flakeUrl: string,
   attribute: string,
   options: EvaluationOptions,
-): Promise<string[] | null> {
+): Promise<Disko | null> {
   const expression = `config:
-    if config.system.build ? diskoScript
-    then builtins.seq config.system.build.diskoScript.drvPath
-      (map (disk: disk.device) (builtins.attrValues config.disko.devices.disk))
-    else null`;
-  return nix.evaluate(flakeUrl, attribute, expression, z.array(z.string()).nullable(), options);
+    if config.system.build ? diskoScript then {
+      derivation = config.system.build.diskoScript.drvPath;
+      script = config.system.build.diskoScript.outPath;
+      devices = map (disk: disk.device) (builtins.attrValues config.disko.devices.disk);
+    } else null`;
+  return nix.evaluate(flakeUrl, attribute, expression, diskoSchema.nullable(), options);
 }

@@ -89,6 +89,20 @@ async function apply<T>(
   return schema.parse(JSON.parse(result.stdout));
 }
 
+const NOT_FOUND = 127;
+
+function noNixOn({ name, paths }: SshClient): Failure {
+  return new Failure(
+    `Slipway can't find Nix on ${name}. If it is not in ${paths.nix}, set paths.nix to its folder.`,
+  );
+}
+
+function requireNixFound(machine: SshClient, result: ProgramResult): ProgramResult {
+  if (result.code === NOT_FOUND && /\bnix(-store)?: (command )?not found/.test(result.stderr))
+    throw noNixOn(machine);
+  return result;
+}
+
 /** Nix on the bot's own machine. Flakes are evaluated only here, so no other machine needs their credentials. */
 export class Nix {
   constructor(private readonly stateDir: string) {}
@@ -140,6 +154,7 @@ export class Nix {
         sh`mkdir -p ${roots} && out=$(${realise}) && ln -sfT "$out" ${roots}/${guest}`,
         options,
       );
+      requireNixFound(builder, result);
     } else {
       result = await runProgram(
         [...realise, '--add-root', join(await this.#folder('builds'), guest)],
@@ -173,7 +188,7 @@ export class Nix {
     const cwd = dirname(access.configFile);
     const env = {
       ...access.env,
-      ...(await sshWrapperEnv(this.stateDir)),
+      ...(await sshWrapperEnv(this.stateDir, machine.paths.nix)),
       NIX_SSHOPTS: `-F ./${basename(access.configFile)}`,
     };
     const argv = [...NIX, 'copy', '--no-check-sigs', ...args, `ssh-ng://${machine.name}`];
@@ -191,6 +206,7 @@ export class Nix {
         : "the bot's own user";
       throw new Failure(`Nix refused unsigned paths. Add ${user} to nix.settings.trusted-users.`);
     }
+    if (result.code !== 0 && /nix-daemon: (command )?not found/.test(result.stderr)) throw noNixOn(machine);
     if (result.code !== 0 && /protocol mismatch/.test(result.stderr)) {
       throw new Failure(
         `nix copy got other text from ${machine.name} where Nix's daemon should answer. Check that nix-daemon starts for ${machine.settings.user}, and that nothing in that user's login scripts goes on printing.`,
@@ -213,14 +229,20 @@ export class Nix {
   }
 }
 
+export async function hasNix(machine: SshClient): Promise<boolean> {
+  return (await machine.run(sh`command -v nix-store`)).code === 0;
+}
+
+/** Throws if Nix is not there, for the login user or under sudo. */
 export async function isTrustedByNix(machine: SshClient): Promise<boolean> {
   const result = await machine.run(ASK_NIX_FOR_TRUST, { asLoginUser: true });
   outputOf(result, `Asking Nix on ${machine.name}`);
+  requireNixFound(machine, await machine.run(sh`nix-store --version`));
   return !showsDistrust(result);
 }
 
 export async function hasStorePath(machine: SshClient, path: string): Promise<boolean> {
-  return (await machine.run(sh`nix-store --check-validity ${path}`)).code === 0;
+  return requireNixFound(machine, await machine.run(sh`nix-store --check-validity ${path}`)).code === 0;
 }
 
 /** A valid path has a whole closure. On top of that, the runner's own files are hashed and its program looked up. */

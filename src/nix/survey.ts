@@ -1,32 +1,22 @@
-import { z } from 'zod';
-import { Refusal } from '../common/errors.ts';
+import { Refusal, raise } from '../common/errors.ts';
 import type { SshClient } from '../ssh/client.ts';
 import { parseFields, type Script, sh } from '../ssh/shell.ts';
+import { type Disk, readDiskAt, readDisks } from './disks.ts';
 import { readMicrovm } from './microvm.ts';
 
 // A machine that is about to be erased, as it describes itself.
 
-const disksSchema = z.object({
-  blockdevices: z.array(
-    z.object({
-      name: z.string(),
-      type: z.string(),
-      size: z.coerce.number(),
-      model: z.string().nullable(),
-      serial: z.string().nullable(),
-    }),
-  ),
-});
-export type Disk = z.output<typeof disksSchema>['blockdevices'][number];
-
 export interface Survey {
   hostname: string;
+  /** As `uname -m` prints it. */
+  architecture: string;
   machineId: string;
   bootId: string;
   /** It runs NixOS's installer, from a stick or after kexec. */
   isInstaller: boolean;
   /** k3s or RKE2 has its data folder there. */
   hasNodeData: boolean;
+  /** One for each device of the layout, in its order. */
   erased: Disk[];
   spared: Disk[];
   /** As `guest/file`. An installer has not mounted the disks, and sees none. */
@@ -40,15 +30,26 @@ const isInstaller = (machine: SshClient): Script =>
 export const rebootIfInstaller = (machine: SshClient): Script =>
   sh`if ${isInstaller(machine)}; then systemctl reboot; fi`;
 
-const listDisks = (devices: string[]): Script =>
-  sh`lsblk --json --bytes --nodeps --output NAME,TYPE,SIZE,MODEL,SERIAL ${devices}`;
-const parseDisks = (json: string): Disk[] => disksSchema.parse(JSON.parse(json)).blockdevices;
+export async function runsInstaller(machine: SshClient): Promise<boolean> {
+  return (
+    (await machine.output('Looking at the machine', sh`if ${isInstaller(machine)}; then echo yes; fi`)) !== ''
+  );
+}
 
-async function diskAt(machine: SshClient, device: string): Promise<Disk[]> {
-  const { code, stdout } = await machine.run(listDisks([device]));
-  if (code !== 0)
-    throw new Refusal(`The flake's disko layout names ${device}, and ${machine.name} has no such disk.`);
-  return parseDisks(stdout);
+/** The new system has another host ID than the installer, and may refuse a pool that is still marked as in use. */
+export const EXPORT_POOLS = sh`
+  command -v zpool > /dev/null && [ -n "$(zpool list -H -o name)" ] || exit 0
+  if mountpoint -q /mnt; then umount -R /mnt; fi
+  swapoff -a
+  zpool export -a
+  [ -z "$(zpool list -H -o name)" ] || { echo 'a pool is still imported'; exit 1; }
+  echo exported`;
+
+async function diskAt(machine: SshClient, device: string): Promise<Disk> {
+  return (
+    (await readDiskAt(machine, device)) ??
+    raise(new Refusal(`The flake's disko layout names ${device}, and ${machine.name} has no such disk.`))
+  );
 }
 
 export async function surveyMachine(machine: SshClient, devices: string[]): Promise<Survey> {
@@ -58,17 +59,17 @@ export async function surveyMachine(machine: SshClient, devices: string[]): Prom
     sh`
       set -e
       echo "Hostname=$(uname -n)"
+      echo "Architecture=$(uname -m)"
       echo "MachineId=$(cat ${etc}/machine-id 2> /dev/null)"
       echo "BootId=$(cat ${bootId})"
       if ${isInstaller(machine)}; then echo Installer=yes; fi
       if [ -d ${rancher}/k3s ] || [ -d ${rancher}/rke2 ]; then echo NodeData=yes; fi
-      printf '\0'; ${listDisks([])}
       printf '\0'
       [ -d ${microvms} ] || exit 0
       cd ${microvms}
       find . -mindepth 1 -maxdepth 2 \( -type d ! -path './*/*' -o -type f \( -name '*.img' -o -name '*.qcow2' -o -name '*.raw' \) \) -print`,
   );
-  const [own = '', all = '', files = ''] = output.split('\0');
+  const [own = '', files = ''] = output.split('\0');
   const fields = parseFields(own);
   const found = files
     .split('\n')
@@ -77,17 +78,16 @@ export async function surveyMachine(machine: SshClient, devices: string[]): Prom
     .sort();
   const guests = found.filter((path) => !path.includes('/'));
   const states = await Promise.all(guests.map((guest) => readMicrovm(machine, guest)));
-  const erased = (await Promise.all(devices.map((device) => diskAt(machine, device)))).flat();
+  const erased = await Promise.all(devices.map((device) => diskAt(machine, device)));
   return {
     hostname: fields.Hostname ?? '',
+    architecture: fields.Architecture ?? '',
     machineId: fields.MachineId ?? '',
     bootId: fields.BootId ?? '',
     isInstaller: fields.Installer === 'yes',
     hasNodeData: fields.NodeData === 'yes',
     erased,
-    spared: parseDisks(all).filter(
-      ({ name, type }) => type === 'disk' && !erased.some((disk) => disk.name === name),
-    ),
+    spared: (await readDisks(machine)).filter(({ name }) => !erased.some((disk) => disk.name === name)),
     images: found.filter((path) => path.includes('/')),
     runningGuests: guests.filter((_, index) => !states[index]?.isStopped),
   };

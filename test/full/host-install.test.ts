@@ -45,7 +45,7 @@ describe('a host of microVMs', () => {
     ];
     await enable({ extraFiles, diskEncryptionKeys: { [remoteKey]: key } });
     expect(await ending(lab, '/host install host-b', 'refused')).toContain('install.extraFiles');
-    mkdirSync(`${extraFiles}/etc/ssh`, { recursive: true });
+    mkdirSync(`${extraFiles}/etc/ssh`, { recursive: true, mode: 0o755 });
     await generateKey(lab.lab.site, `${extraFiles}/etc/ssh/ssh_host_ed25519_key`);
     writeFileSync(key, 'open sesame');
 
@@ -84,8 +84,13 @@ describe('a host of microVMs', () => {
     const impostor = `${lab.dir}/impostor`;
     await generateKey(lab.lab.site, impostor);
     const swapKeyFirst = `[ "$3" = --help ] || cp ${impostor} ${host.path('etc/host_key')}; exec "$@"`;
-    await enable({
-      program: ['sh', '-c', swapKeyFirst, 'sh', ...lab.lab.config().hosts['host-b'].install.program],
+    await lab.restartBot(({ hosts }, cluster) => {
+      const { install } = hosts['host-b'];
+      Object.assign(install, {
+        enabled: true,
+        program: ['sh', '-c', swapKeyFirst, 'sh', ...install.program],
+      });
+      cluster.timeouts.reboot = '3s';
     });
     const run = await lab.start('/host install host-b');
     await run.confirm();

@@ -61,6 +61,7 @@ describe("Nix's ssh", () => {
       for last do :; done
       exec sh -c "$last"`,
     'nix-daemon': 'printf %s "$*"; exec cat',
+    'nix-store': 'printf %s "$*"; exec cat',
   };
   for (const [name, text] of Object.entries(programs))
     writeFileSync(join(dir, name), `#!/bin/sh\n${text}\n`, { mode: 0o755 });
@@ -69,9 +70,21 @@ describe("Nix's ssh", () => {
   test.each([
     ['Nix 2.8', ['host', '-x', '-a', 'nix-daemon --stdio'], 0, '--stdio\0\n'],
     ['current Nix', ['host', '-x', ...started, '--', 'nix-daemon', '--stdio'], 0, 'started\n--stdio\0\n'],
+    [
+      "Nix 2.8's ssh:// store",
+      ['host', "nix-store --serve --store 'local?a&b'"],
+      0,
+      '--serve --store local?a&b\0\n',
+    ],
+    [
+      "current Nix's ssh:// store",
+      ['host', '--', 'nix-store', '--serve', '--write'],
+      0,
+      '--serve --write\0\n',
+    ],
     ['a check for a master', ['-O', 'check', 'host', ...started], 255, ''],
   ])('gives %s what it expects, and no greeting', async (_, args, status, stdout) => {
-    const env = await sshWrapperEnv(join(dir, 'state'), `${dir}:${process.env.PATH}`);
+    const env = await sshWrapperEnv(join(dir, 'state'), '/nowhere', `${dir}:${process.env.PATH}`);
     expect(spawnSync('ssh', args, { env, input: '\0\n', encoding: 'utf8' })).toMatchObject({
       status,
       stdout,

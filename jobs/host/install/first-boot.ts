@@ -1,4 +1,4 @@
-import { messageOf, Refusal, raise, Unreachable } from '../../../src/common/errors.ts';
+import { messageOf, raise, Unreachable } from '../../../src/common/errors.ts';
 import { shortPath } from '../../../src/nix/closure.ts';
 import { type MicrovmState, readMicrovm } from '../../../src/nix/microvm.ts';
 import { readCurrentSystem } from '../../../src/nix/nixos.ts';
@@ -10,14 +10,15 @@ import { bringDown } from '../../steps/change-on.ts';
 import type { Step } from '../../world.ts';
 import { erasureOf } from './erase.ts';
 import type { Installation } from './facts.ts';
-import { requireApproval, withLogin } from './host-key.ts';
+import { requireApproval } from './host-key.ts';
+import { isGone, withLogin } from './login.ts';
 
 export const guestStates: Memo<{ name: string; state: string }[]> = { key: 'guests' };
 
 /** With the stick still in, most machines would boot the installer again. */
 function rebootInstaller(facts: Installation): Step {
-  const { login } = facts;
-  const { host } = login;
+  const { installer } = facts;
+  const { host } = installer;
   return {
     id: 'reboot',
     title: `Reboot ${host}`,
@@ -35,12 +36,9 @@ function rebootInstaller(facts: Installation): Step {
       return undefined;
     },
     async act(step) {
-      // Silence, another key or another set of users all mean that the installer has gone.
-      await withLogin(step, login, (machine) =>
+      await withLogin(step, installer, (machine) =>
         bringDown(step, machine, 'Rebooting', rebootIfInstaller(machine)),
-      ).catch(
-        (error) => [Unreachable, Refusal, LoginRefused].some((type) => error instanceof type) || raise(error),
-      );
+      ).catch((error) => isGone(error) || raise(error));
       return done(`Rebooted ${host}`);
     },
   };

@@ -1,30 +1,25 @@
-import { Refusal } from '../../../src/common/errors.ts';
+import { Refusal, raise, Unreachable } from '../../../src/common/errors.ts';
 import type { Memo } from '../../../src/runs/api/index.ts';
 import { done } from '../../../src/runs/api/index.ts';
-import type { SshClient } from '../../../src/ssh/client.ts';
 import type { PresentedKey } from '../../../src/ssh/connection.ts';
-import type { HostKey } from '../../../src/ssh/host-keys.ts';
-import type { Context, Step, StepContext } from '../../world.ts';
+import type { Step, StepContext } from '../../world.ts';
+import { presentedKeyAt } from './login.ts';
 
-/** How the machine is reached until it runs its new system. */
-export interface InstallerLogin {
-  host: string;
-  key: HostKey;
-  user?: string;
+interface Found {
+  key: PresentedKey;
+  /** Set if the machine answers at `install.port`, and not at its own. */
+  port?: number;
 }
 
-export const approvedKey: Memo<PresentedKey> = { key: 'host-key' };
+export const approvedKey: Memo<Found> = { key: 'host-key' };
 
-export async function withLogin<T>(
-  { world }: Context,
-  { host, key, user }: InstallerLogin,
-  work: (machine: SshClient) => Promise<T>,
-): Promise<T> {
-  const machine = world.ssh(host).pinnedTo(key, user);
+async function findSshd(step: StepContext, host: string, installerPort: number | undefined): Promise<Found> {
   try {
-    return await work(machine);
-  } finally {
-    machine.close();
+    return { key: await step.world.ssh(host).presentedKey() };
+  } catch (error) {
+    if (!(error instanceof Unreachable) || installerPort === undefined) throw error;
+    const key = await presentedKeyAt(step, host, installerPort).catch(() => raise(error));
+    return installerPort === step.world.ssh(host).settings.port ? { key } : { key, port: installerPort };
   }
 }
 
@@ -57,13 +52,17 @@ export async function requireApproval(
 }
 
 /** Nothing logs in before this. The key is trusted for this run only, until the new system is seen to have it. */
-export function checkHostKey(host: string, expected: string | undefined): Step {
+export function checkHostKey(
+  host: string,
+  expected: string | undefined,
+  installerPort: number | undefined,
+): Step {
   return {
     id: 'host-key',
     title: `Check the host key of ${host}`,
     effect: 'read',
     async act(step) {
-      const key = await step.world.ssh(host).presentedKey();
+      const { key, port } = await findSshd(step, host, installerPort);
       const bare = (fingerprint: string): string => fingerprint.replace(/^SHA256:/i, '');
       if (expected !== undefined && bare(expected) !== bare(key.fingerprint))
         throw new Refusal(`${host} shows the host key ${key.fingerprint}, which is not the one given.`);
@@ -74,7 +73,7 @@ export function checkHostKey(host: string, expected: string | undefined): Step {
           key,
           'It is not on record. An installer makes a new one at each boot.',
         );
-      await step.remember(approvedKey, key);
+      await step.remember(approvedKey, { key, port });
       return done(
         `The host key of ${host} is ${key.trust === 'trusted' ? 'on record' : `approved: ${key.fingerprint}`}`,
       );

@@ -1,18 +1,25 @@
 import { z } from 'zod';
 import { listed } from '../../../src/common/blocks.ts';
 import { raise } from '../../../src/common/errors.ts';
-import { findPhysical } from '../../../src/config/inventory.ts';
 import { shortPath } from '../../../src/nix/closure.ts';
 import { checkInstallFiles, checkInstallPrograms } from '../../../src/nix/nixos-anywhere.ts';
 import type { Touch } from '../../../src/runs/api/index.ts';
 import { takeSnapshot } from '../../steps/etcd/snapshot.ts';
-import { buildSystem, flakeOf, pinCommit } from '../../steps/nix/build.ts';
+import { pinCommit } from '../../steps/nix/build.ts';
 import type { Runbook } from '../../world.ts';
-import { forgetErasedState, runNixosAnywhere } from './erase.ts';
-import { type Installation, observeInstallation, observePlannedSystem, requireEnabled } from './facts.ts';
+import { buildBeforeErasing } from './build.ts';
+import { eraseAndInstall, exportPools, forgetErasedState } from './erase.ts';
+import {
+  type Installation,
+  needsKexec,
+  observeInstallation,
+  observePlannedSystem,
+  requireEnabled,
+} from './facts.ts';
 import { firstBoot, guestStates } from './first-boot.ts';
 import { approvedKey, checkHostKey } from './host-key.ts';
-import { consentToErase, planInstallation } from './plan.ts';
+import { bootInstaller } from './kexec.ts';
+import { planInstallation } from './plan.ts';
 
 const input = z.object({
   host: z.string(),
@@ -43,15 +50,15 @@ export const hostInstall: Runbook<z.output<typeof input>> = {
         const config = requireEnabled(world, host);
         await checkInstallFiles(config);
         await checkInstallPrograms(config, signal);
-        return { user: config.user };
+        return { user: config.user, port: config.port };
       },
       touches,
-      steps: () => [checkHostKey(host, hostKey)],
+      steps: ({ port }) => [checkHostKey(host, hostKey, port)],
     });
-    const key = prepared.recall(approvedKey) ?? raise(new Error('No host key was approved'));
+    const { key, port } = prepared.recall(approvedKey) ?? raise(new Error('No host key was approved'));
     // An installer has a key of its own, and root for its only user.
-    const isInstaller = phases ? !phases.includes('kexec') : key.trust !== 'trusted';
-    const login = { host, key, user: prepared.facts.user ?? (isInstaller ? 'root' : undefined) };
+    const isInstaller = port !== undefined || (phases ? !phases.includes('kexec') : key.trust !== 'trusted');
+    const login = { host, key, port, user: prepared.facts.user ?? (isInstaller ? 'root' : undefined) };
 
     const pinned = await pinCommit(run, flakeCluster, ref);
     const { facts: system } = await run.phase({
@@ -59,19 +66,20 @@ export const hostInstall: Runbook<z.output<typeof input>> = {
       observe: (context) => observePlannedSystem(context, { host, flakeCluster, retire }, pinned),
       steps: () => [],
     });
-    const { buildOn, builders } = flakeOf(run.world, flakeCluster);
-    const isBuilt = buildOn !== 'host' && builders[system.platform] !== host;
-    if (isBuilt) await buildSystem(run, flakeCluster, findPhysical(run.world.config, host), pinned);
+    await buildBeforeErasing(run, login, system);
 
+    const loginMs = timeouts.reboot;
     const { facts } = await run.phase<Installation>({
       id: 'install',
       observe: (context) => observeInstallation(context, login, system, { phases, retire }),
       touches,
-      plan: (seen) => planInstallation(seen, isBuilt),
+      plan: planInstallation,
       steps: (seen) => [
         ...(seen.retirement?.hasEtcd ? takeSnapshot(seen.retirement.cluster) : []),
-        runNixosAnywhere(seen, consentToErase(seen), timeouts.build + timeouts.copy + timeouts.reboot),
+        ...(needsKexec(seen) ? [bootInstaller(seen, { totalMs: timeouts.copy + loginMs, loginMs })] : []),
+        eraseAndInstall(seen, { totalMs: timeouts.build + timeouts.copy + loginMs, loginMs }),
         forgetErasedState(seen),
+        ...(seen.phases.includes('reboot') ? [] : [exportPools(seen)]),
       ],
     });
     const booted = await run.phase({

@@ -1,22 +1,24 @@
 import { type Block, listed } from '../../../src/common/blocks.ts';
-import { firstFew, formatBytes } from '../../../src/common/format.ts';
-import type { Disk } from '../../../src/nix/survey.ts';
+import { firstFew } from '../../../src/common/format.ts';
+import { type Disk, describeDisk, isKernelName } from '../../../src/nix/disks.ts';
 import type { Loss, Plan } from '../../../src/runs/api/index.ts';
 import { losses } from '../../../src/runs/api/index.ts';
 import { describeCommit } from '../../steps/nix/build.ts';
-import { allOf, type Consent, type Context } from '../../world.ts';
-import { type Installation, observeInstallation } from './facts.ts';
+import { allOf, type Consent, type StepContext } from '../../world.ts';
+import { type Installation, needsKexec } from './facts.ts';
 
-const describeDisk = ({ name, size, model, serial }: Disk): string =>
-  [name, formatBytes(size), model?.trim(), serial?.trim()].filter(Boolean).join(' · ');
+/** Not its name, which may be another in the installer. */
+const identityOf = ({ size, serial, wwn }: Disk, index: number): string =>
+  [index, size, serial, wwn].join('/');
 
 export function erasedBy({ survey, phases, retirement, guests }: Installation): Loss[] {
   const unseen = survey.isInstaller && survey.images.length === 0 && guests.length > 0;
   return [
-    ...losses(
-      phases.includes('disko') ? 'Disks to erase' : 'Installed over, as mounted on /mnt',
-      survey.erased.map(describeDisk),
-    ),
+    ...survey.erased.map((disk, index) => ({
+      kind: phases.includes('disko') ? 'Disks to erase' : 'Installed over, as mounted on /mnt',
+      name: describeDisk(disk),
+      id: identityOf(disk, index),
+    })),
     ...losses('Guest images to destroy', survey.images),
     ...losses(
       "An installer can't see guest images. Any on these disks are destroyed. Its guests",
@@ -49,23 +51,24 @@ function identitiesOf({ login, system, phases, survey, retirement }: Installatio
     system.toplevel,
     phases,
     hostname,
-    erased,
+    erased.map(identityOf),
     images,
     retirement?.cluster,
     retirement?.vms,
   ];
 }
 
-export function planInstallation(facts: Installation, isBuilt: boolean): Plan {
+export function planInstallation(facts: Installation): Plan {
   const { login, system, phases, files, retirement } = facts;
+  const unsteady = needsKexec(facts) ? system.disko.devices.filter(isKernelName) : [];
   return {
     blocks: [
       { heading: `Install NixOS on ${login.host}?` },
       describeCommit(system.flake),
       `Phases: ${phases.join(', ')}${files.length > 0 ? `. Its ${files.join(' and ')} are readable.` : ''}`,
-      ...(isBuilt
-        ? []
-        : ['⚠️ Its system is built on the machine itself, so the build may fail after the disks are erased.']),
+      ...(unsteady.length > 0
+        ? [`The layout names ${firstFew(unsteady)}. If that is another disk after kexec, nothing is erased.`]
+        : []),
       ...describeMachine(facts),
       '',
       ...(system.autostart.length > 0 ? [`It then starts ${firstFew(system.autostart)}, on new disks.`] : []),
@@ -77,13 +80,10 @@ export function planInstallation(facts: Installation, isBuilt: boolean): Plan {
   };
 }
 
-const observeAgain = (
-  context: Context,
-  { login, system, phases, retirement }: Installation,
-): Promise<Installation> =>
-  observeInstallation(context, login, system, { phases, retire: retirement?.cluster });
-
-export function consentToErase(planned: Installation): Consent {
+export function consentToErase(
+  planned: Installation,
+  observeAgain: (step: StepContext, planned: Installation) => Promise<Installation>,
+): Consent {
   const { host } = planned.login;
   return {
     key: 'erase',
