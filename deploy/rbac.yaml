@@ -57,3 +57,16 @@ kind: ClusterRoleBinding
 metadata: { name: slipway-change }
 roleRef: { apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: slipway-change }
 subjects: [{ kind: ServiceAccount, name: slipway, namespace: kube-system }]
+---
+# A Node's Lease shows within seconds that its kubelet is cut off, while its Ready lingers.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: { name: slipway-read, namespace: kube-node-lease }
+rules:
+  - { apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get] }
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: { name: slipway-read, namespace: kube-node-lease }
+roleRef: { apiGroup: rbac.authorization.k8s.io, kind: Role, name: slipway-read }
+subjects: [{ kind: ServiceAccount, name: slipway, namespace: kube-system }]
