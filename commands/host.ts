@@ -1,6 +1,6 @@
 import { hostInstall } from '../jobs/host/install/index.ts';
 import { hostReboot } from '../jobs/host/reboot.ts';
-import { hostSwitch } from '../jobs/host/switch.ts';
+import { hostSwitch } from '../jobs/host/switch/index.ts';
 import type { World } from '../jobs/world.ts';
 import { raise, UsageError } from '../src/common/errors.ts';
 import { pickName } from '../src/common/names.ts';

@@ -45,11 +45,16 @@ export const flakeText = (toolPath: string, program: string): string => `{
       each = describe: builtins.listToAttrs (map (guest: { name = guest; value = describe guest; }) own);
       baked = each (guest: {
         runner = guests.\${guest}.config.microvm.declaredRunner;
-        inherit (releases.\${guest}) restartIfChanged;
+        inherit (releases.\${guest}) restartIfChanged autostart;
       });
+      autostart = builtins.filter (guest: releases.\${guest}.autostart) own;
+      installUnit = guest: ''
+        printf '#!/bin/sh\\nset -e\\nln -sTf %s current\\n' \${baked.\${guest}.runner} > $out/bin/install-microvm-\${guest}-start
+        printf '[Service]\\nExecStart=%s \\nType=oneshot\\n' $out/bin/install-microvm-\${guest}-start > $units/install-microvm-\${guest}.service
+      '';
     in {
       config.microvm.vms = each (guest: { config = guests.\${guest}; });
-      config.microvm.autostart = own;
+      config.microvm.autostart = autostart;
       config.services = services release;
       config.disko.devices.disk.main.device = "/dev/disk/by-id/nvme-LAB_SSD_\${name}";
       config.system.build.diskoScript = make "disko" ''
@@ -58,7 +63,11 @@ export const flakeText = (toolPath: string, program: string): string => `{
         chmod +x $out
       '';
       config.system.build.toplevel = make "nixos-system-\${name}-26.05" ''
-        mkdir -p $out/bin
+        units=$out/etc/systemd/system
+        mkdir -p $out/bin $units
+        \${builtins.concatStringsSep "" (map installUnit own)}
+        printf '[Unit]\\nWants=%s\\n' '\${toString (map (guest: "microvm@\${guest}.service") autostart)}' > $units/microvms.target
+        echo '\${builtins.toJSON release.inhibitors}' > $out/switch-inhibitors
         echo '\${builtins.toJSON (release // { guests = baked; })}' > $out/lab.json
         echo \${package "systemd" "258.\${toString release.version}"} > $out/packages
         echo '#!/bin/sh' > $out/bin/switch-to-configuration

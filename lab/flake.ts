@@ -11,7 +11,8 @@ import { nixosMachinesOf } from './topology.ts';
 /**
  * `broken` boots and is never Ready, `crashing` never boots, `no-pods` is Ready but starts no container,
  * `learner` joins etcd and is not promoted, and `unbuildable` fails to build.
- * `cuts-ssh` is for a NixOS machine: once it is activated, no new connection gets through.
+ * The rest are for a NixOS machine. Under `cuts-ssh` no new connection gets through, under `cuts-nodes` no kubelet
+ * on it reaches the API, and the activation of `hangs` waits for ever on a unit.
  */
 export const releaseKind = z.enum([
   'good',
@@ -21,6 +22,8 @@ export const releaseKind = z.enum([
   'learner',
   'unbuildable',
   'cuts-ssh',
+  'cuts-nodes',
+  'hangs',
 ]);
 
 /** What a guest's system says about how it behaves once booted. */
@@ -32,6 +35,15 @@ export interface GuestSystem {
   /** The host whose system has it baked in. */
   host?: string;
   restartIfChanged: boolean;
+  autostart: boolean;
+}
+
+/** What a NixOS machine's own system says. */
+export interface HostSystem extends Pick<GuestSystem, 'kind' | 'version' | 'role' | 'joins'> {
+  /** `system.switch.inhibitors`. */
+  inhibitors: Record<string, string>;
+  /** Units of its own, and overrides of microvm.nix's. A unit changes with its `version`. */
+  units: Record<string, { version?: number; fails?: boolean; requiredBy?: string[] }>;
 }
 
 /** The lab's flake in git, and real Nix with no /nix: one store path for all, and a store folder for each machine. */
@@ -39,7 +51,7 @@ export class LabFlake {
   readonly dir: string;
   readonly system = NIX_SYSTEM;
   readonly #guests: Record<string, GuestSystem>;
-  readonly #machines: Record<string, Pick<GuestSystem, 'kind' | 'version' | 'role' | 'joins'>>;
+  readonly #machines: Record<string, HostSystem>;
   readonly #oneAtATime = pLimit(1);
 
   constructor(private readonly site: Site) {
@@ -49,7 +61,17 @@ export class LabFlake {
       nixosMachinesOf(site.topology).map((name) => {
         const { role = 'none' } =
           site.topology.nodes.find((node) => node.name === name && node.isNixos) ?? {};
-        return [name, { kind: 'good', version: 1, role, joins: true }];
+        return [
+          name,
+          {
+            kind: 'good',
+            version: 1,
+            role,
+            joins: true,
+            inhibitors: { 'dbus-implementation': 'dbus' },
+            units: {},
+          },
+        ];
       }),
     );
     const founder = guests.find(({ role }) => role === 'server');
@@ -63,6 +85,7 @@ export class LabFlake {
           joins: guest !== founder,
           host: guest.isAbsent ? undefined : guest.host,
           restartIfChanged: true,
+          autostart: true,
         },
       ]),
     );
@@ -112,7 +135,11 @@ export class LabFlake {
   }
 
   /** Commits a new version of a guest or of a NixOS machine, and returns the commit. */
-  release(guest: string, kind: GuestSystem['kind'], changes: Partial<GuestSystem> = {}): Promise<string> {
+  release(
+    guest: string,
+    kind: GuestSystem['kind'],
+    changes: Partial<GuestSystem & HostSystem> = {},
+  ): Promise<string> {
     const name = pickName('guest', guest, [...this.guestNames, ...Object.keys(this.#machines)]);
     return this.#oneAtATime(() => {
       const system = (this.#guests[name] ?? this.#machines[name]) as GuestSystem;

@@ -48,6 +48,9 @@ export class MicrovmUnit implements Unit {
   #queue: Promise<unknown> = Promise.resolve();
   #starts: number[] = [];
   #life = new AbortController();
+  #isCutOff = false;
+  /** Starts the running guest's k3s or RKE2. */
+  #startService?: () => void;
 
   readonly verbs = {
     start: (): Promise<void> => this.#job(() => this.#start()),
@@ -92,6 +95,22 @@ export class MicrovmUnit implements Unit {
       text: `[Unit]\nPartOf=microvm@${this.guest.name}.service\n\n[Service]\nExecStart=${script} \nType=oneshot\n`,
       verbs: { start: () => this.install(runner) },
     });
+  }
+
+  /** A stop that is waited out, as an activation's is, so `booted` is gone before the next start. */
+  stopWithItsParts(): Promise<void> {
+    return this.#job(async () => {
+      await this.#stop();
+      this.#unsetBooted();
+    });
+  }
+
+  /** The guest runs on, and its kubelet goes silent without a last word. */
+  setCutOff(isCutOff: boolean): void {
+    if (isCutOff === this.#isCutOff) return;
+    this.#isCutOff = isCutOff;
+    if (isCutOff) this.installation?.service.stopKubelet();
+    else if (this.guest.isOn) this.#startService?.();
   }
 
   /** A job goes on whether or not its client is still there. */
@@ -169,13 +188,15 @@ export class MicrovmUnit implements Unit {
     const fault = kind === 'broken' ? 'container runtime is down' : undefined;
     if (fault)
       this.#log('k3s[612]: level=error msg="containerd exited: overlayfs is not supported by this kernel"');
-    this.installation?.boot({
-      role,
-      joins,
-      fault,
-      startsNoPods: kind === 'no-pods',
-      staysLearner: kind === 'learner',
-    });
+    this.#startService = () =>
+      this.installation?.boot({
+        role,
+        joins,
+        fault,
+        startsNoPods: kind === 'no-pods',
+        staysLearner: kind === 'learner',
+      });
+    if (!this.#isCutOff) this.#startService();
   }
 
   /** With `Restart=always` it stays `activating`, and never `failed`. */

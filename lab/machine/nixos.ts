@@ -1,23 +1,20 @@
-import { existsSync, mkdirSync, readFileSync, readlinkSync } from 'node:fs';
+import { once } from 'node:events';
+import { existsSync, mkdirSync, readFileSync, readlinkSync, writeFileSync } from 'node:fs';
 import { basename, dirname, join } from 'node:path';
-import { z } from 'zod';
 import { pause, SECOND } from '../../src/common/time.ts';
+import { sh } from '../../src/ssh/shell.ts';
 import type { Site } from '../site.ts';
 import type { Installation } from './installation.ts';
 import type { LabMachine } from './machine.ts';
 import { type MicrovmUnit, relink } from './microvm-unit.ts';
+import { changedUnits, guestUnit, type System, stoppedWith, systemSchema, unitsOf } from './nixos-units.ts';
 import type { Reply } from './systemd.ts';
-
-const systemSchema = z.object({
-  kind: z.string(),
-  role: z.string(),
-  joins: z.boolean(),
-  guests: z.record(z.string(), z.object({ runner: z.string(), restartIfChanged: z.boolean() })),
-});
-type System = z.output<typeof systemSchema>;
 
 /** A NixOS machine's activation, as microvm.nix's host module makes it behave, and `systemd-run`'s timers. */
 export class Nixos {
+  /** Start jobs go in no fixed order, so a changed guest may start before its install unit has run. */
+  startsGuestsFirst = false;
+  #ownUnits: string[] = [];
   readonly #timers = new Map<string, AbortController>();
 
   constructor(
@@ -33,9 +30,22 @@ export class Nixos {
 
   putOnMachine(): void {
     const { machine } = this;
-    machine.simulate('lab-switch-to-configuration', ([system = '', action = '']) =>
-      this.#switch(system, action),
+    const [unlocked, lock] = [
+      machine.path('bin/lab-switch-unlocked'),
+      machine.path('run/nixos/switch-to-configuration.lock'),
+    ];
+    machine.simulate(
+      'lab-switch-to-configuration',
+      ([system = '', action = '']) => this.#switch(system, action),
+      unlocked,
     );
+    // A real lock, which is held for as long as the process lives, and which nobody waits for.
+    const locking = sh`mkdir -p ${dirname(lock)}; exec 8>> ${lock}
+      flock -n 8 || { echo 'Could not acquire lock' >&2; exit 11; }
+      exec ${unlocked} "$@"`;
+    writeFileSync(machine.path('bin/lab-switch-to-configuration'), `#!/bin/sh\n${locking.text}\n`, {
+      mode: 0o755,
+    });
     machine.simulate('systemd-run', (args) => this.#armTimer(args));
   }
 
@@ -56,57 +66,99 @@ export class Nixos {
     );
   }
 
-  /** A guest's unit changes with the runner that is baked in, whatever the guest is running. */
-  #changed(system: string): string[] {
-    const [old, next] = [this.#read(readlinkSync(this.machine.paths.currentSystem)), this.#read(system)];
-    return Object.entries(next.guests)
-      .filter(
-        ([guest, { runner, restartIfChanged }]) =>
-          restartIfChanged &&
-          runner !== old.guests[guest]?.runner &&
-          this.guests.get(guest)?.properties().ActiveState === 'active',
-      )
-      .map(([guest]) => guest);
-  }
-
   async #switch(system: string, action: string): Promise<Reply> {
+    if (!['check', 'switch', 'boot', 'test', 'dry-activate'].includes(action))
+      return { code: 1, stderr: 'Usage: switch-to-configuration [check|switch|boot|test|dry-activate]\n' };
     if (action === 'boot') return { code: 0 };
-    const changed = this.#changed(system);
+    const { systemd, paths } = this.machine;
+    const [old, next] = [this.#read(readlinkSync(paths.currentSystem)), this.#read(system)];
+    const changed = changedUnits(old, next).filter(
+      (unit) => systemd.propertiesOf(unit).ActiveState === 'active',
+    );
     if (action === 'dry-activate') {
-      const units = changed.map((guest) => `microvm@${guest}.service`).join(', ');
       const lines = [
-        units && `would stop the following units: ${units}`,
+        changed.length > 0 && `would stop the following units: ${changed.join(', ')}`,
         'would activate the configuration...',
-        units && `would start the following units: ${units}`,
+        changed.length > 0 && `would start the following units: ${changed.join(', ')}`,
       ];
       return { code: 0, stderr: `${lines.filter(Boolean).join('\n')}\n` };
     }
-    if (action !== 'test' && action !== 'switch')
-      return { code: 1, stderr: 'Usage: switch-to-configuration [switch|boot|test|dry-activate]\n' };
+    const inhibitors = Object.entries(old.inhibitors).flatMap(([name, was]) =>
+      (next.inhibitors[name] ?? was) === was ? [] : `${name} : ${was} -> ${next.inhibitors[name]}\n`,
+    );
+    if (inhibitors.length > 0) return { code: 1, stderr: `${inhibitors.join('')}Pre-switch checks failed\n` };
+    if (action === 'check') return { code: 0 };
+
+    const stopped = stoppedWith(old, changed);
+    await Promise.all(
+      [...this.guests].map(([guest, unit]) => stopped.has(guestUnit(guest)) && unit.stopWithItsParts()),
+    );
     await this.#activate(system, changed);
-    return { code: 0, stderr: 'activating the configuration...\n' };
+    if (next.kind === 'hangs') await once(this.site.stopping.signal, 'abort');
+    return this.#outcome();
   }
 
-  async #activate(system: string, restarting: string[]): Promise<void> {
+  /** Any unit that is failed or restarting counts, whether or not the activation touched it. */
+  #outcome(): Reply {
+    const { systemd } = this.machine;
+    const failed = [...systemd.units.keys()].filter((unit) =>
+      ['failed', 'auto-restart'].includes(systemd.propertiesOf(unit).SubState ?? ''),
+    );
+    const lines = [
+      'activating the configuration...',
+      ...failed.map((unit) => `Failed to start ${unit}`),
+      ...(failed.length > 0 ? [`warning: the following units failed: ${failed.join(', ')}`] : []),
+    ];
+    return { code: failed.length > 0 ? 4 : 0, stderr: `${lines.join('\n')}\n` };
+  }
+
+  /** Only the changed units and the targets are started, so a guest that stopped with another unit needs `autostart`. */
+  async #activate(system: string, changed: string[]): Promise<void> {
     const { machine } = this;
-    const { kind, guests, role, joins } = this.#read(system);
+    const described = this.#read(system);
+    const { kind, guests, role, joins } = described;
     mkdirSync(dirname(machine.paths.currentSystem), { recursive: true });
     relink(machine.paths.currentSystem, system);
-    const wants = Object.keys(guests).map((guest) => `microvm@${guest}.service`);
-    machine.systemd.units.set('microvms.target', {
-      properties: () => ({ Wants: wants.join(' ') }),
-      verbs: {},
-    });
+    this.#loadUnits(described);
     // New connections are shut out, while an open one lives on, as behind a stateful firewall.
     machine.isUnreachable = kind === 'cuts-ssh';
     await this.installation?.activate({ role, joins });
+    if (kind === 'cuts-nodes') this.installation?.service.stopKubelet();
     await Promise.all(
-      Object.entries(guests).map(async ([guest, { runner }]) => {
-        const unit = this.guests.get(guest);
+      Object.entries(guests).map(async ([guest, { runner, autostart }]) => {
+        const [unit, isChanged] = [this.guests.get(guest), changed.includes(guestUnit(guest))];
+        unit?.setCutOff(kind === 'cuts-nodes');
+        if (isChanged && this.startsGuestsFirst) await unit?.verbs.start();
         unit?.install(runner);
-        await unit?.verbs[restarting.includes(guest) ? 'restart' : 'start']();
+        if (isChanged || autostart) await unit?.verbs.start();
       }),
     );
+  }
+
+  #loadUnits(system: System): void {
+    const { systemd } = this.machine;
+    const units = unitsOf(system);
+    for (const name of this.#ownUnits) systemd.units.delete(name);
+    this.#ownUnits = Object.keys(units);
+    for (const [name, { fails, requiredBy, partOf }] of Object.entries(units)) {
+      const state = (): string[] => {
+        if (fails) return ['failed', 'failed'];
+        return partOf && systemd.propertiesOf(partOf).ActiveState === 'inactive'
+          ? ['inactive', 'dead']
+          : ['active', 'exited'];
+      };
+      systemd.units.set(name, {
+        properties() {
+          const [ActiveState = '', SubState = ''] = state();
+          return { ActiveState, SubState, RequiredBy: requiredBy.join(' ') };
+        },
+        verbs: {},
+      });
+    }
+    const wants = Object.entries(system.guests).flatMap(([guest, { autostart }]) =>
+      autostart ? guestUnit(guest) : [],
+    );
+    systemd.units.set('microvms.target', { properties: () => ({ Wants: wants.join(' ') }), verbs: {} });
   }
 
   #armTimer(args: string[]): Reply {

@@ -23,6 +23,10 @@ const NOT_FOUND = {
   Job: '',
   UnitFileState: '',
   Wants: '',
+  RequiredBy: '',
+  RequisiteOf: '',
+  BoundBy: '',
+  ConsistsOf: '',
 };
 
 const unknownCall = (program: string, args: string[]): Reply => ({
@@ -46,7 +50,7 @@ export class Systemd {
   }
 
   async systemctl(args: string[]): Promise<Reply> {
-    const flags = args.filter((arg) => arg.startsWith('-'));
+    const flags = args.filter((arg) => arg.startsWith('-') && arg !== '--');
     const [verb = '', target = '', ...extra] = args.filter((arg) => !arg.startsWith('-'));
     const name = withSuffix(target);
     const unit = this.units.get(name);
@@ -59,18 +63,13 @@ export class Systemd {
       handler();
       return { code: 0 };
     }
+    if (args.join(' ') === 'list-units --plain --no-legend --full') return this.#listUnits();
+    if (verb === 'show' && target && flags.length === 1 && flags[0]?.startsWith('--property='))
+      return (
+        this.#show([target, ...extra], flags[0].slice('--property='.length).split(',')) ??
+        unknownCall('systemctl', args)
+      );
     if (!target || extra.length > 0) return unknownCall('systemctl', args);
-
-    if (verb === 'show' && flags.length === 1 && flags[0]?.startsWith('--property=')) {
-      const all: Record<string, string> = {
-        ...NOT_FOUND,
-        ...(unit && { LoadState: 'loaded', ...unit.properties() }),
-      };
-      const keys = flags[0].slice('--property='.length).split(',');
-      return keys.every((key) => key in all)
-        ? { code: 0, stdout: keys.map((key) => `${key}=${all[key]}\n`).join('') }
-        : unknownCall('systemctl', args);
-    }
     if (flags.length > 0 && `${verb} ${flags}` !== 'start --no-block') return unknownCall('systemctl', args);
     if (verb === 'cat')
       return unit?.text
@@ -88,6 +87,31 @@ export class Systemd {
     } catch (error) {
       return { code: 1, stderr: `${(error as Error).message}\n` };
     }
+  }
+
+  /** A unit that systemd doesn't know still has properties. */
+  propertiesOf(name: string): Record<string, string> {
+    const unit = this.units.get(withSuffix(name));
+    return { ...NOT_FOUND, ...(unit && { LoadState: 'loaded', ...unit.properties() }) };
+  }
+
+  #show(names: string[], keys: string[]): Reply | undefined {
+    const units = names.map((name) => this.propertiesOf(name));
+    if (!units.every((all) => keys.every((key) => key in all))) return undefined;
+    return {
+      code: 0,
+      stdout: units.map((all) => keys.map((key) => `${key}=${all[key]}\n`).join('')).join('\n'),
+    };
+  }
+
+  #listUnits(): Reply {
+    const rows = [...this.units.keys()].sort().flatMap((name) => {
+      const { LoadState, ActiveState, SubState } = this.propertiesOf(name);
+      return ActiveState === 'inactive'
+        ? []
+        : `${name.padEnd(44)} ${LoadState} ${ActiveState} ${SubState} A unit of the lab\n`;
+    });
+    return { code: 0, stdout: rows.join('') };
   }
 
   journalctl(args: string[]): Reply {

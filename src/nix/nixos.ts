@@ -1,9 +1,11 @@
-import { MINUTE, SECOND } from '../common/time.ts';
+import { z } from 'zod';
+import { MINUTE } from '../common/time.ts';
 import type { SshClient } from '../ssh/client.ts';
-import { disruptive, parseFields, type Script, sh } from '../ssh/shell.ts';
-import { pointCurrentAt } from './microvm.ts';
+import { disruptive, type Script, sh } from '../ssh/shell.ts';
+import { guestsAmong, withDependents } from './units.ts';
 
-const activate = (system: string, how: string): Script => sh`${system}/bin/switch-to-configuration ${how}`;
+export const switchTo = (system: string, action: string): Script =>
+  sh`${system}/bin/switch-to-configuration ${action}`;
 
 /** Nothing if the machine is not NixOS. */
 export async function readCurrentSystem(machine: SshClient): Promise<string | undefined> {
@@ -12,6 +14,74 @@ export async function readCurrentSystem(machine: SshClient): Promise<string | un
       await machine.output('Reading the current system', sh`readlink ${machine.paths.currentSystem} || true`)
     ).trim() || undefined
   );
+}
+
+/** The system that the machine boots, which need not be the one that it runs. Nothing if it has no profile. */
+export async function readSystemProfile(machine: SshClient): Promise<string | undefined> {
+  const script = sh`readlink -e ${machine.paths.systemProfile} || true`;
+  return (await machine.output('Reading the system profile', script)).trim() || undefined;
+}
+
+export interface GuestsAtBoot {
+  autostart: string[];
+  /** The runner that each guest's `current` is pointed at, if it is. */
+  bakedRunners: Record<string, string | undefined>;
+}
+
+/** What a system that is not active would do with its guests at boot, from its own unit files. */
+export async function readGuestsAtBoot(
+  machine: SshClient,
+  system: string,
+  guests: string[],
+): Promise<GuestsAtBoot> {
+  const output = await machine.output(
+    "Reading a system's units",
+    sh`
+      cd ${system}/etc/systemd/system || exit
+      if [ -e microvms.target ]; then sed -n '/^Wants=/p' microvms.target; fi
+      for guest in ${guests}; do
+        unit="install-microvm-$guest.service"
+        # With updateFlake, the unit only runs while the guest's folder is missing.
+        if [ ! -e "$unit" ] || grep -q '^ConditionPathExists=!' "$unit"; then continue; fi
+        script=$(sed -n 's/^ExecStart=\([^ ]*\).*/\1/p' "$unit" | tail -n 1)
+        echo "baked $guest $(sed -n 's/^ *ln -sTf \([^ ]*\) current$/\1/p' "$script")"
+      done`,
+  );
+  return {
+    autostart: guestsAmong(
+      [...output.matchAll(/^Wants=(.*)$/gm)].flatMap(([, units = '']) => units.split(' ')),
+    ),
+    bakedRunners: Object.fromEntries(
+      [...output.matchAll(/^baked (\S+) (\S+)$/gm)].map(([, guest, runner]) => [guest, runner]),
+    ),
+  };
+}
+
+/** As NixOS does, this takes a file that is missing or is no JSON to be empty. */
+function parseInhibitors(text: string): Record<string, string> {
+  try {
+    return z.record(z.string(), z.string()).parse(JSON.parse(text));
+  } catch {
+    return {};
+  }
+}
+
+/** Only an inhibitor that both systems have can stand in the way. */
+export function changedInhibitors(from: string, to: string): string[] {
+  const next = new Map(Object.entries(parseInhibitors(to)));
+  return Object.entries(parseInhibitors(from)).flatMap(([name, was]) =>
+    (next.get(name) ?? was) === was ? [] : `${name}: ${was} → ${next.get(name)}`,
+  );
+}
+
+/** The changes for which NixOS refuses to activate `system` on the running machine. */
+export async function readChangedInhibitors(machine: SshClient, system: string): Promise<string[]> {
+  const read = (from: string): Promise<string> =>
+    machine.output(
+      'Reading the switch inhibitors',
+      sh`if [ -e ${from}/switch-inhibitors ]; then cat ${from}/switch-inhibitors; fi`,
+    );
+  return changedInhibitors(...(await Promise.all([read(machine.paths.currentSystem), read(system)])));
 }
 
 export interface DryRun {
@@ -30,90 +100,37 @@ export function parseDryActivation(output: string): DryRun {
   };
 }
 
-/** NixOS's own account. A guest's unit can change for many reasons besides its runner, so nothing less will do. */
-export async function dryActivate(machine: SshClient, system: string): Promise<DryRun> {
-  return parseDryActivation(
-    await machine.output('A dry activation', sh`${activate(system, 'dry-activate')} 2>&1`, {
-      timeoutMs: 5 * MINUTE,
-      stages: true,
-    }),
-  );
+/** Guests, by what an activation does to their own units. */
+export interface GuestChanges extends DryRun {
+  /** Those, and the ones that go down with a unit which they require. Any of them may be stopped already. */
+  goDown: string[];
 }
 
 /**
- * A test activation. The new system is not made the one to boot, and a timer on the machine goes back to the
- * old one unless the new one is kept first. Whoever makes the folder `decided` decides.
+ * NixOS's own account, since a guest's unit can change for many reasons besides its runner. It lists only changed
+ * units, so systemd is asked what goes down with them. `isRevert` is for the system that ran until just now.
  */
-export class TestActivation {
-  readonly #folder: string;
-  readonly #timer: string;
-
-  constructor(
-    private readonly machine: SshClient,
-    runId: string,
-  ) {
-    this.#folder = `${machine.paths.slipway}/trials/${runId}`;
-    this.#timer = `slipway-revert-${runId}`;
-  }
-
-  /** `currents` are the guests' runners as they are now, which the old system's activation would overwrite. */
-  arm(oldSystem: string, currents: Record<string, string>, afterMs: number): Script {
-    const folder = this.#folder;
-    const revert = Object.entries(currents).reduce(
-      (script, [guest, runner]) => sh`${script}
-        ${pointCurrentAt(this.machine, guest, runner)}`,
-      sh`
-        cd ${folder} || exit
-        mkdir decided 2> /dev/null || { [ "$1" = now ] && rm kept 2> /dev/null; } || exit 0
-        ${activate(oldSystem, 'test')} > revert.log 2>&1`,
-    );
-    return sh`
-      if [ ! -e ${folder}/armed ]; then
-        mkdir -p ${folder}
-        printf '%s\n' ${revert.text} 'touch reverted' > ${folder}/revert
-        systemd-run --unit=${this.#timer} --on-active=${Math.ceil(afterMs / SECOND)} --timer-property=AccuracySec=1s --setenv=PATH="$PATH" "$(command -v sh)" ${folder}/revert
-        touch ${folder}/armed
-      fi`;
-  }
-
-  begin(system: string): Script {
-    return disruptive(sh`
-      [ ! -d ${this.#folder}/decided ] || { echo 'the time for the test activation has run out'; exit 1; }
-      ${activate(system, 'test')}`);
-  }
-
-  /** Fails if the timer came first. */
-  keep(): Script {
-    return sh`cd ${this.#folder}; mkdir decided 2> /dev/null || { echo 'the revert has fired'; exit 1; }; touch kept; ${this.#disarm()}`;
-  }
-
-  revertNow(): Script {
-    return disruptive(
-      sh`if [ -e ${this.#folder}/revert ]; then sh ${this.#folder}/revert now; ${this.#disarm()}; fi`,
-    );
-  }
-
-  async read(): Promise<{ isArmed: boolean; hasFired: boolean; isReverted: boolean }> {
-    const found = parseFields(
-      await this.machine.output(
-        'Reading the test activation',
-        sh`for name in armed decided kept reverted; do [ ! -e ${this.#folder}/"$name" ] || echo "$name=yes"; done`,
-      ),
-    );
-    return {
-      isArmed: 'armed' in found,
-      hasFired: 'decided' in found && !('kept' in found),
-      isReverted: 'reverted' in found,
-    };
-  }
-
-  #disarm(): Script {
-    return sh`{ systemctl stop ${this.#timer}.timer 2> /dev/null || true; }`;
-  }
+export async function dryActivate(
+  machine: SshClient,
+  system: string,
+  { isRevert = false } = {},
+): Promise<GuestChanges> {
+  const { restarts, stops } = parseDryActivation(
+    await machine.output(
+      'A dry activation',
+      sh`STC_DISPLAY_ALL_UNITS=1 NIXOS_NO_CHECK=${Number(isRevert)} ${switchTo(system, 'dry-activate')} 2>&1`,
+      { timeoutMs: 5 * MINUTE, stages: !isRevert },
+    ),
+  );
+  return {
+    restarts: guestsAmong(restarts),
+    stops: guestsAmong(stops),
+    goDown: guestsAmong(await withDependents(machine, [...restarts, ...stops])),
+  };
 }
 
 export function makeBootDefault(machine: SshClient, system: string): Script {
-  return sh`nix-env --profile ${machine.paths.systemProfile} --set ${system}; ${activate(system, 'boot')}`;
+  return sh`nix-env --profile ${machine.paths.systemProfile} --set ${system}; ${switchTo(system, 'boot')}`;
 }
 
 function endBoot(machine: SshClient, bootId: string, verb: string): Script {

@@ -40,11 +40,13 @@ export function takeHostOutOfService({ machines, verdicts }: HostFacts): Step[] 
 /** `own` is what the command itself has to say, and to be bound to. */
 export function planOnHost(
   facts: HostFacts,
-  own: { blocks: Block[]; label: string; boundTo: unknown },
+  own: { blocks: Block[]; label: string; boundTo: unknown; alsoGated?: MachineFacts[] },
 ): Plan {
   const { host, machines, verdicts } = facts;
   const downtimeIn = verdicts.filter(({ decision }) => decision === 'downtime').map(({ cluster }) => cluster);
-  const failing = machines.flatMap(({ gates }) => gates.flatMap(({ failingBefore }) => failingBefore ?? []));
+  const failing = [...machines, ...(own.alsoGated ?? [])].flatMap(({ gates }) =>
+    gates.flatMap(({ failingBefore }) => failingBefore ?? []),
+  );
   return {
     blocks: [
       ...own.blocks,

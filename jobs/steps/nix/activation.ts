@@ -1,15 +1,24 @@
-import { listed, listedInFull } from '../../../src/common/blocks.ts';
+import { type Block, bullets, listed, listedInFull } from '../../../src/common/blocks.ts';
 import { Refusal, raise } from '../../../src/common/errors.ts';
 import { formatDuration } from '../../../src/common/format.ts';
 import { findPhysical } from '../../../src/config/inventory.ts';
 import { type ClosureDiff, describeSizeChange, shortPath } from '../../../src/nix/closure.ts';
 import type { PinnedFlake } from '../../../src/nix/flake.ts';
 import { readMicrovm } from '../../../src/nix/microvm.ts';
-import { dryActivate, readCurrentSystem } from '../../../src/nix/nixos.ts';
+import {
+  dryActivate,
+  readChangedInhibitors,
+  readCurrentSystem,
+  readSystemProfile,
+} from '../../../src/nix/nixos.ts';
+import { readFailingUnits, readRunningGuests } from '../../../src/nix/units.ts';
 import type { Plan } from '../../../src/runs/api/index.ts';
-import type { Context, RunContext } from '../../world.ts';
+import type { SshClient } from '../../../src/ssh/client.ts';
+import type { Context, RunContext, World } from '../../world.ts';
 import type { HostFacts } from '../disruption/host.ts';
 import { observeHost, planOnHost } from '../disruption/host.ts';
+import { factsFrom, type MachineFacts, observeMachine } from '../disruption/observe.ts';
+import { describeUnlisted, observeUnlisted, type UnlistedGuest } from '../disruption/unlisted.ts';
 import { checkComebacks } from '../reboot/host.ts';
 import { buildSystem, describeCommit, type SystemBuild } from './build.ts';
 import { copyRunner } from './copy.ts';
@@ -19,14 +28,31 @@ import { diffAgainst } from './replace-runner.ts';
 export interface Activation extends HostFacts {
   build: SystemBuild;
   oldSystem: string;
+  /** The system profile: what the machine would boot until the new system is kept. */
+  profile?: string;
   diff: ClosureDiff;
-  /** Each installed guest's `current` now, and after the activation. */
-  guests: Record<string, { before: string; after: string }>;
+  /** Each installed guest's `current` now and after the activation, whether or not the config names it. */
+  guests: Record<string, { booted?: string; before: string; after: string }>;
   repointed: string[];
   comingBack: string[];
+  /** Guests that run on through it. They are gated, but not drained. */
+  bystanders: MachineFacts[];
+  unlisted: UnlistedGuest[];
+  failingUnits: string[];
 }
 
-/** Nothing if the machine runs that very system. */
+export async function requireNixos(host: SshClient): Promise<string> {
+  return (
+    (await readCurrentSystem(host)) ??
+    raise(new Refusal(`${host.name} is not NixOS: it has no ${host.paths.currentSystem}.`))
+  );
+}
+
+async function observeBystander(world: World, guest: string): Promise<MachineFacts> {
+  return { ...(await factsFrom(world, await observeMachine(world, guest))), drain: undefined };
+}
+
+/** Nothing if the machine runs that very system, and boots it too. */
 export async function observeActivation(
   context: Context,
   name: string,
@@ -34,50 +60,98 @@ export async function observeActivation(
 ): Promise<Activation | null> {
   const { world } = context;
   const host = world.ssh(name);
-  const oldSystem =
-    (await readCurrentSystem(host)) ??
-    raise(new Refusal(`${name} is not NixOS: it has no ${host.paths.currentSystem}.`));
-  if (oldSystem === build.toplevel) return null;
-
-  const { machines: onHost } = findPhysical(world.config, name);
-  const { restarts, stops } = await dryActivate(host, build.toplevel);
-  const guests = await Promise.all(
-    onHost
-      .filter(({ isGuest }) => isGuest)
-      .map(async ({ name: guest }) => ({ guest, vm: await readMicrovm(host, guest) })),
-  );
-  const running = guests.filter(({ vm }) => !vm.isStopped).map(({ guest }) => guest);
-  const among = (units: string[]): string[] =>
-    running.filter((guest) => units.includes(`microvm@${guest}.service`));
-  if (among(stops).length > 0)
+  const [oldSystem, profile, inhibitors] = await Promise.all([
+    requireNixos(host),
+    readSystemProfile(host),
+    readChangedInhibitors(host, build.toplevel),
+  ]);
+  if (oldSystem === build.toplevel && profile === oldSystem) return null;
+  if (inhibitors.length > 0)
     throw new Refusal(
-      `The activation would stop ${among(stops).join(', ')} for good. Use /node remove or /guest stop first.`,
+      `${name} can take that system only by a reboot. Switch it to the other changes first.`,
+      {
+        details: listedInFull('These switch inhibitors change:', inhibitors),
+      },
     );
 
-  const restarting = among(restarts);
-  const comingBack = guests
-    .filter(({ guest, vm }) => vm.isStopped && build.autostart.includes(guest))
-    .map(({ guest }) => guest);
+  const { machines: onHost } = findPhysical(world.config, name);
+  const listedGuests = onHost.filter(({ isGuest }) => isGuest).map(({ name }) => name);
+  const [{ restarts, stops, goDown }, running, failingUnits] = await Promise.all([
+    dryActivate(host, build.toplevel),
+    readRunningGuests(host),
+    readFailingUnits(host),
+  ]);
+  const listedAndRunning = listedGuests.filter((guest) => running.includes(guest));
+  const stopping = listedAndRunning.filter((guest) => stops.includes(guest));
+  if (stopping.length > 0)
+    throw new Refusal(
+      `The activation would stop ${stopping.join(', ')} for good. Use /node remove or /guest stop first.`,
+    );
+
+  const restarting = listedAndRunning.filter((guest) => goDown.includes(guest));
+  const comingBack = listedGuests.filter(
+    (guest) => !running.includes(guest) && build.autostart.includes(guest),
+  );
   await checkComebacks(context, name, comingBack);
-  const installed = guests.flatMap(({ guest, vm: { current } }) =>
-    current ? [[guest, { before: current, after: build.bakedRunners[guest] ?? current }] as const] : [],
+  const unlisted = await observeUnlisted(world, name, {
+    running,
+    goDown,
+    areStarted: [...restarts, ...build.autostart],
+  });
+  const guests = await Promise.all(
+    [...new Set([...listedGuests, ...Object.keys(build.bakedRunners)])].map(async (guest) => ({
+      guest,
+      vm: await readMicrovm(host, guest),
+    })),
+  );
+  const installed = guests.flatMap(({ guest, vm: { booted, current } }) =>
+    current
+      ? [[guest, { booted, before: current, after: build.bakedRunners[guest] ?? current }] as const]
+      : [],
   );
   const itself = onHost.filter(({ isGuest }) => !isGuest).map(({ name }) => name);
+  const [facts, bystanders, diff] = await Promise.all([
+    observeHost(world, name, [...restarting, ...itself]),
+    Promise.all(
+      listedAndRunning
+        .filter((guest) => !goDown.includes(guest))
+        .map((guest) => observeBystander(world, guest)),
+    ),
+    diffAgainst(world, name, oldSystem, { runner: build.toplevel, verb: 'Restart' }),
+  ]);
   return {
-    ...(await observeHost(world, name, [...restarting, ...itself])),
+    ...facts,
     build,
     oldSystem,
-    diff: await diffAgainst(world, name, oldSystem, { runner: build.toplevel, verb: 'Restart' }),
+    profile,
+    diff,
     guests: Object.fromEntries(installed),
     repointed: installed
       .filter(([guest, { before, after }]) => before !== after && !restarting.includes(guest))
-      .map(([guest]) => guest),
+      .map(([guest]) => guest)
+      .filter((guest) => !unlisted.some(({ name }) => name === guest)),
     comingBack,
+    bystanders,
+    unlisted,
+    failingUnits,
   };
 }
 
+export function describeSystemChange(
+  from: string,
+  { flake, toplevel }: SystemBuild,
+  diff: ClosureDiff,
+): Block[] {
+  return [
+    describeCommit(flake),
+    `${shortPath(from)} → ${shortPath(toplevel)}, ${describeSizeChange(diff)}`,
+    ...bullets(diff.changes, 4),
+  ];
+}
+
 export function planActivation(facts: Activation, revertAfterMs: number): Plan {
-  const { host, build, diff, guests, machines, repointed, comingBack } = facts;
+  const { host, build, oldSystem, profile, guests, machines, repointed, comingBack, bystanders, unlisted } =
+    facts;
   const move = (guest: string, from = guests[guest]?.before): string => {
     const to = guests[guest]?.after;
     return from && to && from !== to
@@ -87,12 +161,12 @@ export function planActivation(facts: Activation, revertAfterMs: number): Plan {
   return planOnHost(facts, {
     blocks: [
       { heading: `Switch ${host}?` },
-      describeCommit(build.flake),
-      ...listed(
-        `${shortPath(facts.oldSystem)} → ${shortPath(build.toplevel)}, ${describeSizeChange(diff)}`,
-        diff.changes,
-        4,
-      ),
+      ...describeSystemChange(oldSystem, build, facts.diff),
+      ...(profile && profile !== oldSystem
+        ? [
+            `⚠️ ${host} is set to boot ${shortPath(profile)}, which it does not run. This switch replaces that.`,
+          ]
+        : []),
       ...listedInFull(
         'Restarts, together:',
         machines
@@ -105,10 +179,22 @@ export function planActivation(facts: Activation, revertAfterMs: number): Plan {
         8,
       ),
       ...listedInFull('⚠️ Brings back:', comingBack),
-      `${host} reverts by itself after ${formatDuration(revertAfterMs)}, unless Slipway reconnects and the gates pass.`,
+      ...unlisted.map((guest) => `⚠️ ${describeUnlisted(guest)}`),
+      ...(bystanders.length > 0
+        ? [`Gated, with no restart: ${bystanders.map(({ subject }) => subject.name).join(', ')}`]
+        : []),
+      ...listed('Units that are failing already, so no cause for a revert:', facts.failingUnits),
+      `A failed gate reverts ${host}. It also reverts by itself if it hears nothing from Slipway for ${formatDuration(revertAfterMs)}.`,
     ],
     label: 'Confirm switch',
-    boundTo: { systems: [facts.oldSystem, build.toplevel], commit: build.flake.commit, guests, comingBack },
+    boundTo: {
+      systems: [oldSystem, profile, build.toplevel],
+      commit: build.flake.commit,
+      guests,
+      comingBack,
+      unlisted,
+    },
+    alsoGated: bystanders,
   });
 }
 

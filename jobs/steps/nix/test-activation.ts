@@ -1,62 +1,118 @@
 import { Failure } from '../../../src/common/errors.ts';
-import { formatDuration } from '../../../src/common/format.ts';
+import { formatDuration, lastLines } from '../../../src/common/format.ts';
+import { outputOf, type ProgramResult } from '../../../src/common/program.ts';
 import { MINUTE } from '../../../src/common/time.ts';
 import { shortPath } from '../../../src/nix/closure.ts';
 import { readMicrovm, rootRunners } from '../../../src/nix/microvm.ts';
-import { makeBootDefault, readCurrentSystem, TestActivation } from '../../../src/nix/nixos.ts';
+import { readCurrentSystem } from '../../../src/nix/nixos.ts';
+import { failedUnitsOf, wasTimedOut } from '../../../src/nix/test-activation.ts';
+import { readFailingUnits, withDependents } from '../../../src/nix/units.ts';
 import type { Memo } from '../../../src/runs/api/index.ts';
-import { done, retry, skipped } from '../../../src/runs/api/index.ts';
-import { sh } from '../../../src/ssh/shell.ts';
+import { done } from '../../../src/runs/api/index.ts';
+import { type Script, sh } from '../../../src/ssh/shell.ts';
 import type { Step, StepContext } from '../../world.ts';
-import { changeOn, fenceOff, underWayOn } from '../change-on.ts';
+import { attemptOn, changeOn, underWayOn } from '../change-on.ts';
 import { disruptionOf } from '../disruption/out-of-service.ts';
 import type { Activation } from './activation.ts';
+import { setBootDefault } from './boot-default.ts';
 import { goodRunnersOf } from './deployments.ts';
+import {
+  activationLimit,
+  testActivationOn,
+  undoActivation,
+  untilReverted,
+  withHeartbeats,
+} from './revert.ts';
 
 // The steps of an activation that undoes itself unless Slipway comes back to keep it.
 
-const testActivationOn = ({ world, runId }: StepContext, { host }: Activation): TestActivation =>
-  new TestActivation(world.ssh(host), runId);
-
-/** Long enough for the machine to notice, revert and answer again. */
-const untilReverted = (revertAfterMs: number): number => revertAfterMs + 5 * MINUTE;
+const LOG_LINES = 8;
+/** Units that were failing before the activation, and those that can't start without them. */
+const excusedUnits: Memo<string[]> = { key: 'excused-units' };
 
 /** The revert is armed in the same change, so that nothing can come between the two. */
+async function armAndActivate(
+  step: StepContext,
+  facts: Activation,
+  revertAfterMs: number,
+  limitMs: number,
+): Promise<Script> {
+  const [machine, activation] = [step.world.ssh(facts.host), testActivationOn(step, facts)];
+  const guests = Object.entries(facts.guests);
+  const currents = Object.fromEntries(guests.map(([guest, { before }]) => [guest, before]));
+  const repointed = guests.flatMap(([guest, { before, after }]) =>
+    before === after ? [] : [[guest, after]],
+  );
+  const good = await Promise.all(guests.map(([guest]) => goodRunnersOf(step.world, guest)));
+  return guests.reduce(
+    (
+      rest,
+      [guest, { booted, before }],
+      index,
+    ) => sh`${rootRunners(machine, guest, [booted ?? before, before], good[index] ?? [])}
+      ${rest}`,
+    sh`${activation.arm(facts.oldSystem, currents, revertAfterMs, limitMs)}
+      ${activation.begin(facts.build.toplevel, Object.fromEntries(repointed), limitMs)}`,
+  );
+}
+
+/** NixOS fails an activation for any unit that is not well, even one that it never touched. */
+function requireActivated(host: string, result: ProgramResult, limitMs: number, excused: string[]): void {
+  const details = [{ code: lastLines(result.stdout, LOG_LINES) || '(no output)' }];
+  if (wasTimedOut(result))
+    throw new Failure(
+      `The activation on ${host} was still running after ${formatDuration(limitMs)}, and was ended.`,
+      { details },
+    );
+  const broken = failedUnitsOf(result)?.filter((unit) => !excused.includes(unit));
+  if (!broken) outputOf(result, `The activation on ${host}`);
+  else if (broken.length > 0)
+    throw new Failure(`${broken.join(', ')} failed on ${host} under the new system.`, { details });
+}
+
 export function activate(facts: Activation, revertAfterMs: number, afterRevert: Step[] = []): Step {
-  const { host, build, guests, machines, oldSystem } = facts;
-  return {
+  const { host, build, machines } = facts;
+  return withHeartbeats(
+    facts,
+    revertAfterMs,
+  )({
     id: 'activate',
     title: `Activate ${shortPath(build.toplevel)} on ${host}`,
     effect: 'reversible',
     timeoutMs: untilReverted(revertAfterMs),
     disrupts: disruptionOf('restart', machines),
     isUnderWay: underWayOn(host),
-    undo: [fenceOff(host, untilReverted(revertAfterMs)), revertSystem(facts, revertAfterMs), ...afterRevert],
+    undo: [...undoActivation(facts, revertAfterMs), ...afterRevert],
+    async guard(step) {
+      if (step.hasBegun()) return undefined;
+      const machine = step.world.ssh(host);
+      const failing = [...facts.failingUnits, ...(await readFailingUnits(machine))];
+      await step.remember(excusedUnits, await withDependents(machine, failing));
+      return undefined;
+    },
     async act(step) {
-      const [machine, activation] = [step.world.ssh(host), testActivationOn(step, facts)];
-      const currents = Object.entries(guests).map(([guest, { before }]) => [guest, before] as const);
-      const good = await Promise.all(currents.map(([guest]) => goodRunnersOf(step.world, guest)));
-      const script = currents.reduce(
-        (rest, [guest, current], index) => {
-          const booted = machines.find(({ subject }) => subject.name === guest)?.vm.booted;
-          return sh`${rootRunners(machine, guest, [booted ?? current, current], good[index] ?? [])}
-          ${rest}`;
-        },
-        sh`${activation.arm(oldSystem, Object.fromEntries(currents), revertAfterMs)}
-          ${activation.begin(build.toplevel)}`,
-      );
-      await changeOn(step, host, 'The activation', script);
+      const limitMs = activationLimit(step, revertAfterMs);
+      const script = await armAndActivate(step, facts, revertAfterMs, limitMs);
+      const result = await attemptOn(step, host, script, { timeoutMs: limitMs + MINUTE });
+      requireActivated(host, result, limitMs, step.recall(excusedUnits) ?? []);
+      if (result.code !== 0)
+        await step.say(
+          `⚠️ Still failing on ${host}: ${failedUnitsOf(result)?.join(', ') || "a user's own units"}`,
+        );
       return done(
         `Activated ${shortPath(build.toplevel)} on ${host}, with a revert armed for ${formatDuration(revertAfterMs)}`,
       );
     },
-  };
+  });
 }
 
 /** An open connection can outlive a change that shuts out every new one, so this logs in afresh. */
 export function reconnect(facts: Activation, revertAfterMs: number): Step {
   const { host, build } = facts;
-  return {
+  return withHeartbeats(
+    facts,
+    revertAfterMs,
+  )({
     id: 'reconnect',
     title: `Reconnect to ${host}`,
     effect: 'read',
@@ -76,7 +132,7 @@ export function reconnect(facts: Activation, revertAfterMs: number): Step {
       }
       return done(`Reconnected to ${host}`);
     },
-  };
+  });
 }
 
 export function keepSystem(facts: Activation): Step[] {
@@ -91,62 +147,5 @@ export function keepSystem(facts: Activation): Step[] {
       return done('Disarmed the revert');
     },
   };
-  const persist: Step = {
-    id: 'boot-default',
-    title: `Make it the system that ${host} boots`,
-    effect: 'reversible',
-    commits: true,
-    makesSafe: true,
-    async act(step) {
-      await changeOn(
-        step,
-        host,
-        'Installing the boot loader',
-        makeBootDefault(step.world.ssh(host), build.toplevel),
-      );
-      return done(`Made it the system that ${host} boots`);
-    },
-  };
-  return [disarm, persist];
-}
-
-/** Reverts now, or waits for the timer's revert to finish. */
-function revertSystem(facts: Activation, revertAfterMs: number): Step {
-  const { host, oldSystem, machines } = facts;
-  const hasFired: Memo<boolean> = { key: 'revert-fired' };
-  return {
-    id: 'revert',
-    title: `Revert ${host} to ${shortPath(oldSystem)}`,
-    effect: 'reversible',
-    timeoutMs: untilReverted(revertAfterMs),
-    isUnderWay: underWayOn(host),
-    async guard(step) {
-      const state = await testActivationOn(step, facts).read();
-      await step.remember(hasFired, state.hasFired);
-      return state.isArmed ? undefined : skipped('it was never activated');
-    },
-    // Once the timer has fired, there is nothing left to decide.
-    disrupts: (step) => disruptionOf('restart', step.recall(hasFired) ? [] : machines),
-    async act(step) {
-      const activation = testActivationOn(step, facts);
-      await changeOn(step, host, 'Reverting', activation.revertNow());
-      const isBack =
-        (await activation.read()).isReverted && (await readCurrentSystem(step.world.ssh(host))) === oldSystem;
-      return isBack
-        ? done(`Reverted ${host} to ${shortPath(oldSystem)}, and restored each guest's "current"`)
-        : retry(`${host} is still reverting`);
-    },
-    // Left armed, the timer would do just what the guard has refused.
-    async onRefusal(step, refusal) {
-      await changeOn(
-        step,
-        host,
-        'Disarming the revert',
-        sh`(${testActivationOn(step, facts).keep()}) || true`,
-        '.disarm',
-      );
-      await step.say(`⚠️ Disarmed the revert, so ${host} stays on the new system until its next boot`);
-      throw refusal;
-    },
-  };
+  return [disarm, { ...setBootDefault(host, build.toplevel), commits: true, makesSafe: true }];
 }

@@ -1,18 +1,28 @@
-import { listedInFull } from '../../../src/common/blocks.ts';
+import { type Block, listedInFull } from '../../../src/common/blocks.ts';
+import { Failure, Refusal } from '../../../src/common/errors.ts';
 import { findPhysical } from '../../../src/config/inventory.ts';
 import type { ClusterConfig } from '../../../src/config/schema.ts';
 import { readBootId } from '../../../src/distros/distribution.ts';
 import { shortPath } from '../../../src/nix/closure.ts';
 import { readAutostart, readBakedRunner, readMicrovm } from '../../../src/nix/microvm.ts';
-import { reboot } from '../../../src/nix/nixos.ts';
+import {
+  type GuestsAtBoot,
+  readCurrentSystem,
+  readGuestsAtBoot,
+  readSystemProfile,
+  reboot,
+} from '../../../src/nix/nixos.ts';
+import { readRunningGuests } from '../../../src/nix/units.ts';
 import type { Plan } from '../../../src/runs/api/index.ts';
 import { done, retry, skipped } from '../../../src/runs/api/index.ts';
+import type { SshClient } from '../../../src/ssh/client.ts';
 import type { Context, Step } from '../../world.ts';
 import { bringDown, underWayOn } from '../change-on.ts';
 import type { HostFacts } from '../disruption/host.ts';
 import { observeHost, planOnHost, takeHostOutOfService } from '../disruption/host.ts';
 import { type MachineFacts, observeMachine } from '../disruption/observe.ts';
 import { disruptionOf, returnToService } from '../disruption/out-of-service.ts';
+import { describeUnlisted, observeUnlisted, type UnlistedGuest } from '../disruption/unlisted.ts';
 import { passHealthGates } from '../gates/index.ts';
 import { bootOn } from '../nix/guest-power.ts';
 import { requireNotRemoved } from '../nix/removed-nodes.ts';
@@ -24,6 +34,9 @@ export interface Reboot extends HostFacts {
   runners: Record<string, string | undefined>;
   /** Stopped guests that the host starts when it boots. */
   comingBack: string[];
+  unlisted: UnlistedGuest[];
+  /** Absent unless the host is NixOS. */
+  system?: { running: string; boots: string };
 }
 
 /** A stopped guest that the host is about to start must be one that may start. */
@@ -38,23 +51,38 @@ export async function checkComebacks(context: Context, host: string, guests: str
   }
 }
 
-export async function observeReboot(context: Context, name: string): Promise<Reboot> {
+/** systemd speaks only for the running system, so for any other its unit files are read. */
+async function observeGuestsAtBoot(
+  host: SshClient,
+  guests: string[],
+  system: Reboot['system'],
+): Promise<GuestsAtBoot> {
+  if (system && system.boots !== system.running) return await readGuestsAtBoot(host, system.boots, guests);
+  const [autostart, baked] = await Promise.all([
+    readAutostart(host),
+    Promise.all(guests.map(async (guest) => [guest, await readBakedRunner(host, guest)] as const)),
+  ]);
+  return { autostart, bakedRunners: Object.fromEntries(baked) };
+}
+
+/** `into` is a system that the run will make the one to boot. Otherwise that is the system profile's. */
+export async function observeReboot(context: Context, name: string, into?: string): Promise<Reboot> {
   const { world } = context;
   const { machines: onHost } = findPhysical(world.config, name);
   const host = world.ssh(name);
-  const guests = await Promise.all(
-    onHost
-      .filter(({ isGuest }) => isGuest)
-      .map(async ({ name: guest }) => ({
-        guest,
-        vm: await readMicrovm(host, guest),
-        baked: await readBakedRunner(host, guest),
-      })),
-  );
+  const names = onHost.filter(({ isGuest }) => isGuest).map(({ name }) => name);
+  const [guests, running, current, boots] = await Promise.all([
+    Promise.all(names.map(async (guest) => ({ guest, vm: await readMicrovm(host, guest) }))),
+    readRunningGuests(host),
+    readCurrentSystem(host),
+    into ?? readSystemProfile(host),
+  ]);
+  const system = current && boots ? { running: current, boots } : undefined;
+  const { autostart, bakedRunners } = await observeGuestsAtBoot(host, names, system);
   const stopped = guests.filter(({ vm }) => vm.isStopped).map(({ guest }) => guest);
-  const comingBack =
-    stopped.length > 0 ? (await readAutostart(host)).filter((guest) => stopped.includes(guest)) : [];
+  const comingBack = autostart.filter((guest) => stopped.includes(guest));
   await checkComebacks(context, name, comingBack);
+  const unlisted = await observeUnlisted(world, name, { running, goDown: running, areStarted: autostart });
   const facts = await observeHost(
     world,
     name,
@@ -63,14 +91,27 @@ export async function observeReboot(context: Context, name: string): Promise<Reb
   return {
     ...facts,
     comingBack,
-    runners: Object.fromEntries(guests.map(({ guest, vm, baked }) => [guest, baked ?? vm.current])),
+    unlisted,
+    system,
+    runners: Object.fromEntries(guests.map(({ guest, vm }) => [guest, bakedRunners[guest] ?? vm.current])),
   };
 }
 
-export function planReboot(facts: Reboot): Plan {
-  const { host, machines, runners, comingBack } = facts;
+/** What any plan with this reboot in it must say, beyond the machines of the config. */
+export function rebootWarnings({ host, system, unlisted }: Reboot): string[] {
+  return [
+    ...(system && system.boots !== system.running
+      ? [`${host} boots ${shortPath(system.boots)}, and not ${shortPath(system.running)}, which it runs now.`]
+      : []),
+    ...unlisted.map(describeUnlisted),
+  ];
+}
+
+/** `why` is for a reboot that is meant to bring another system, and comes first. */
+export function planReboot(facts: Reboot, why?: Block[]): Plan {
+  const { host, machines, runners, comingBack, system, unlisted } = facts;
   const guests = machines.filter(({ subject }) => subject.isGuest);
-  const reverted = guests.flatMap(({ subject: { name: guest }, vm }) => {
+  const changed = guests.flatMap(({ subject: { name: guest }, vm }) => {
     const runner = runners[guest];
     return runner && vm.booted && runner !== vm.booted
       ? `${guest}: ${shortPath(vm.booted)} → ${shortPath(runner)}`
@@ -78,24 +119,27 @@ export function planReboot(facts: Reboot): Plan {
   });
   return planOnHost(facts, {
     blocks: [
-      { heading: `Reboot ${host}?` },
+      ...(why ?? [{ heading: `Reboot ${host}?` }]),
       ...(guests.length > 0
         ? [`${guests.map(({ subject }) => subject.name).join(', ')} will go down with it.`]
         : []),
+      ...rebootWarnings(why ? { ...facts, system: undefined } : facts).map((warning) => `⚠️ ${warning}`),
       ...listedInFull(
-        `⚠️ These come back on the host's own runner. To keep theirs, first run /host switch ${host}:`,
-        reverted,
+        why
+          ? 'These come back on a new runner:'
+          : `⚠️ These come back on the host's own runner. To keep theirs, first run /host switch ${host}:`,
+        changed,
       ),
       ...listedInFull('⚠️ These are stopped, and start with it:', comingBack),
     ],
     label: 'Confirm reboot',
-    boundTo: [runners, comingBack],
+    boundTo: [runners, comingBack, system, unlisted],
   });
 }
 
 /** There is no way back from a reboot, so a gate that fails afterwards needs a person. */
 function rebootStep(facts: Reboot, timeoutMs: number): Step {
-  const { host, bootId } = facts;
+  const { host, bootId, system } = facts;
   return {
     id: 'reboot',
     title: `Reboot ${host}`,
@@ -104,6 +148,13 @@ function rebootStep(facts: Reboot, timeoutMs: number): Step {
     timeoutMs,
     isDone: async ({ world }) => (await readBootId(world.ssh(host))) !== bootId,
     isUnderWay: underWayOn(host),
+    async guard({ world }) {
+      if (system && (await readSystemProfile(world.ssh(host))) !== system.boots)
+        throw new Refusal(
+          `Something else has changed the system that ${host} boots since the plan was made.`,
+        );
+      return undefined;
+    },
     disrupts: { ...disruptionOf('restart', facts.machines), host: { name: host, bootIds: [bootId] } },
     async act(step) {
       await bringDown(step, host, 'Rebooting', reboot(step.world.ssh(host), bootId));
@@ -112,7 +163,23 @@ function rebootStep(facts: Reboot, timeoutMs: number): Step {
   };
 }
 
-function startIfLeftStopped({ subject: { name: guest, host } }: MachineFacts, runner: string): Step {
+/** The boot loader has the last word: it may fall back to another entry, or have a default of its own. */
+function checkSystem(host: string, system: string): Step {
+  return {
+    id: 'check-system',
+    title: `Check: ${host} runs ${shortPath(system)}`,
+    effect: 'read',
+    async act({ world }) {
+      const running = await readCurrentSystem(world.ssh(host));
+      if (running === system) return done(`${host} runs ${shortPath(system)}`);
+      throw new Failure(
+        `${host} has booted ${running ? shortPath(running) : 'no NixOS'}, and not ${shortPath(system)}. Check its boot loader.`,
+      );
+    },
+  };
+}
+
+export function startIfLeftStopped({ subject: { name: guest, host } }: MachineFacts, runner: string): Step {
   return {
     id: 'start',
     title: `Start ${guest}`,
@@ -131,15 +198,22 @@ function startIfLeftStopped({ subject: { name: guest, host } }: MachineFacts, ru
   };
 }
 
-export function rebootSteps(facts: Reboot, timeouts: ClusterConfig['timeouts']): Step[] {
+/** `prepare` comes between the drain and the reboot. */
+export function rebootSteps(
+  facts: Reboot,
+  timeouts: ClusterConfig['timeouts'],
+  prepare: Step[] = [],
+): Step[] {
   const runnerOf = ({ subject }: MachineFacts): string | undefined => facts.runners[subject.name];
   return [
     ...takeHostOutOfService(facts),
+    ...prepare,
     rebootStep(facts, timeouts.reboot),
     ...forEachMachine(facts.machines, (machine) => {
       const runner = runnerOf(machine);
       return runner ? [startIfLeftStopped(machine, runner)] : [];
     }),
+    ...(facts.system ? [checkSystem(facts.host, facts.system.boots)] : []),
     // A machine answers on SSH long before its Node is Ready: Harvester takes a quarter of an hour.
     ...forEachMachine(facts.machines, (machine) => {
       const gates = machine.gates.map((gate) =>

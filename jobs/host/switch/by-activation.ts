@@ -1,0 +1,50 @@
+import type { ClusterConfig } from '../../../src/config/schema.ts';
+import { takeHostOutOfService } from '../../steps/disruption/host.ts';
+import type { MachineFacts } from '../../steps/disruption/observe.ts';
+import { returnToService } from '../../steps/disruption/out-of-service.ts';
+import { passHealthGates } from '../../steps/gates/index.ts';
+import { passGatesWithoutRestart } from '../../steps/gates/lease.ts';
+import type { Activation } from '../../steps/nix/activation.ts';
+import { restoreRunner } from '../../steps/nix/restart-guest.ts';
+import { restoreIfReplaced, withHeartbeats } from '../../steps/nix/revert.ts';
+import { activate, keepSystem, reconnect } from '../../steps/nix/test-activation.ts';
+import { startIfLeftStopped } from '../../steps/reboot/host.ts';
+import { forEachMachine } from '../../steps/scoped.ts';
+import type { Step } from '../../world.ts';
+
+/** The old system's activation boots its own runners, so each guest is put back on the one that it had. */
+function putBack(machine: MachineFacts, wasRestarted: boolean): Step[] {
+  const { booted, isRunning } = machine.vm;
+  if (wasRestarted && booted) return restoreRunner(machine, booted);
+  return [
+    ...(booted && isRunning ? [restoreIfReplaced(machine, booted)] : []),
+    ...passGatesWithoutRestart(machine),
+  ];
+}
+
+export function stepsByActivation(facts: Activation, { revert }: ClusterConfig['timeouts']): Step[] {
+  const { machines, bystanders, guests } = facts;
+  const all = [...machines, ...bystanders];
+  const restarts = (machine: MachineFacts): boolean => machine.subject.isGuest && machines.includes(machine);
+  const runnerOf = ({ subject }: MachineFacts): string | undefined => guests[subject.name]?.after;
+  // A guest that went down with another unit is only started again if it has `autostart`.
+  const starts = forEachMachine(all, (machine) => {
+    const runner = runnerOf(machine);
+    return runner && restarts(machine) ? [startIfLeftStopped(machine, runner)] : [];
+  });
+  const gates = forEachMachine(all, (machine) =>
+    restarts(machine) ? passHealthGates(machine, runnerOf(machine)) : passGatesWithoutRestart(machine),
+  );
+  return [
+    ...takeHostOutOfService(facts),
+    activate(
+      facts,
+      revert,
+      forEachMachine(all, (machine) => putBack(machine, restarts(machine))),
+    ),
+    reconnect(facts, revert),
+    ...[...starts, ...gates].map(withHeartbeats(facts, revert)),
+    ...keepSystem(facts),
+    ...returnToService(machines),
+  ];
+}

@@ -1,0 +1,63 @@
+import { listedInFull } from '../../../src/common/blocks.ts';
+import type { ClusterConfig } from '../../../src/config/schema.ts';
+import type { ClosureDiff } from '../../../src/nix/closure.ts';
+import { readChangedInhibitors, readSystemProfile } from '../../../src/nix/nixos.ts';
+import type { Plan } from '../../../src/runs/api/index.ts';
+import { fenceOff } from '../../steps/change-on.ts';
+import { describeSystemChange, requireNixos } from '../../steps/nix/activation.ts';
+import { setBootDefault } from '../../steps/nix/boot-default.ts';
+import type { SystemBuild } from '../../steps/nix/build.ts';
+import { diffAgainst } from '../../steps/nix/replace-runner.ts';
+import { observeReboot, planReboot, type Reboot, rebootSteps } from '../../steps/reboot/host.ts';
+import type { Context, Step } from '../../world.ts';
+
+/** NixOS refuses to activate a system whose switch inhibitors differ. The way on is to boot it. */
+export interface Inhibited {
+  inhibitors: string[];
+  reboot: Reboot;
+  oldSystem: string;
+  profile: string;
+  diff: ClosureDiff;
+}
+
+/** Nothing if no inhibitor stands in the way. */
+export async function observeInhibited(
+  context: Context,
+  host: string,
+  build: SystemBuild,
+): Promise<Inhibited | undefined> {
+  const machine = context.world.ssh(host);
+  const inhibitors = await readChangedInhibitors(machine, build.toplevel);
+  if (inhibitors.length === 0) return undefined;
+  const oldSystem = await requireNixos(machine);
+  return {
+    inhibitors,
+    reboot: await observeReboot(context, host, build.toplevel),
+    oldSystem,
+    profile: (await readSystemProfile(machine)) ?? oldSystem,
+    diff: await diffAgainst(context.world, host, oldSystem, { runner: build.toplevel, verb: 'Restart' }),
+  };
+}
+
+export function planByReboot(
+  { inhibitors, reboot, oldSystem, profile, diff }: Inhibited,
+  build: SystemBuild,
+): Plan {
+  const plan = planReboot(reboot, [
+    { heading: `Reboot ${reboot.host} into its new system?` },
+    ...describeSystemChange(oldSystem, build, diff),
+    ...listedInFull('NixOS allows no live switch, since these change:', inhibitors),
+    `⚠️ Nothing reverts this. If ${reboot.host} doesn't come back, choose the old generation at its console.`,
+  ]);
+  return { ...plan, boundTo: [plan.boundTo, profile, build.flake.commit] };
+}
+
+export function stepsByReboot(
+  { reboot, profile }: Inhibited,
+  build: SystemBuild,
+  timeouts: ClusterConfig['timeouts'],
+): Step[] {
+  const { host } = reboot;
+  const undo = [fenceOff(host), setBootDefault(host, profile)];
+  return rebootSteps(reboot, timeouts, [{ ...setBootDefault(host, build.toplevel), undo }]);
+}
