@@ -7,7 +7,7 @@ import type { MachineFacts } from '../disruption/observe.ts';
 import { observeRestart } from '../nix/installed-runner.ts';
 import { type Replacement, replaceRunner } from '../nix/replace-runner.ts';
 import { planReplacement } from '../nix/replacement-plan.ts';
-import { observeReboot, planReboot, type Reboot, rebootSteps } from './host.ts';
+import { observeReboot, planReboot, type Reboot, rebootSteps, rebootWarnings } from './host.ts';
 
 /** A guest is restarted from its host. Bare metal reboots, with any guests that it carries. */
 export type NodeReboot = { guest: Replacement } | { metal: Reboot };
@@ -32,7 +32,10 @@ export function partsOf(reboot: NodeReboot): (MachineFacts & { warnings: string[
       },
     ];
   const { machines, runners, comingBack, host } = reboot.metal;
-  const shared = comingBack.map((guest) => `${guest} is stopped, and starts with ${host}.`);
+  const shared = [
+    ...rebootWarnings(reboot.metal),
+    ...comingBack.map((guest) => `${guest} is stopped, and starts with ${host}.`),
+  ];
   return machines.map((machine) => ({
     ...machine,
     warnings: [...shared, ...changes(machine, runners[machine.subject.name])],
