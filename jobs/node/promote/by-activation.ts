@@ -30,6 +30,7 @@ async function observe(context: Context, { machine }: Candidate, build: SystemBu
     ...(activation?.machines.filter(({ subject }) => subject.isGuest).map(({ subject }) => subject.name) ??
       []),
     ...(activation?.comingBack ?? []),
+    ...(activation?.unlisted.map(({ name }) => name) ?? []),
   ];
   if (guests.length > 0)
     throw new Refusal(
