@@ -1,4 +1,4 @@
-import { readFileSync, writeFileSync } from 'node:fs';
+import { readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { useLab } from '../support/lab.ts';
@@ -16,6 +16,8 @@ async function shownToViewer() {
 test("a viewer sees none of the cluster's tokens, whatever stands around them", async () => {
   const folder = join(lab.fleet.machine('master-1').paths.rancher, 'k3s/server');
   const secret = readFileSync(join(folder, 'token'), 'utf8').trim().split(':').at(-1);
+  // It is a link to the server's token.
+  rmSync(join(folder, 'agent-token'));
   writeFileSync(join(folder, 'agent-token'), `K10${'a'.repeat(64)}::node:correct:horse-battery\n`);
   log(`joining with ${secret} or correct:horse-battery today`);
   log(`${'a long line '.repeat(24)}${secret}`);
