@@ -19,6 +19,17 @@ const withLabs = {
   expect: { poll: { timeout: 60_000, interval: 150 } },
 };
 
+/** It exists only in the rig's sandbox, which `npm run test:real` makes, so no other command can run it. */
+const real = {
+  test: {
+    name: 'real',
+    include: ['test/real/**/*.test.ts'],
+    testTimeout: 900_000,
+    hookTimeout: 600_000,
+    expect: { poll: { timeout: 60_000, interval: 500 } },
+  },
+};
+
 export default defineConfig({
   test: {
     // A lab mostly waits, but three at once would starve two cores.
@@ -53,6 +64,7 @@ export default defineConfig({
           ...withLabs,
         },
       },
+      ...(process.env.SLIPWAY_RIG_WORK ? [real] : []),
     ],
   },
 });
