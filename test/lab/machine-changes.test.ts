@@ -213,7 +213,7 @@ describe('a login script', () => {
       loginFile(),
       original.replace(
         '\n',
-        `\nSSH_ORIGINAL_COMMAND=$(echo "$SSH_ORIGINAL_COMMAND" | sed 's/exec nix-daemon/echo You have new mail; &/')\n`,
+        `\nSSH_ORIGINAL_COMMAND=$(echo "$SSH_ORIGINAL_COMMAND" | sed 's/PATH=.PATH/echo You have new mail; &/')\n`,
       ),
     );
     const run = await lab.start('/deploy dns');
