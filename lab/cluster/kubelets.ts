@@ -31,7 +31,8 @@ const now = (): string => new Date().toISOString().replace(/\.\d+/, '');
 /**
  * Simulated kubelets: they report nodes and pods, and run nothing.
  * A pod's `lab/exit` annotation ends it in that phase, `lab/terminate-ms` slows its termination,
- * `lab/stalled` keeps its containers from starting, and `lab/oom-killed` gives it a restart for lack of memory.
+ * `lab/start-ms` its start, `lab/stalled` keeps its containers from starting, and `lab/oom-killed` gives it a
+ * restart for lack of memory.
  */
 export class Kubelets {
   readonly #boots = new Map<string, KubeletBoot>();
@@ -155,6 +156,7 @@ export class Kubelets {
     }
     const isFresh =
       isReady(pod) &&
+      !('lab/exit' in annotations) &&
       pod.status.containerStatuses?.every(({ containerID }) => containerID?.includes(boot.bootId));
     if (
       boot.fault ||
@@ -164,9 +166,24 @@ export class Kubelets {
       ['Succeeded', 'Failed'].includes(pod.status.phase ?? '')
     )
       return undefined;
+    return this.#startPod(pod, boot);
+  }
+
+  async #startPod(pod: Pod, boot: KubeletBoot): Promise<void> {
+    const { name, namespace, uid, annotations } = pod.metadata;
+    const path = `/api/v1/namespaces/${namespace}/pods/${name}`;
     const exit = z.enum(['Succeeded', 'Failed']).safeParse(annotations['lab/exit']).data;
     const status = exit ? 'False' : 'True';
-    return this.api.merge(`${path}/status`, {
+    if (annotations['lab/start-ms'] && !exit) {
+      const conditions = [
+        { type: 'PodScheduled', status: 'True', lastTransitionTime: now() },
+        { type: 'Ready', status: 'False', reason: 'ContainersNotReady', lastTransitionTime: now() },
+      ];
+      await this.api.merge(`${path}/status`, { metadata: { uid }, status: { conditions } });
+      await pause(Number(annotations['lab/start-ms']), this.signal);
+      if (this.#boots.get(boot.node) !== boot || this.#pods.get(uid)?.metadata.deletionTimestamp) return;
+    }
+    await this.api.merge(`${path}/status`, {
       metadata: { uid },
       status: {
         phase: exit ?? 'Running',
