@@ -3,7 +3,7 @@ import { raise, Unreachable } from '../../src/common/errors.ts';
 import { chooseLeader, describeTolerance, isHealthy, judgePromotion } from '../../src/etcd/quorum.ts';
 import type { MemberRef, Outcome } from '../../src/runs/api/index.ts';
 import { done, retry, retryThenRefuse } from '../../src/runs/api/index.ts';
-import { findMember, observeEtcd, plannedMember, refTo } from '../steps/etcd/observe.ts';
+import { findMember, observeEtcd, plannedMember, reachEtcd, refTo } from '../steps/etcd/observe.ts';
 import { quorumRefusal, requireAllowed } from '../steps/etcd/quorum.ts';
 import { takeSnapshot } from '../steps/etcd/snapshot.ts';
 import type { Runbook, Step, StepContext } from '../world.ts';
@@ -17,7 +17,7 @@ async function isVoter({ world }: StepContext, member: MemberRef): Promise<boole
 }
 
 async function objection({ world }: StepContext, member: MemberRef): Promise<Outcome | undefined> {
-  const view = await observeEtcd(world, member.cluster);
+  const view = await reachEtcd(world, member.cluster);
   const learner = plannedMember(view, member);
   const verdict = judgePromotion(view, learner);
   if (verdict.decision === 'refused') return retryThenRefuse(quorumRefusal(verdict));

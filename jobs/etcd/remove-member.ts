@@ -5,7 +5,7 @@ import { describeCondition } from '../../src/etcd/quorum.ts';
 import { type EtcdView, labelOf, type Member } from '../../src/etcd/view.ts';
 import type { MemberRef } from '../../src/runs/api/index.ts';
 import { checkQuorum } from '../steps/disruption/out-of-service.ts';
-import { findMember, observeEtcd, plannedMember, refTo } from '../steps/etcd/observe.ts';
+import { findMember, observeEtcd, plannedMember, reachEtcd, refTo } from '../steps/etcd/observe.ts';
 import { quorumRefusal } from '../steps/etcd/quorum.ts';
 import { describeRemoval, judgeRemoval, removeMember } from '../steps/etcd/remove-member.ts';
 import { takeSnapshot } from '../steps/etcd/snapshot.ts';
@@ -54,7 +54,7 @@ function consentTo(member: MemberRef): Consent {
   return {
     key: 'removal',
     async describe({ world }) {
-      const view = await observeEtcd(world, member.cluster);
+      const view = await reachEtcd(world, member.cluster);
       const { blocks, boundTo } = assess(member.cluster, view, plannedMember(view, member));
       return {
         blocks: [{ heading: `Remove the etcd member of ${member.label} now?` }, ...blocks],

@@ -76,6 +76,20 @@ test('the watch is quiet about a member that a deploy takes down on purpose', as
   expect(lab.notices).toEqual(before);
 });
 
+test('a defrag waits out some seconds in which no member answers', async () => {
+  const signalAll = (name) => lab.fleet.members.map(({ process }) => process.signal(name));
+  const run = await lab.start('/etcd defrag');
+  await run.confirm();
+  await run.saw('Defragmented');
+  signalAll('SIGSTOP');
+  await expect
+    .poll(() => run.cards[0].content)
+    .toMatch(/no etcd member answers/)
+    .finally(() => signalAll('SIGCONT'));
+  await run.ends('succeeded');
+  await lab.untilEtcdHealthy();
+});
+
 test('with quorum lost, /etcd status says who to bring back, and how to restore the newest snapshot', async () => {
   const { result } = await lab.terminal('/etcd snapshot');
   for (const node of ['master-2', 'master-3']) await lab.fleet.powerOff(node);

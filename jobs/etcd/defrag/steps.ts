@@ -4,7 +4,7 @@ import { describeCondition, isHealthy, votersOf } from '../../../src/etcd/quorum
 import { type EtcdView, labelOf, type Member } from '../../../src/etcd/view.ts';
 import type { MemberRef, Memo } from '../../../src/runs/api/index.ts';
 import { done, losses, retry } from '../../../src/runs/api/index.ts';
-import { observeEtcd, plannedMember, refTo } from '../../steps/etcd/observe.ts';
+import { plannedMember, reachEtcd, refTo } from '../../steps/etcd/observe.ts';
 import type { Step, StepContext } from '../../world.ts';
 
 /** Which member a turn took, and its size in bytes before and after. */
@@ -32,7 +32,7 @@ export function compact(cluster: string): Step {
     effect: 'reversible',
     destroys: losses('Dropped for good', ["etcd's old revisions. Every current key stays"]),
     async act({ world }) {
-      const member = anyVoter(await observeEtcd(world, cluster));
+      const member = anyVoter(await reachEtcd(world, cluster));
       const revision = member.status?.revision ?? '0';
       await world
         .cluster(cluster)
@@ -61,7 +61,7 @@ export function defragmentInTurn(cluster: string, ids: string[]): Step[] {
       title: `Defragment member ${index + 1} of ${ids.length}`,
       effect: 'reversible',
       async guard(step) {
-        const member = pick(step, await observeEtcd(step.world, cluster), index);
+        const member = pick(step, await reachEtcd(step.world, cluster), index);
         if (!member.status) return retry(describeCondition(member));
         if (!step.recall(memo))
           await step.remember(memo, { ...refTo(cluster, member), before: member.status.dbSize });
@@ -79,7 +79,7 @@ export function defragmentInTurn(cluster: string, ids: string[]): Step[] {
       title: `Check member ${index + 1} of ${ids.length}`,
       effect: 'read',
       async act(step) {
-        const member = plannedMember(await observeEtcd(step.world, cluster), turn(step));
+        const member = plannedMember(await reachEtcd(step.world, cluster), turn(step));
         if (!isHealthy(member) || !member.status) return retry(describeCondition(member));
         await step.remember(memo, { ...turn(step), after: member.status.dbSize });
         return done(
@@ -96,10 +96,10 @@ export function disarm(cluster: string): Step {
     id: 'disarm',
     title: 'Disarm the NOSPACE alarm',
     effect: 'reversible',
-    isDone: async ({ world }) => !hasNoSpace(await observeEtcd(world, cluster)),
+    isDone: async ({ world }) => !hasNoSpace(await reachEtcd(world, cluster)),
     async guard({ world }) {
       const { quota } = world.cluster(cluster).config.etcd;
-      const full = (await observeEtcd(world, cluster)).members.find(
+      const full = (await reachEtcd(world, cluster)).members.find(
         ({ status }) => status && status.dbSize >= quota,
       );
       if (!full) return undefined;
@@ -111,12 +111,12 @@ export function disarm(cluster: string): Step {
       );
     },
     async act({ world }) {
-      const view = await observeEtcd(world, cluster);
+      const view = await reachEtcd(world, cluster);
       await world.cluster(cluster).etcd.using(anyVoter(view), async (client) => {
         for (const { memberId, alarm } of view.alarms)
           if (alarm === 'NOSPACE') await client.disarmNoSpace(memberId);
       });
-      return hasNoSpace(await observeEtcd(world, cluster))
+      return hasNoSpace(await reachEtcd(world, cluster))
         ? retry('the alarm is still raised')
         : done('Disarmed the NOSPACE alarm');
     },

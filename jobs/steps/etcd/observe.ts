@@ -1,6 +1,6 @@
 import { type Block, bullets } from '../../../src/common/blocks.ts';
-import { Failure, Refusal, raise, UsageError } from '../../../src/common/errors.ts';
-import { formatDuration } from '../../../src/common/format.ts';
+import { Failure, Refusal, raise, Unreachable, UsageError } from '../../../src/common/errors.ts';
+import { firstFew, formatDuration } from '../../../src/common/format.ts';
 import { normalise, unknownName } from '../../../src/common/names.ts';
 import { SECOND, withDeadline } from '../../../src/common/time.ts';
 import { readDatastore } from '../../../src/distros/distribution.ts';
@@ -73,14 +73,30 @@ export async function noMemberAnswers(cluster: Cluster, view: EtcdView): Promise
   return new Failure(`No etcd member of ${cluster.name} answers.`, { details });
 }
 
-/** A view with members in it, or the reason why there is none. */
+/** A look has two seconds, which new connections over a slow link can use up. */
+const LOOKS = 3;
+
+/** For a plan: a view with members in it, or the reason why there is none. */
 export async function observeEtcd(world: World, clusterName: string): Promise<EtcdView> {
   const cluster = world.cluster(clusterName);
-  const view = await cluster.etcd.observe();
+  let view = await cluster.etcd.observe();
+  for (let looks = 1; looks < LOOKS && view.members.length === 0; looks += 1)
+    view = await cluster.etcd.observe();
   if (view.members.length > 0) return view;
   if (await isOnSqlite(world, cluster))
     throw new Refusal(`${clusterName} is a k3s on SQLite, so it has no etcd.`);
   throw await noMemberAnswers(cluster, view);
+}
+
+/** Silence says nothing about who the members are. */
+function answered(view: EtcdView): EtcdView {
+  if (view.members.length > 0) return view;
+  throw new Unreachable(`no etcd member answers (${firstFew(view.problems, 3)})`);
+}
+
+/** For a step, which the engine tries again while etcd is silent. */
+export async function reachEtcd(world: World, cluster: string): Promise<EtcdView> {
+  return answered(await world.cluster(cluster).etcd.observe());
 }
 
 /** By node name, member name or hex ID. */
@@ -109,7 +125,7 @@ export function findMember(view: EtcdView, typed: string): Member {
 
 export function plannedMember(view: EtcdView, { id, label }: MemberRef): Member {
   return (
-    view.members.find((member) => member.id === id) ??
+    answered(view).members.find((member) => member.id === id) ??
     raise(new Refusal(`etcd no longer lists ${label} (${id}).`))
   );
 }
