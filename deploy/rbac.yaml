@@ -22,6 +22,7 @@ rules:
   - { apiGroups: [""], resources: [pods], verbs: [list, watch] }
   - { apiGroups: [apps], resources: [deployments, statefulsets, daemonsets], verbs: [get, list] }
   - { apiGroups: [apps], resources: [deployments/scale, statefulsets/scale], verbs: [get] }
+  - { apiGroups: [batch], resources: [jobs], verbs: [list] }
   - { apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [list] }
   - { apiGroups: [argoproj.io], resources: [applications], verbs: [list] }
   - { apiGroups: [harvesterhci.io], resources: [addons], verbs: [get, list] }

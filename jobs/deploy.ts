@@ -2,7 +2,6 @@ import { z } from 'zod';
 import { listed } from '../src/common/blocks.ts';
 import { findGuest } from '../src/config/inventory.ts';
 import { shortPath } from '../src/nix/closure.ts';
-import { removalOf } from '../src/state/removals.ts';
 import { type Build, buildRunner, pinCommit } from './steps/nix/build.ts';
 import { checkNotRemoved } from './steps/nix/removed-nodes.ts';
 import {
@@ -18,13 +17,13 @@ import type { Runbook } from './world.ts';
 
 const input = z.object({ guest: z.string(), ref: z.string().optional(), rejoin: z.boolean().default(false) });
 
-function describeCurrent({ subject, vm }: Replacement, build: Build): string[] {
+function describeCurrent({ subject, vm, liftsCordon }: Replacement, build: Build): string[] {
   const drift =
     vm.current && vm.current !== build.runner
       ? [`⚠️ Its next restart would boot ${shortPath(vm.current)}, where "current" points.`]
       : [];
   return [
-    `${subject.name} already runs ${build.flake.commit.slice(0, 7)} (${shortPath(build.runner)}). Nothing to do.`,
+    `${subject.name} already runs ${build.flake.commit.slice(0, 7)} (${shortPath(build.runner)}). ${liftsCordon ? 'Its cordon is lifted.' : 'Nothing to do.'}`,
     ...drift,
   ];
 }
@@ -37,7 +36,7 @@ export const deploy: Runbook<z.output<typeof input>> = {
   title: ({ guest }) => `Deploy ${guest}`,
 
   async run(run, { guest, ref, rejoin }) {
-    const { cluster, node } = findGuest(run.world.config, guest);
+    const { cluster } = findGuest(run.world.config, guest);
     const pinned = await pinCommit(run, cluster, ref);
     const build = await buildRunner(run, guest, pinned);
     const { facts, steps } = await run.phase<Replacement>({
@@ -52,7 +51,6 @@ export const deploy: Runbook<z.output<typeof input>> = {
       steps: replaceRunner,
     });
 
-    if (!facts.isCurrent) await removalOf(run.world.config, cluster, node).remove();
     const failing = await requireRecovered(run.world, facts, steps);
     return {
       blocks: [

@@ -1,5 +1,5 @@
 import { z } from 'zod';
-import { type Block, bullets, listed } from '../src/common/blocks.ts';
+import { type Block, bullets, listed, listedInFull } from '../src/common/blocks.ts';
 import { count } from '../src/common/format.ts';
 import { allGuests, findGuest } from '../src/config/inventory.ts';
 import { shortPath } from '../src/nix/closure.ts';
@@ -19,10 +19,12 @@ import {
   wantedFrom,
 } from './steps/nix/replace-runner.ts';
 import { hostActivationWarning, planReplacement } from './steps/nix/replacement-plan.ts';
+import { stillCordoned } from './steps/reboot/conclusion.ts';
 import {
   askOnlyIfNew,
   awaitLonghorn,
   describeRisks,
+  describeTurn,
   downtimeIn,
   inRolloutOrder,
   termsOf,
@@ -82,18 +84,21 @@ async function observe(context: Context, cluster: string, builds: Map<string, Bu
 
 function plan(intro: Block[], leftOut: string[], { due, current }: Rollout): Plan | undefined {
   if (due.length === 0) return undefined;
-  const line = ({ subject, wanted, diff, verdict }: Replacement): string =>
-    `${subject.name}${verdict?.order.includes('move-leader') ? ' (leader)' : ''}: ${diff?.changes[0] ?? shortPath(wanted.runner)}${diff && diff.changes.length > 1 ? `, and ${diff.changes.length - 1} more` : ''}`;
+  const line = (guest: Replacement): string => {
+    const [first = shortPath(guest.wanted.runner), ...more] = guest.diff?.changes ?? [];
+    return `${guest.subject.name}: ${first}${more.length > 0 ? `, and ${more.length} more` : ''}; ${describeTurn([guest])}`;
+  };
   return {
     blocks: [
       { heading: `Roll out ${count(due.length, 'guest')}?` },
       ...intro,
+      ...due.flatMap(({ downgrade }) => downgrade).map((warning) => `⚠️ ${warning}`),
       ...describeRisks(due),
       { heading: 'One at a time' },
       ...bullets(due.map(line), due.length),
       ...listed('Skipped:', [...current.map(({ subject }) => `${subject.name} is current`), ...leftOut], 8),
       '',
-      'Each is drained and gated. The first to fail is rolled back, and stops the rest.',
+      'Each is drained and gated, and the next waits until the workloads are Ready again. The first to fail is rolled back, and stops the rest.',
     ],
     label: 'Confirm rollout',
     downtimeIn: downtimeIn(due),
@@ -105,13 +110,37 @@ function plan(intro: Block[], leftOut: string[], { due, current }: Rollout): Pla
   };
 }
 
+type Updated = Replacement & { stillFailing: string[] };
+
+/** The guests whose hosts still have another runner for them. */
+const revertedByHost = (guests: Replacement[]): Replacement[] =>
+  guests.filter((guest) => hostActivationWarning(guest).length > 0);
+const hostsOf = (guests: Replacement[]): string[] =>
+  [...new Set(guests.map(({ subject }) => subject.host))].sort();
+
+function describeReverts(guests: Replacement[], commit: string): Block[] {
+  const behind = revertedByHost(guests);
+  if (behind.length === 0) return [];
+  return [
+    `⚠️ Until their hosts are switched, the next boot or activation reverts ${behind.map(({ subject }) => subject.name).join(', ')}:`,
+    ...hostsOf(behind).map((host) => ({ code: `/host switch host:${host} ref:${commit.slice(0, 12)}` })),
+  ];
+}
+
+/** No switch is offered, since it would also bring the guests that the rollout didn't finish. */
+const describeLeftUpdated = (guests: Replacement[]): Block[] =>
+  listedInFull(
+    "⚠️ These stay on the new release until their host's next boot or activation reverts them:",
+    revertedByHost(guests).map(({ subject }) => `${subject.name}, on ${subject.host}`),
+  );
+
 async function restartGuest(
   run: RunContext,
   id: string,
   guest: string,
   wanted: Wanted,
   approved: string[],
-): Promise<Replacement> {
+): Promise<Updated> {
   const { facts, steps } = await run.phase<Replacement>({
     id,
     async observe(context) {
@@ -122,8 +151,7 @@ async function restartGuest(
     plan: (seen) => askOnlyIfNew(planReplacement(seen), termsOf([seen]), approved),
     steps: restartOnRunner,
   });
-  await requireRecovered(run.world, facts, steps);
-  return facts;
+  return { ...facts, stillFailing: await requireRecovered(run.world, facts, steps) };
 }
 
 async function isRollbackWanted(
@@ -206,10 +234,11 @@ export const rollout: Runbook<Input> = {
       );
 
     const approved = termsOf(facts.due);
-    const updated: Replacement[] = [];
+    const updated: Updated[] = [];
     try {
       for (const { subject, wanted } of facts.due) {
         updated.push(await restartGuest(run, `replace-${subject.name}`, subject.name, wanted, approved));
+        run.ifEndedEarly(describeLeftUpdated(updated));
         if (facts.unwellVolumes)
           await awaitLonghorn(run, run.world.cluster(cluster), subject.name, facts.unwellVolumes);
       }
@@ -225,6 +254,7 @@ export const rollout: Runbook<Input> = {
         ...approved,
         ...termsOf(undoable.map((guest) => ({ ...guest, vm: { ...guest.vm, booted: guest.wanted.runner } }))),
       ];
+      let left = updated;
       for (const { subject, previous = '' } of undoable.toReversed()) {
         await restartGuest(
           run,
@@ -233,37 +263,31 @@ export const rollout: Runbook<Input> = {
           { runner: previous, verb: 'Roll back' },
           terms,
         );
+        left = left.filter((guest) => guest.subject !== subject);
+        run.ifEndedEarly(describeLeftUpdated(left));
       }
       throw error;
     }
 
-    const behind = [
-      ...new Set(
-        [...updated, ...facts.current]
-          .filter((guest) => hostActivationWarning(guest).length > 0)
-          .map(({ subject }) => subject.host),
-      ),
-    ].sort();
+    const all = [...updated, ...facts.current];
     return {
       blocks: [
         updated.length > 0
           ? `${count(updated.length, 'guest')} rolled out at ${pinned.commit.slice(0, 7)}.`
           : `No guest is behind ${pinned.commit.slice(0, 7)}. Nothing to do.`,
         ...listed('Left out:', leftOut, 8),
-        ...(behind.length > 0
-          ? [
-              '⚠️ Until these hosts are switched, their next boot or activation undoes it:',
-              ...behind.map((host) => ({
-                code: `/host switch host:${host} ref:${pinned.commit.slice(0, 12)}`,
-              })),
-            ]
-          : []),
+        ...listed(
+          '⚠️ Still failing:',
+          updated.flatMap(({ stillFailing }) => stillFailing),
+        ),
+        ...stillCordoned(updated),
+        ...describeReverts(all, pinned.commit),
       ],
       result: {
         commit: pinned.commit,
         updated: updated.map(({ subject }) => subject.name),
         current: facts.current.map(({ subject }) => subject.name),
-        hostsBehind: behind,
+        hostsBehind: hostsOf(revertedByHost(all)),
       },
     };
   },

@@ -1,5 +1,5 @@
 import { z } from 'zod';
-import { bullets, listed } from '../../src/common/blocks.ts';
+import { type Block, bullets, listed } from '../../src/common/blocks.ts';
 import { Refusal } from '../../src/common/errors.ts';
 import { count } from '../../src/common/format.ts';
 import { allMachines } from '../../src/config/inventory.ts';
@@ -7,6 +7,7 @@ import type { ClusterConfig } from '../../src/config/schema.ts';
 import { listNodes } from '../../src/kube/nodes.ts';
 import { isTrue } from '../../src/kube/objects.ts';
 import type { Plan } from '../../src/runs/api/index.ts';
+import { describeStillFailing, stillCordoned } from '../steps/reboot/conclusion.ts';
 import {
   type NodeReboot,
   nodeRebootPhase,
@@ -18,6 +19,7 @@ import {
   askOnlyIfNew,
   awaitLonghorn,
   describeRisks,
+  describeTurn,
   downtimeIn,
   inRolloutOrder,
   termsOf,
@@ -82,12 +84,15 @@ function plan({ turns, leftOut }: Facts, timeouts: ClusterConfig['timeouts']): P
       ...describeRisks(parts),
       { heading: 'One at a time' },
       ...bullets(
-        turns.map(({ machine }) => machine),
+        turns.map(({ machine, reboot }) => `${machine}: ${describeTurn(partsOf(reboot))}`),
         turns.length,
       ),
       ...listed('Left out:', leftOut),
       '',
-      'Each is drained and gated, and Longhorn gets time to rebuild before the next.',
+      ...(parts.some(({ verdict }) => verdict?.order.includes('move-leader'))
+        ? []
+        : ["etcd's leader stays where it is."]),
+      'Each is drained and gated. The next waits until the workloads are Ready again, and Longhorn has rebuilt.',
     ],
     label: 'Confirm reboot',
     downtimeIn: downtimeIn(parts),
@@ -116,16 +121,18 @@ export const clusterReboot: Runbook<Input> = {
     await run.showBoard(machines.map((machine) => ({ label: machine, phase: `reboot-${machine}` })));
 
     const approved = termsOf(facts.turns.flatMap(({ reboot }) => partsOf(reboot)));
+    const caveats: Block[] = [];
     for (const machine of machines) {
-      await run.phase(
+      const turn = await run.phase(
         nodeRebootPhase(machine, cluster.config.timeouts, (own, seen) =>
           askOnlyIfNew(own, termsOf(partsOf(seen)), approved),
         ),
       );
+      caveats.push(...stillCordoned(partsOf(turn.facts)), ...describeStillFailing(turn.steps));
       await awaitLonghorn(run, cluster, machine, facts.unwellVolumes);
     }
     return {
-      blocks: [`Rebooted ${machines.join(', ')}.`, ...listed('Left out:', facts.leftOut, 8)],
+      blocks: [`Rebooted ${machines.join(', ')}.`, ...caveats, ...listed('Left out:', facts.leftOut, 8)],
       result: { rebooted: machines },
     };
   },

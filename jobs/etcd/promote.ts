@@ -1,6 +1,12 @@
 import { z } from 'zod';
 import { raise, Unreachable } from '../../src/common/errors.ts';
-import { chooseLeader, describeTolerance, isHealthy, judgePromotion } from '../../src/etcd/quorum.ts';
+import {
+  chooseLeader,
+  describeTolerance,
+  hostRisksWith,
+  isHealthy,
+  judgePromotion,
+} from '../../src/etcd/quorum.ts';
 import type { MemberRef, Outcome } from '../../src/runs/api/index.ts';
 import { done, retry, retryThenRefuse } from '../../src/runs/api/index.ts';
 import { findMember, observeEtcd, plannedMember, refTo } from '../steps/etcd/observe.ts';
@@ -71,9 +77,12 @@ export const etcdPromote: Runbook<z.output<typeof input>> = {
         const view = await observeEtcd(world, cluster);
         const member = findMember(view, typed);
         const verdict = member.learner ? requireAllowed(judgePromotion(view, member)) : undefined;
+        const risks = hostRisksWith(view.members, member).map((risk) => `⚠️ ${risk}`);
         return {
           member: refTo(cluster, member),
-          effect: verdict && `etcd: ${verdict.reason} ${describeTolerance(verdict.toleratedAfter)}`,
+          effect:
+            verdict &&
+            `etcd: ${verdict.reason} ${risks.join(' ') || describeTolerance(verdict.toleratedAfter)}`,
         };
       },
       touches: () => [{ cluster }],

@@ -6,10 +6,11 @@ import type { MachineFacts } from '../steps/disruption/observe.ts';
 import { factsFrom, observeMachine } from '../steps/disruption/observe.ts';
 import { disruptionOf } from '../steps/disruption/out-of-service.ts';
 import { verdictsFor } from '../steps/disruption/verdict.ts';
-import { describeDrain, drainConsequences } from '../steps/drain/facts.ts';
+import { describeDrain, drainConsequences } from '../steps/drain/plan.ts';
 import { describeInterruption, requireAllowed } from '../steps/etcd/quorum.ts';
 import { stopGuest } from '../steps/nix/guest-power.ts';
 import { takeGuestOutOfService } from '../steps/nix/replace-runner.ts';
+import { workloadsNotBack } from '../steps/workloads/wait.ts';
 import type { Runbook, Step, World } from '../world.ts';
 
 async function observe(world: World, guest: string): Promise<MachineFacts | null> {
@@ -23,7 +24,7 @@ function plan({ subject, verdict, drain, skipped, node, memberId }: MachineFacts
   return {
     blocks: [
       { heading: `Stop ${subject.name} on ${subject.host}?` },
-      ...(verdict ? describeInterruption(verdict) : []),
+      ...(verdict ? describeInterruption(verdict) : ["It has no etcd member, so etcd's leader stays."]),
       ...(drain ? describeDrain(drain) : []),
       ...listed('Skipped:', skipped),
       `It stays off until /guest start, or until ${subject.host} boots or is switched.`,
@@ -55,7 +56,7 @@ export const guestStop: Runbook<{ guest: string }> = {
   title: ({ guest }) => `Stop ${guest}`,
 
   async run(run, { guest }) {
-    const { facts } = await run.phase<MachineFacts | null>({
+    const { facts, steps } = await run.phase<MachineFacts | null>({
       id: 'stop',
       observe: ({ world }) => observe(world, guest),
       touches: () => [{ machine: guest }],
@@ -67,6 +68,7 @@ export const guestStop: Runbook<{ guest: string }> = {
         ? [
             `${guest} is stopped. To start it${facts.drain ? ', and lift its cordon' : ''}:`,
             { code: `/guest start guest:${guest}` },
+            ...listed('⚠️ Not Ready again:', workloadsNotBack(steps)),
           ]
         : [`${guest} is stopped already. Nothing to do.`],
       result: { guest, changed: facts !== null },

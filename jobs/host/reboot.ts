@@ -12,13 +12,13 @@ export const hostReboot: Runbook<{ cluster: string; host: string }> = {
   title: ({ host }) => `Reboot ${host}`,
 
   async run(run, { cluster, host }) {
-    const { steps } = await run.phase<Reboot>({
+    const { facts, steps } = await run.phase<Reboot>({
       id: 'reboot',
       observe: (context) => observeReboot(context, host),
       touches: () => [{ machine: host }],
       plan: planReboot,
       steps: (facts) => rebootSteps(facts, run.world.cluster(cluster).config.timeouts),
     });
-    return concludeReboot(host, steps);
+    return concludeReboot(host, facts.machines, steps);
   },
 };

@@ -1,17 +1,19 @@
 import { z } from 'zod';
 import { listedInFull } from '../../src/common/blocks.ts';
-import { takesPods } from '../../src/kube/drain/scheduling.ts';
 import {
   hasMaintenanceMarks,
   isLastAvailable,
   lastAvailableRefusal,
 } from '../../src/kube/harvester/nodes.ts';
 import { vmsStoppedFor } from '../../src/kube/kubevirt/vms.ts';
+import { isTrue } from '../../src/kube/objects.ts';
+import { takesPods } from '../../src/kube/scheduling/selectors.ts';
 import { cordonNode, uncordonNode } from '../steps/drain/cordon.ts';
-import { vmLabel } from '../steps/drain/facts.ts';
+import { type Liveness, livenessOf } from '../steps/drain/liveness.ts';
 import { endMaintenance } from '../steps/drain/maintenance.ts';
-import { type ClusterNode, findNode, targetOf } from '../steps/drain/node.ts';
-import { startVms } from '../steps/drain/vms.ts';
+import { type ClusterNode, findNode, readPlannedNode, targetOf } from '../steps/drain/node.ts';
+import { vmLabel } from '../steps/drain/vm-fates.ts';
+import { startVms, vmsNotRunning } from '../steps/drain/vms.ts';
 import type { Runbook } from '../world.ts';
 
 const input = z.object({ cluster: z.string(), node: z.string() });
@@ -65,6 +67,7 @@ interface Return {
   target: ClusterNode;
   isCordoned: boolean;
   isInMaintenance: boolean;
+  liveness: Liveness;
   vms: { namespace: string; name: string; uid: string }[];
 }
 
@@ -79,10 +82,10 @@ export const nodeUncordon: Runbook<Input> = {
   title: ({ node }) => `Uncordon ${node}`,
 
   async run(run, { cluster, node: typed }) {
-    const { facts } = await run.phase<Return>({
+    const { kube } = run.world.cluster(cluster);
+    const { facts, recall } = await run.phase<Return>({
       id: 'uncordon',
-      async observe({ world }) {
-        const { kube } = world.cluster(cluster);
+      async observe(context) {
         const { node } = await findNode(kube, typed);
         const vms = (await vmsStoppedFor(kube, node.metadata.name)).map(
           ({ metadata: { namespace, name, uid } }) => ({ namespace, name, uid }),
@@ -91,6 +94,7 @@ export const nodeUncordon: Runbook<Input> = {
           target: targetOf(cluster, node),
           isCordoned: node.spec.unschedulable,
           isInMaintenance: hasMaintenanceMarks(node),
+          liveness: await livenessOf(context, run.world.cluster(cluster), node),
           vms,
         };
       },
@@ -100,9 +104,10 @@ export const nodeUncordon: Runbook<Input> = {
           ? {
               blocks: [
                 { heading: `Uncordon ${seen.target.name}?` },
-                seen.isInMaintenance
-                  ? 'It leaves maintenance mode, and takes pods again.'
-                  : 'It takes pods again.',
+                ...(seen.isInMaintenance ? ['It leaves maintenance mode.'] : []),
+                seen.liveness === 'ready'
+                  ? 'It takes pods again.'
+                  : "⚠️ It isn't Ready, so it takes no pods until it is.",
                 ...listedInFull('These VMs start again:', seen.vms.map(vmLabel)),
               ],
               label: 'Confirm uncordon',
@@ -116,9 +121,23 @@ export const nodeUncordon: Runbook<Input> = {
       ],
     });
     const { name } = facts.target;
+    const off = recall(vmsNotRunning) ?? [];
+    const isReady = facts.liveness === 'ready' && isTrue(await readPlannedNode(run, facts.target), 'Ready');
+    const outcome = isReady
+      ? `${name} takes pods again.`
+      : `${name} is uncordoned, but it isn't Ready, so it takes no pods yet.`;
     return {
-      blocks: [isNeeded(facts) ? `${name} takes pods again.` : `${name} is not cordoned. Nothing to do.`],
-      result: { node: name, cordoned: false, startedVms: facts.vms.map(vmLabel) },
+      blocks: [
+        isNeeded(facts)
+          ? outcome
+          : `${name} is not cordoned${isReady ? '' : ", but it isn't Ready"}. Nothing to do.`,
+        ...listedInFull("⚠️ These VMs don't run:", off),
+      ],
+      result: {
+        node: name,
+        cordoned: false,
+        startedVms: facts.vms.map(vmLabel).filter((vm) => !off.includes(vm)),
+      },
     };
   },
 };

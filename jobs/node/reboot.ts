@@ -1,7 +1,7 @@
 import { z } from 'zod';
 import { findMachine } from '../../src/config/inventory.ts';
 import { concludeReboot } from '../steps/reboot/conclusion.ts';
-import { nodeRebootPhase } from '../steps/reboot/node.ts';
+import { nodeRebootPhase, partsOf } from '../steps/reboot/node.ts';
 import type { Runbook } from '../world.ts';
 
 export const nodeReboot: Runbook<{ machine: string }> = {
@@ -13,6 +13,7 @@ export const nodeReboot: Runbook<{ machine: string }> = {
 
   async run(run, { machine }) {
     const { timeouts } = run.world.cluster(findMachine(run.world.config, machine).cluster).config;
-    return concludeReboot(machine, (await run.phase(nodeRebootPhase(machine, timeouts))).steps);
+    const { facts, steps } = await run.phase(nodeRebootPhase(machine, timeouts));
+    return concludeReboot(machine, partsOf(facts), steps);
   },
 };

@@ -5,6 +5,8 @@ export interface Concern {
   /** `<topic>` or `<topic>:<subject>`. */
   key: string;
   text: string;
+  /** What it is due to, if that can change while it lasts. A new cause is announced like a new concern. */
+  cause?: string;
   /** What to say once it is over. */
   over: string;
 }
@@ -17,7 +19,7 @@ export interface Look {
 
 export const watchedSchema = z.record(
   z.string(),
-  z.object({ over: z.string(), isAnnounced: z.boolean(), streak: z.number() }),
+  z.object({ over: z.string(), isAnnounced: z.boolean(), streak: z.number(), cause: z.string().optional() }),
 );
 export type Watched = z.output<typeof watchedSchema>;
 
@@ -31,14 +33,15 @@ export function afterLook(
 ): { watched: Watched; lines: string[] } {
   const watched: Watched = {};
   const lines: string[] = [];
-  for (const { key, text, over } of concerns) {
-    const { isAnnounced = false, streak = 0 } = before[key] ?? {};
-    const isDue = !isAnnounced && streak + 1 >= LOOKS_IN_A_ROW;
+  for (const { key, text, over, cause } of concerns) {
+    const { isAnnounced = false, streak = 0, cause: told } = before[key] ?? {};
+    const isNews = !isAnnounced || (told !== undefined && told !== cause);
+    const isDue = isNews && streak + 1 >= LOOKS_IN_A_ROW;
     if (isDue) lines.push(`🔴 ${text}`);
     watched[key] =
-      isAnnounced || isDue
-        ? { over, isAnnounced: true, streak: 0 }
-        : { over, isAnnounced, streak: streak + 1 };
+      isDue || !isNews
+        ? { over, cause, isAnnounced: true, streak: 0 }
+        : { over, cause: told, isAnnounced, streak: streak + 1 };
   }
   for (const [key, entry] of Object.entries(before)) {
     if (key in watched || !entry.isAnnounced) continue;

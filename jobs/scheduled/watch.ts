@@ -61,7 +61,14 @@ function quorumConcerns(view: EtcdView, disturbed: string[]): Concern[] {
   if (away.every(({ node }) => disturbed.includes(node)) && view.disagreements.length === 0) return [];
   const causes = [...away.map(describeCondition), ...view.disagreements].join('; ');
   const text = `etcd's quorum is at risk: ${causes}. ${describeTolerance(Math.max(0, failuresTolerated(view.members)))}`;
-  return [{ key: 'etcd:quorum', text, over: 'Every etcd voter is healthy again.' }];
+  return [
+    {
+      key: 'etcd:quorum',
+      text,
+      cause: away.map(labelOf).sort().join(),
+      over: 'Every etcd voter is healthy again.',
+    },
+  ];
 }
 
 function storageConcerns(view: EtcdView, quota: number): Concern[] {

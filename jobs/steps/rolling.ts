@@ -1,4 +1,5 @@
-import { type Block, listed } from '../../src/common/blocks.ts';
+import { type Block, listed, listedInFull } from '../../src/common/blocks.ts';
+import { count } from '../../src/common/format.ts';
 import type { Machine } from '../../src/config/inventory.ts';
 import { isHealthy } from '../../src/etcd/quorum.ts';
 import type { EtcdView } from '../../src/etcd/view.ts';
@@ -10,7 +11,8 @@ import type { Plan } from '../../src/runs/api/index.ts';
 import { done, retry, skipped } from '../../src/runs/api/index.ts';
 import type { Cluster, Phase, RunContext, Step } from '../world.ts';
 import type { MachineFacts } from './disruption/observe.ts';
-import { vmLabel } from './drain/facts.ts';
+import { describeStranded, drainConsequences, podsMoving } from './drain/plan.ts';
+import { vmLabel } from './drain/vm-fates.ts';
 import type { Gate } from './gates/index.ts';
 
 // What a rollout and a cluster reboot share: one plan, and then one machine at a time.
@@ -28,10 +30,11 @@ export function inRolloutOrder(machines: Machine[], view: EtcdView): Machine[] {
 /** What the one confirmation covers, beyond what the steps destroy. */
 export function termsOf(machines: (MachineFacts & { warnings?: string[] })[]): string[] {
   const terms = machines.flatMap((facts) => {
-    const { subject, vm, node, memberId, verdict, gates, skipped, warnings = [] } = facts;
+    const { subject, vm, node, memberId, verdict, gates, skipped, drain, warnings = [] } = facts;
     const own = [
       JSON.stringify([vm.booted, node?.uid, memberId, verdict?.decision]),
       ...skipped,
+      ...(drain ? drainConsequences(drain) : []).map((workload) => `stranded ${workload}`),
       ...gates.flatMap(({ id, failingBefore }) => (failingBefore ? `unguarded ${id}` : [])),
     ];
     return [...own.map((term) => `${subject.name} ${term}`), ...warnings];
@@ -48,12 +51,29 @@ export function describeRisks(machines: (MachineFacts & { warnings?: string[] })
     ...all(({ warnings = [], verdict }) => [...warnings, ...(verdict?.warnings ?? [])]).map(
       (warning) => `⚠️ ${warning}`,
     ),
+    ...listedInFull(
+      "⚠️ These can't run on another node, and wait for theirs to be back:",
+      all(({ drain }) => drain?.stranded.map(describeStranded) ?? []),
+    ),
+    ...listed(
+      "⚠️ Slipway can't tell whether these can run elsewhere:",
+      all(({ drain }) => drain?.doubtful.map(({ workload, doubt }) => `${workload}: ${doubt}`) ?? []),
+    ),
+    ...listedInFull(
+      '⚠️ An eviction ends this work for good, so you can choose to wait for it:',
+      all(({ drain }) => drain?.work ?? []),
+    ),
     ...listed(
       '⚠️ These will hold up a drain:',
       all(({ drain }) => [
         ...(drain?.unmanaged ?? []),
+        ...(drain?.blocked ?? []),
         ...(drain?.vms ?? []).filter(({ fate }) => fate === 'stays').map(vmLabel),
       ]),
+    ),
+    ...listed(
+      'Short of replicas already, which holds nothing up:',
+      all(({ drain }) => drain?.unwell ?? []),
     ),
     ...listed(
       'Skipped:',
@@ -64,6 +84,22 @@ export function describeRisks(machines: (MachineFacts & { warnings?: string[] })
       all(({ gates }) => gates.flatMap(({ failingBefore }) => failingBefore ?? [])),
     ),
   ];
+}
+
+/** What one machine's turn does to pods and to etcd's leader, for its line in the plan. */
+export function describeTurn(machines: MachineFacts[]): string {
+  const moving = machines.reduce((sum, { drain }) => sum + (drain ? podsMoving(drain) : 0), 0);
+  const vms = machines.flatMap(({ drain }) => drain?.vms.filter(({ fate }) => fate === 'migrates') ?? []);
+  const isUndrained = machines.some(
+    ({ node, drain, vm }) => node && !vm.isStopped && (!drain || drain.staysInPlace),
+  );
+  return [
+    ...(machines.some(({ verdict }) => verdict?.order.includes('move-leader'))
+      ? ["hands over as etcd's leader"]
+      : []),
+    isUndrained ? 'its pods go down with it' : `moves ${moving > 0 ? count(moving, 'pod') : 'no pod'}`,
+    ...(vms.length > 0 ? [`migrates ${count(vms.length, 'VM')}`] : []),
+  ].join(', ');
 }
 
 /** The clusters that any of the restarts takes down. */

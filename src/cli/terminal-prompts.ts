@@ -14,7 +14,7 @@ const ignore = (): void => undefined;
 
 /** With nobody to ask. `--yes` confirms, but never picks a way around a guard; nothing means keep waiting. */
 export function decideUnattended({ choices }: Prompt, yes: boolean): Decision | undefined {
-  const choice = (yes ? ['confirm', 'again', 'decline', 'cancel'] : ['cancel', 'leave'])
+  const choice = (yes ? ['confirm', 'again', 'decline', 'cancel', 'leave'] : ['cancel', 'leave'])
     .map((id) => choices.find((offered) => offered.id === id))
     .find(Boolean);
   return choice && { choice: choice.id, typed: choice.typed };

@@ -38,6 +38,8 @@ export interface Verdict {
   remedy?: string;
   /** Empty for a refusal. */
   order: Move[];
+  /** Who leads now. */
+  leader?: string;
   /** Further voters that may fail. −1 means that there is no quorum. */
   toleratedBefore: number;
   /** While the targets are away, or for a removal, from then on. */
@@ -85,6 +87,27 @@ export function criticalHosts(members: readonly ObservedMember[]): string[] {
   return [...new Set(hosts)].filter(
     (host) => tolerated > 0 && hosts.filter((other) => other === host).length > tolerated,
   );
+}
+
+/** For a server that is to get a vote, on this physical host. */
+export function hostRisksWith(
+  members: readonly ObservedMember[],
+  { node, host }: Pick<ObservedMember, 'node' | 'host'>,
+): string[] {
+  const joined = {
+    id: '',
+    node,
+    host,
+    witness: false,
+    learner: false,
+    leader: false,
+    condition: 'healthy',
+  } as const;
+  const voters = [...votersOf(members).filter((member) => member.node !== node), joined];
+  return criticalHosts(voters).map((critical) => {
+    const held = voters.filter((voter) => voter.host === critical).length;
+    return `${critical} would hold ${held} of ${voters.length} voters, so losing it stops the cluster.`;
+  });
 }
 
 /** The best healthy voter to lead: a witness only if there is no other, and off the departing host if possible. */
@@ -235,6 +258,7 @@ export function judge(observed: Observed, intent: Intent): Verdict {
   return {
     ...finding,
     order: finding.decision === 'refused' ? [] : orderOf(intent, tally),
+    leader: observed.members.filter(({ leader }) => leader).map(labelOf)[0],
     toleratedBefore: failuresTolerated(observed.members),
     toleratedAfter: slack(healthyOthers, intent.action === 'remove' ? others.length : voters.length),
     warnings: warningsFor(observed, intent, tally),

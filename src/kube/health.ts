@@ -2,11 +2,11 @@ import { z } from 'zod';
 import { count, truncate } from '../common/format.ts';
 import type { KubeApi } from './api.ts';
 import { isFinished, workloadOf } from './drain/filters.ts';
-import { podsByNode, type Resources, requestsOf, resourcesIn } from './drain/scheduling.ts';
 import type { Instance, Migration } from './kubevirt/vms.ts';
 import { isGood, type Longhorn, volumeLabel } from './longhorn/volumes.ts';
 import { isControlPlane } from './nodes.ts';
 import { conditionOf, fullName, isTrue, metadata, type Node, type Pod, strings } from './objects.ts';
+import { type Resources, requestsByNode, resourcesIn } from './scheduling/requests.ts';
 
 // The rules of a health check. All but the two readers are pure.
 
@@ -70,7 +70,7 @@ export function taintFindings(nodes: readonly Node[], expected: string | undefin
 
 export interface Load {
   node: string;
-  resource: keyof Resources;
+  resource: 'cpu' | 'memory';
   /** The greater of what is requested and what is used, as a share of what the node has. */
   share: number;
 }
@@ -89,13 +89,13 @@ export function loadsOf(
   pods: readonly Pod[],
   usage: ReadonlyMap<string, Resources>,
 ): Load[] {
-  const byNode = podsByNode(pods);
+  const byNode = requestsByNode(pods);
   return nodes.flatMap(({ metadata: { name }, status }) => {
-    const [total, requested] = [resourcesIn(status.allocatable), requestsOf(byNode.get(name) ?? [])];
+    const [total, requested] = [resourcesIn(status.allocatable), byNode.get(name)];
     return (['cpu', 'memory'] as const).map((resource) => ({
       node: name,
       resource,
-      share: Math.max(requested[resource], usage.get(name)?.[resource] ?? 0) / (total[resource] || 1),
+      share: Math.max(requested?.[resource] ?? 0, usage.get(name)?.[resource] ?? 0) / (total[resource] || 1),
     }));
   });
 }
@@ -113,18 +113,24 @@ export function headroomFindings(loads: readonly Load[]): Finding[] {
     }));
 }
 
+/** What keeps a pod from starting, if that won't pass by itself. */
+export function faultOf(pod: Pod): string | undefined {
+  const scheduled = conditionOf(pod, 'PodScheduled');
+  if (scheduled?.reason === 'Unschedulable')
+    return `can't be scheduled: ${truncate(scheduled.message?.split(/\. (no new claims|preemption)/)[0] ?? '', 140)}`;
+  const waiting = [...pod.status.initContainerStatuses, ...pod.status.containerStatuses]
+    .map(({ state }) => state.waiting?.reason)
+    .find((reason) => reason && /BackOff|Err|Invalid/.test(reason));
+  return waiting && `is in ${waiting}`;
+}
+
 function whyStuck(pod: Pod, clock: Clock): string | undefined {
   const { deletionTimestamp, creationTimestamp } = pod.metadata;
   if (deletionTimestamp)
     return isOlderThanGrace(deletionTimestamp, clock) ? 'is stuck terminating' : undefined;
   if (isFinished(pod) || isTrue(pod, 'Ready')) return undefined;
-  const scheduled = conditionOf(pod, 'PodScheduled');
-  if (scheduled?.reason === 'Unschedulable')
-    return `can't be scheduled: ${truncate(scheduled.message?.split(/\. (no new claims|preemption)/)[0] ?? '', 140)}`;
-  const waiting = pod.status.containerStatuses
-    .map(({ state }) => state.waiting?.reason)
-    .find((reason) => reason && /BackOff|Err|Invalid/.test(reason));
-  if (waiting) return `is in ${waiting}`;
+  const fault = faultOf(pod);
+  if (fault) return fault;
   return isOlderThanGrace(creationTimestamp, clock)
     ? `is ${pod.status.phase === 'Running' ? 'not Ready' : pod.status.phase}`
     : undefined;

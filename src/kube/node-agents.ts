@@ -40,7 +40,7 @@ export function containerIdsOf(pods: readonly Pod[]): string[] {
 /** How to tell a status from before a restart. Container IDs need no clocks, so they are preferred. */
 export type Staleness = { containerIds: string[] } | { before: number };
 
-function isStale(pod: Pod, staleness: Staleness): boolean {
+export function isStale(pod: Pod, staleness: Staleness): boolean {
   return pod.status.containerStatuses.some(({ containerID = '', state }) =>
     'containerIds' in staleness
       ? staleness.containerIds.includes(containerID)

@@ -1,7 +1,7 @@
 import { z } from 'zod';
 import type { KubeApi } from './api.ts';
-import { matchesTerms } from './drain/scheduling.ts';
 import { listOf, metadata, type Node, nodeTerms } from './objects.ts';
+import { matchesTerms } from './scheduling/selectors.ts';
 
 // The volumes whose data is on one node's own disks.
 

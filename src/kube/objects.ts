@@ -40,6 +40,7 @@ export const conditions = listOf(
     reason: z.string().optional(),
     message: z.string().optional(),
     lastHeartbeatTime: z.string().nullish(),
+    lastTransitionTime: z.string().nullish(),
   }),
 );
 
@@ -81,29 +82,62 @@ export const nodeTerms = z.object({
 });
 export type NodeTerms = z.output<typeof nodeTerms>;
 
+const resources = z.object({ requests: strings }).prefault({});
+
 const container = z.object({
   name: z.string(),
   image: z.string().default(''),
-  resources: z.object({ requests: strings }).prefault({}),
+  /** `Always` makes an init container a sidecar. */
+  restartPolicy: z.string().optional(),
+  resources,
+  ports: listOf(
+    z.object({
+      hostPort: z.number().optional(),
+      hostIP: z.string().optional(),
+      protocol: z.string().default('TCP'),
+    }),
+  ),
 });
+export type Container = z.output<typeof container>;
+
+const podAffinityTerm = z.object({
+  labelSelector: labelSelector.optional(),
+  topologyKey: z.string(),
+  namespaces: listOf(z.string()),
+  namespaceSelector: labelSelector.optional(),
+});
+export type PodAffinityTerm = z.output<typeof podAffinityTerm>;
+
+const podAffinity = z.object({ requiredDuringSchedulingIgnoredDuringExecution: listOf(podAffinityTerm) });
 
 export const podSpec = z.object({
   nodeName: z.string().optional(),
   nodeSelector: strings,
+  schedulerName: z.string().default('default-scheduler'),
+  priority: z.number().default(0),
+  preemptionPolicy: z.string().optional(),
+  restartPolicy: z.string().default('Always'),
   affinity: z
     .object({
       nodeAffinity: z
         .object({ requiredDuringSchedulingIgnoredDuringExecution: nodeTerms.optional() })
         .optional(),
-      podAntiAffinity: z
-        .object({
-          requiredDuringSchedulingIgnoredDuringExecution: listOf(
-            z.object({ labelSelector: labelSelector.optional(), topologyKey: z.string() }),
-          ),
-        })
-        .optional(),
+      podAffinity: podAffinity.optional(),
+      podAntiAffinity: podAffinity.optional(),
     })
     .optional(),
+  topologySpreadConstraints: listOf(
+    z.object({
+      maxSkew: z.number(),
+      topologyKey: z.string(),
+      whenUnsatisfiable: z.string(),
+      labelSelector: labelSelector.optional(),
+      matchLabelKeys: listOf(z.string()),
+      minDomains: z.number().default(1),
+      nodeAffinityPolicy: z.string().default('Honor'),
+      nodeTaintsPolicy: z.string().default('Ignore'),
+    }),
+  ),
   tolerations: listOf(
     z.object({
       key: z.string().optional(),
@@ -113,9 +147,14 @@ export const podSpec = z.object({
     }),
   ),
   containers: z.array(container),
+  initContainers: listOf(container),
+  resources,
+  overhead: strings,
+  resourceClaims: listOf(z.object({})),
   volumes: listOf(
     z.object({
       emptyDir: z.object({}).optional(),
+      ephemeral: z.object({}).optional(),
       persistentVolumeClaim: z.object({ claimName: z.string() }).optional(),
     }),
   ),
@@ -129,15 +168,34 @@ const containerState = z
   })
   .prefault({});
 
+const containerStatuses = listOf(
+  z.object({
+    name: z.string().default(''),
+    containerID: z.string().optional(),
+    state: containerState,
+    lastState: containerState,
+    resources,
+    allocatedResources: strings,
+  }),
+);
+
+/** Only those that set the pod's node. The scheduler's binding leaves no such entry, so they show a pod that was made for one. */
+const nodeSetters = listOf(
+  z.object({
+    fieldsV1: z
+      .object({ 'f:spec': z.object({ 'f:nodeName': z.object({}).optional() }).optional() })
+      .optional(),
+  }),
+).transform((entries) => entries.filter(({ fieldsV1 }) => fieldsV1?.['f:spec']?.['f:nodeName']));
+
 export const podSchema = z.object({
-  metadata,
+  metadata: metadata.extend({ managedFields: nodeSetters }),
   spec: podSpec,
   status: z.object({
     phase: z.string().default('Pending'),
     conditions,
-    containerStatuses: listOf(
-      z.object({ containerID: z.string().optional(), state: containerState, lastState: containerState }),
-    ),
+    containerStatuses,
+    initContainerStatuses: containerStatuses,
   }),
 });
 export type Pod = z.output<typeof podSchema>;

@@ -7,6 +7,8 @@ export type Closure = { path: string; bytes: number }[];
 export interface ClosureDiff {
   /** Version changes first, then additions and removals. */
   changes: string[];
+  /** Those of the changes that go to an older version. */
+  downgrades: string[];
   /** Packages whose contents changed under the same version. */
   rebuilt: string[];
   sizeChange: number;
@@ -45,11 +47,24 @@ function packagesOf(closure: Closure): Map<string, Package> {
   return packages;
 }
 
+/** Only dotted numbers have an order. What follows them, such as a commit's hash, has none. */
+function isOlder(a: Package, b: Package): boolean {
+  const order = new Intl.Collator('en', { numeric: true }).compare;
+  const [ours, theirs] = [a, b].map(({ versions }) =>
+    [...versions]
+      .flatMap((version) => /^\d+(\.\d+\b)+/.exec(version)?.[0] ?? [])
+      .sort(order)
+      .at(-1),
+  );
+  return ours !== undefined && theirs !== undefined && order(ours, theirs) < 0;
+}
+
 export function diffClosures(before: Closure, after: Closure): ClosureDiff {
   const [old, fresh] = [packagesOf(before), packagesOf(after)];
   const list = (items: Set<string>): string => [...items].sort().join(', ');
   const groups = {
     upgraded: [] as string[],
+    downgraded: [] as string[],
     added: [] as string[],
     removed: [] as string[],
     rebuilt: [] as string[],
@@ -58,14 +73,17 @@ export function diffClosures(before: Closure, after: Closure): ClosureDiff {
     const [from, to] = [old.get(name), fresh.get(name)];
     if (from && to) {
       if (list(from.versions) !== list(to.versions)) {
-        groups.upgraded.push(`${name} ${list(from.versions) || '∅'} → ${list(to.versions) || '∅'}`);
+        groups[isOlder(to, from) ? 'downgraded' : 'upgraded'].push(
+          `${name} ${list(from.versions) || '∅'} → ${list(to.versions) || '∅'}`,
+        );
       } else if (list(from.paths) !== list(to.paths)) groups.rebuilt.push(name);
     } else if (to) groups.added.push(`${name} ${list(to.versions)}`.trim().concat(' added'));
     else if (from) groups.removed.push(`${name} ${list(from.versions)}`.trim().concat(' removed'));
   }
   const total = (closure: Closure): number => closure.reduce((sum, { bytes }) => sum + bytes, 0);
   return {
-    changes: [...groups.upgraded, ...groups.added, ...groups.removed],
+    downgrades: groups.downgraded,
+    changes: [...groups.downgraded, ...groups.upgraded, ...groups.added, ...groups.removed],
     rebuilt: groups.rebuilt,
     sizeChange: total(after) - total(before),
   };

@@ -80,6 +80,28 @@ export function tokenEnvironment({ accessTokens }: FlakeConfig): NodeJS.ProcessE
   return env;
 }
 
+const mirrorOf = ({ url }: FlakeConfig, stateDir: string): string =>
+  join(stateDir, 'flakes', createHash('sha256').update(url).digest('hex').slice(0, 16));
+
+/** Whether `commit` comes before `other` in the history that was last fetched. */
+export async function isAncestor(
+  flake: FlakeConfig,
+  stateDir: string,
+  commit: string,
+  other: string,
+): Promise<boolean> {
+  if (commit === other || !COMMIT.test(other)) return false;
+  const argv = [
+    'git',
+    `--git-dir=${mirrorOf(flake, stateDir)}`,
+    'merge-base',
+    '--is-ancestor',
+    commit,
+    other,
+  ];
+  return (await runProgram(argv, { timeoutMs: MINUTE })).code === 0;
+}
+
 /**
  * Resolves a ref in a mirror of the repository. A commit counts only if an allowed branch or tag contains it:
  * a forge will also serve, under the owner's name, a commit that a stranger pushed to a fork.
@@ -91,7 +113,7 @@ export async function pinFlake(
   signal: AbortSignal,
 ): Promise<PinnedFlake> {
   checkRef(flake, ref);
-  const mirror = join(stateDir, 'flakes', createHash('sha256').update(flake.url).digest('hex').slice(0, 16));
+  const mirror = mirrorOf(flake, stateDir);
   await mkdir(mirror, { recursive: true });
   const options = { cwd: mirror, env: tokenEnvironment(flake), timeoutMs: GIT_TIMEOUT_MS, signal };
   const git = (...args: string[]): Promise<ProgramResult> =>

@@ -10,8 +10,12 @@ const deployments = z.object({
   /** The run of `/guest stop` whose cordon the next start lifts. */
   stoppedBy: z.string().optional(),
   stoppedAt: z.number().optional(),
+  /** Runners that have failed a gate, and not passed since. Newest first. */
+  failed: z.array(z.object({ runner: z.string(), at: z.number(), reason: z.string() })).optional(),
 });
+export type Deployments = z.output<typeof deployments>;
 
-export function deploymentsOf(folder: StateFolder, guest: string): StateFile<z.output<typeof deployments>> {
+/** A guest's runners, or the systems that a host was switched to. */
+export function deploymentsOf(folder: StateFolder, guest: string): StateFile<Deployments> {
   return new StateFile(folder, `deployed/${guest}`, deployments);
 }

@@ -314,7 +314,8 @@ describe('the disruption guard', () => {
 
   test('hands over as a step of its own, so a refusal afterwards undoes nothing', async () => {
     const handOver = {
-      status: 'hand-over',
+      status: 'prepare',
+      id: 'hand-over',
       title: 'Move',
       note: 'Moved',
       act: async () => engine.effects.push('move'),

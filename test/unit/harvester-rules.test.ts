@@ -2,10 +2,11 @@ import { expect, test } from 'vitest';
 import { stalenessOf } from '../../jobs/cluster/start/agents.ts';
 import { withoutSurplus } from '../../jobs/node/remove/window.ts';
 import { fateOf } from '../../src/kube/drain/filters.ts';
-import { runsOn, surplusReplicas } from '../../src/kube/drain/scheduling.ts';
 import { isWaitingOnDrain } from '../../src/kube/harvester/machines.ts';
 import { isLastAvailable, whyNoMaintenance } from '../../src/kube/harvester/nodes.ts';
 import { nodeSchema, podSchema } from '../../src/kube/objects.ts';
+import { runsOn } from '../../src/kube/scheduling/selectors.ts';
+import { surplusReplicas } from '../../src/kube/scheduling/topology.ts';
 
 const ownedBy = (kind, name) => [{ apiVersion: 'v1', kind, name, controller: true }];
 

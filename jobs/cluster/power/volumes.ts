@@ -2,8 +2,8 @@ import { type Block, bullets, listedInFull } from '../../../src/common/blocks.ts
 import { count } from '../../../src/common/format.ts';
 import { type Attachment, readAttachments } from '../../../src/kube/longhorn/volumes.ts';
 import { done, retry, warned } from '../../../src/runs/api/index.ts';
+import { askWhetherToWait, choseToGoOn } from '../../steps/ask-to-wait.ts';
 import type { Step, StepContext } from '../../world.ts';
-import { askWhetherToWait, choseToGoOn } from './ask-to-wait.ts';
 
 const QUESTION = 'attached';
 

@@ -12,10 +12,10 @@ import { type Attachment, readAttachments } from '../../../src/kube/longhorn/vol
 import { fullName, type Metadata } from '../../../src/kube/objects.ts';
 import { done, retry, warned } from '../../../src/runs/api/index.ts';
 import type { StoppedWorkloads } from '../../../src/state/shutdowns.ts';
-import { vmLabel } from '../../steps/drain/facts.ts';
+import { askWhetherToWait, choseToGoOn } from '../../steps/ask-to-wait.ts';
+import { vmLabel } from '../../steps/drain/vm-fates.ts';
 import { startVms, stopVms } from '../../steps/drain/vms.ts';
 import type { Cluster, Step } from '../../world.ts';
-import { askWhetherToWait, choseToGoOn } from './ask-to-wait.ts';
 import { readRancher, resumeRancher, suspendRancher } from './rancher.ts';
 import { awaitDetached, isOfVm } from './volumes.ts';
 
@@ -152,7 +152,7 @@ export function restoreWorkloads(
 ): Step[] {
   return [
     ...(addons.length > 0 ? [askingIfSlow(switchAddons(cluster, addons, true, timeouts.reboot))] : []),
-    ...(vms.length > 0 ? [askingIfSlow({ ...startVms({ cluster }, vms), timeoutMs: timeouts.reboot })] : []),
+    ...(vms.length > 0 ? [startVms({ cluster }, vms)] : []),
     ...(rancher ? resumeRancher(cluster, rancher) : []),
   ];
 }

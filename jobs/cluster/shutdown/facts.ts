@@ -6,6 +6,7 @@ import { ipAddressesOf, requireSameBoot } from '../../../src/kube/nodes.ts';
 import { isTrue, type Node } from '../../../src/kube/objects.ts';
 import { shortPath } from '../../../src/nix/closure.ts';
 import type { MemberRef, PlannedMachine } from '../../../src/runs/api/index.ts';
+import { removalOf } from '../../../src/state/removals.ts';
 import type { PoweredMachine, ShutdownRecord } from '../../../src/state/shutdowns.ts';
 import { shutdownOf } from '../../../src/state/shutdowns.ts';
 import { refTo } from '../../steps/etcd/observe.ts';
@@ -22,6 +23,8 @@ export interface Shutdown {
   identities: Record<string, PlannedMachine>;
   /** Off already, so they are not recorded, and no start brings them back. */
   off: string[];
+  /** No longer of the cluster, so they are left as they are. */
+  removed: string[];
   /** The member that goes last, and so must lead. */
   last?: MemberRef;
   witnessLeads: boolean;
@@ -65,9 +68,15 @@ async function lookAt(world: World, known: Machine, node: Node | undefined, view
   return { machine: { ...machine, bootId }, isOn: true, identity, warning };
 }
 
+async function removedFrom({ config }: World, cluster: string): Promise<string[]> {
+  const own = allMachines(config).filter((machine) => machine.cluster === cluster);
+  const removals = await Promise.all(own.map(({ node }) => removalOf(config, cluster, node).read()));
+  return own.filter((_, index) => removals[index]).map(({ name }) => name);
+}
+
 /** A guest that is no Node stays on, unless it is on a machine that goes off. */
-async function machinesToStop(world: World, cluster: string): Promise<Machine[]> {
-  const all = allMachines(world.config);
+async function machinesToStop(world: World, cluster: string, removed: string[]): Promise<Machine[]> {
+  const all = allMachines(world.config).filter(({ name }) => !removed.includes(name));
   const metal = all.filter((known) => known.cluster === cluster && !known.isGuest).map(({ name }) => name);
   for (const guest of all.filter((known) => known.cluster !== cluster && metal.includes(known.host))) {
     if ((await vmIfHostUp(world, poweredMachine(guest)))?.isStopped === false)
@@ -103,8 +112,9 @@ async function requireWayAroundRancher({ kube }: Cluster): Promise<void> {
 
 export async function observeShutdown(world: World, name: string): Promise<Shutdown> {
   const cluster = world.cluster(name);
+  const removed = await removedFrom(world, name);
   const [configured, nodes, view, earlier] = await Promise.all([
-    machinesToStop(world, name),
+    machinesToStop(world, name, removed),
     nodesIfApiUp(cluster),
     cluster.etcd.observe(),
     shutdownOf(world.config, name).read(),
@@ -125,6 +135,7 @@ export async function observeShutdown(world: World, name: string): Promise<Shutd
       seen.flatMap(({ identity }) => (identity ? [[identity.name, identity]] : [])),
     ),
     off: seen.filter(({ isOn }) => !isOn).map(({ machine }) => machine.name),
+    removed,
     last: last && refTo(name, last),
     witnessLeads: view.members.some(({ leader, witness }) => leader && witness),
     hasEtcd: view.members.length > 0,

@@ -55,6 +55,9 @@ function plan(facts: Shutdown, { distribution }: ClusterConfig): Plan | undefine
       ...listed({ heading: 'Skipped' }, [
         ...(hasEtcd ? [] : ['The snapshot: no etcd member answers']),
         ...(running ? [] : ['Stopping VMs and add-ons, and waiting for volumes: the API is down']),
+        ...(facts.removed.length > 0
+          ? [`Removed from the cluster, so left out: ${firstFew(facts.removed)}`]
+          : []),
         ...(facts.off.length > 0 ? [`Off already: ${firstFew(facts.off)}`] : []),
       ]),
     ],

@@ -1,14 +1,14 @@
 import { listedInFull } from '../../../src/common/blocks.ts';
 import { firstFew } from '../../../src/common/format.ts';
 import { SECOND } from '../../../src/common/time.ts';
-import { runsOn } from '../../../src/kube/drain/scheduling.ts';
 import { agentProblem, detectAgents, type Staleness } from '../../../src/kube/node-agents.ts';
 import { listDaemonSets, listNodes } from '../../../src/kube/nodes.ts';
 import type { Node } from '../../../src/kube/objects.ts';
+import { runsOn } from '../../../src/kube/scheduling/selectors.ts';
 import { done, retry, skipped, warned } from '../../../src/runs/api/index.ts';
 import type { ShutdownRecord } from '../../../src/state/shutdowns.ts';
+import { askWhetherToWait, choseToGoOn } from '../../steps/ask-to-wait.ts';
 import type { Step, StepContext } from '../../world.ts';
-import { askWhetherToWait, choseToGoOn } from '../power/ask-to-wait.ts';
 import type { MachineToStart } from './facts.ts';
 import { isExpected } from './readiness.ts';
 

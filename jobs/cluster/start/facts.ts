@@ -5,6 +5,7 @@ import { deploymentsOf } from '../../../src/state/deployments.ts';
 import { removalOf } from '../../../src/state/removals.ts';
 import type { PoweredMachine, ShutdownRecord } from '../../../src/state/shutdowns.ts';
 import { shutdownOf } from '../../../src/state/shutdowns.ts';
+import { failedBefore } from '../../steps/nix/runner-warnings.ts';
 import type { World } from '../../world.ts';
 import { powerOffOrder } from '../power/order.ts';
 import { bootIdIfUp, poweredMachine, vmIfHostUp } from '../power/presence.ts';
@@ -23,6 +24,8 @@ export interface Startup {
   dark: Record<string, 'command' | 'switch'>;
   /** In the config, and left off, with the reason. */
   leftOff: string[];
+  /** About runners that have failed before. */
+  warnings: string[];
   record?: ShutdownRecord;
 }
 
@@ -47,6 +50,7 @@ export async function observeStartup(world: World, cluster: string): Promise<Sta
     throw new Refusal(`The config lists no machine of ${cluster}, so Slipway can't start any.`);
   const wanted = record?.machines ?? powerOffOrder(configured.toReversed(), undefined);
   const dark: Startup['dark'] = {};
+  const warnings: string[] = [];
 
   const look = async (recorded: PoweredMachine): Promise<MachineToStart | string> => {
     const { name, role, bootId } = recorded;
@@ -56,6 +60,7 @@ export async function observeStartup(world: World, cluster: string): Promise<Sta
     if (reason) return `${name}: ${reason}`;
     const vm = machine.isGuest ? await vmIfHostUp(world, machine) : undefined;
     if (vm && !vm.current) return `${name}: it is not installed`;
+    if (vm?.isStopped) warnings.push(...(await failedBefore(world, name, vm.current)));
     const isDark = !(machine.isGuest ? vm : await bootIdIfUp(world, name));
     if (isDark) dark[machine.host] = powerOnOf(world.config, machine.host) ? 'command' : 'switch';
     return { ...machine, role, bootId, isOff: isDark || vm?.isStopped === true, seenAt: Date.now() };
@@ -66,6 +71,7 @@ export async function observeStartup(world: World, cluster: string): Promise<Sta
     machines: seen.filter((one) => typeof one !== 'string'),
     dark: Object.fromEntries(Object.entries(dark).sort()),
     leftOff: seen.filter((one) => typeof one === 'string'),
+    warnings: warnings.sort(),
     record,
   };
 }

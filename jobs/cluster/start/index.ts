@@ -5,6 +5,8 @@ import type { ClusterConfig } from '../../../src/config/schema.ts';
 import type { Plan } from '../../../src/runs/api/index.ts';
 import { stepLine } from '../../../src/runs/api/index.ts';
 import { NO_WORKLOADS } from '../../../src/state/shutdowns.ts';
+import { vmLabel } from '../../steps/drain/vm-fates.ts';
+import { vmsNotRunning } from '../../steps/drain/vms.ts';
 import type { Runbook, Step } from '../../world.ts';
 import { startStages } from '../power/order.ts';
 import { dropRecord, touchesAll } from '../power/record.ts';
@@ -44,6 +46,7 @@ function plan(facts: Startup): Plan | undefined {
       ),
       ...listed({ heading: 'Left off' }, leftOff, 5),
     ],
+    warnings: facts.warnings,
     label: 'Confirm start',
     disturbs: ['*'],
     boundTo: [machines.map(({ name }) => name), record?.at],
@@ -76,7 +79,7 @@ export const clusterStart: Runbook<{ cluster: string }> = {
   title: ({ cluster }) => `Start ${cluster}`,
 
   async run(run, { cluster }) {
-    const { facts, steps } = await run.phase<Startup>({
+    const { facts, steps, recall } = await run.phase<Startup>({
       id: 'start',
       observe: ({ world }) => observeStartup(world, cluster),
       touches: touchesAll,
@@ -85,12 +88,17 @@ export const clusterStart: Runbook<{ cluster: string }> = {
     });
     const started = facts.machines.filter(({ isOff }) => isOff).map(({ name }) => name);
     const warnings = steps.filter(({ status }) => status === 'warned').map(stepLine);
+    const tenants = facts.record?.tenants ?? NO_WORKLOADS;
+    const restored = {
+      ...tenants,
+      vms: tenants.vms.filter((vm) => !recall(vmsNotRunning)?.includes(vmLabel(vm))),
+    };
     return {
       blocks: hasWork(facts)
         ? [
             `${cluster} is up${warnings.length > 0 ? ', with warnings:' : '.'}`,
             ...warnings,
-            ...listed('Restored:', describeWorkloads(facts.record?.tenants ?? NO_WORKLOADS), 8),
+            ...listed('Restored:', describeWorkloads(restored), 8),
             ...listed('Left off:', facts.leftOff, 5),
           ]
         : [

@@ -9,12 +9,12 @@ import type { Memo } from '../../../src/runs/api/index.ts';
 import { done, retry, skipped, warned } from '../../../src/runs/api/index.ts';
 import { fromHere } from '../../../src/ssh/local.ts';
 import { sh } from '../../../src/ssh/shell.ts';
+import { askWhetherToWait, choseToGoOn } from '../../steps/ask-to-wait.ts';
 import { attemptOn, underWayOn } from '../../steps/change-on.ts';
 import { observeMachine } from '../../steps/disruption/observe.ts';
 import { bootOn } from '../../steps/nix/guest-power.ts';
 import { checkSecondClusterAsInstalled } from '../../steps/nix/second-cluster.ts';
 import type { Step, StepContext } from '../../world.ts';
-import { askWhetherToWait, choseToGoOn } from '../power/ask-to-wait.ts';
 import { bootIdIfUp } from '../power/presence.ts';
 import type { MachineToStart, Startup } from './facts.ts';
 

@@ -8,9 +8,9 @@ import { isTrue, type Node } from '../../../src/kube/objects.ts';
 import { readyzProblem } from '../../../src/kube/readiness.ts';
 import type { Memo } from '../../../src/runs/api/index.ts';
 import { done, retry, skipped, warned } from '../../../src/runs/api/index.ts';
+import { askWhetherToWait, choseToGoOn } from '../../steps/ask-to-wait.ts';
 import { isOnSqlite } from '../../steps/etcd/observe.ts';
 import type { Step, StepContext, World } from '../../world.ts';
-import { askWhetherToWait, choseToGoOn } from '../power/ask-to-wait.ts';
 import type { MachineToStart } from './facts.ts';
 import { isGivenUp } from './power-on.ts';
 

@@ -17,6 +17,8 @@ interface Facts {
   leftOut: string[];
   hasNoSpace: boolean;
   hasDowntime: boolean;
+  /** The leader, if another member can take over from it. */
+  handsOver?: string;
 }
 
 async function observe(world: World, cluster: string): Promise<Facts> {
@@ -39,10 +41,11 @@ async function observe(world: World, cluster: string): Promise<Facts> {
       .map((member) => (member.learner ? `${labelOf(member)} is a learner` : describeCondition(member))),
     hasNoSpace: hasNoSpace(view),
     hasDowntime: verdicts.some(({ decision }) => decision === 'downtime'),
+    handsOver: verdicts.find(({ order }) => order.includes('move-leader'))?.leader,
   };
 }
 
-function plan({ cluster, members, leftOut, hasNoSpace, hasDowntime }: Facts): Plan {
+function plan({ cluster, members, leftOut, hasNoSpace, hasDowntime, handsOver }: Facts): Plan {
   const blocks: Block[] = [
     { heading: hasNoSpace ? 'Compact, defragment and disarm?' : 'Defragment etcd?' },
     ...(hasNoSpace ? ['🚨 etcd has a NOSPACE alarm, and refuses writes. '] : []),
@@ -55,6 +58,7 @@ function plan({ cluster, members, leftOut, hasNoSpace, hasDowntime }: Facts): Pl
       7,
     ),
     ...listed('Left out:', leftOut),
+    `${handsOver ? `${handsOver} is etcd's leader, and hands over before its turn.` : "etcd's leader stays."} No pod moves or restarts.`,
   ];
   return {
     blocks,

@@ -2,19 +2,21 @@ import type { ClusterConfig } from '../../../src/config/schema.ts';
 import { takeHostOutOfService } from '../../steps/disruption/host.ts';
 import type { MachineFacts } from '../../steps/disruption/observe.ts';
 import { returnToService } from '../../steps/disruption/out-of-service.ts';
-import { passHealthGates } from '../../steps/gates/index.ts';
 import { passGatesWithoutRestart } from '../../steps/gates/lease.ts';
+import { passHealthGates } from '../../steps/gates/pass.ts';
 import type { Activation } from '../../steps/nix/activation.ts';
-import { restoreRunner } from '../../steps/nix/restart-guest.ts';
+import { restoreRunner, stopAgain } from '../../steps/nix/restart-guest.ts';
 import { restoreIfReplaced, withHeartbeats } from '../../steps/nix/revert.ts';
 import { activate, keepSystem, reconnect } from '../../steps/nix/test-activation.ts';
-import { startIfLeftStopped } from '../../steps/reboot/host.ts';
+import { recordRunners, startIfLeftStopped } from '../../steps/reboot/host.ts';
 import { forEachMachine } from '../../steps/scoped.ts';
 import type { Step } from '../../world.ts';
+import { recordSwitch } from './commit.ts';
 
 /** The old system's activation boots its own runners, so each guest is put back on the one that it had. */
 function putBack(machine: MachineFacts, wasRestarted: boolean): Step[] {
   const { booted, isRunning } = machine.vm;
+  if (machine.vm.isStopped) return [stopAgain({ ...machine, previous: machine.vm.current })];
   if (wasRestarted && booted) return restoreRunner(machine, booted);
   return [
     ...(booted && isRunning ? [restoreIfReplaced(machine, booted)] : []),
@@ -26,14 +28,17 @@ export function stepsByActivation(facts: Activation, { revert }: ClusterConfig['
   const { machines, bystanders, guests } = facts;
   const all = [...machines, ...bystanders];
   const restarts = (machine: MachineFacts): boolean => machine.subject.isGuest && machines.includes(machine);
-  const runnerOf = ({ subject }: MachineFacts): string | undefined => guests[subject.name]?.after;
+  const runnerOf = ({ subject }: MachineFacts): string | undefined =>
+    guests[subject.name]?.after ?? facts.build.bakedRunners[subject.name] ?? undefined;
   // A guest that went down with another unit is only started again if it has `autostart`.
   const starts = forEachMachine(all, (machine) => {
     const runner = runnerOf(machine);
     return runner && restarts(machine) ? [startIfLeftStopped(machine, runner)] : [];
   });
   const gates = forEachMachine(all, (machine) =>
-    restarts(machine) ? passHealthGates(machine, runnerOf(machine)) : passGatesWithoutRestart(machine),
+    restarts(machine)
+      ? passHealthGates(machine, { runner: runnerOf(machine) })
+      : passGatesWithoutRestart(machine),
   );
   return [
     ...takeHostOutOfService(facts),
@@ -45,6 +50,8 @@ export function stepsByActivation(facts: Activation, { revert }: ClusterConfig['
     reconnect(facts, revert),
     ...[...starts, ...gates].map(withHeartbeats(facts, revert)),
     ...keepSystem(facts),
+    recordSwitch(facts.host, facts.build, facts.oldSystem),
+    ...recordRunners(machines, runnerOf, facts.build.flake.commit),
     ...returnToService(machines),
   ];
 }

@@ -8,8 +8,10 @@ import { describeSystemChange, requireNixos } from '../../steps/nix/activation.t
 import { setBootDefault } from '../../steps/nix/boot-default.ts';
 import type { SystemBuild } from '../../steps/nix/build.ts';
 import { diffAgainst } from '../../steps/nix/replace-runner.ts';
+import { downgradeIn } from '../../steps/nix/runner-warnings.ts';
 import { observeReboot, planReboot, type Reboot, rebootSteps } from '../../steps/reboot/host.ts';
 import type { Context, Step } from '../../world.ts';
+import { recordSwitch } from './commit.ts';
 
 /** NixOS refuses to activate a system whose switch inhibitors differ. The way on is to boot it. */
 export interface Inhibited {
@@ -18,6 +20,7 @@ export interface Inhibited {
   oldSystem: string;
   profile: string;
   diff: ClosureDiff;
+  downgrade: string[];
 }
 
 /** Nothing if no inhibitor stands in the way. */
@@ -30,17 +33,20 @@ export async function observeInhibited(
   const inhibitors = await readChangedInhibitors(machine, build.toplevel);
   if (inhibitors.length === 0) return undefined;
   const oldSystem = await requireNixos(machine);
+  const diff = await diffAgainst(context.world, host, oldSystem, { runner: build.toplevel, verb: 'Restart' });
+  const change = { machine: host, cluster: build.cluster, from: oldSystem, diff, commit: build.flake.commit };
   return {
     inhibitors,
     reboot: await observeReboot(context, host, build.toplevel),
     oldSystem,
     profile: (await readSystemProfile(machine)) ?? oldSystem,
-    diff: await diffAgainst(context.world, host, oldSystem, { runner: build.toplevel, verb: 'Restart' }),
+    diff,
+    downgrade: await downgradeIn(context.world, change),
   };
 }
 
 export function planByReboot(
-  { inhibitors, reboot, oldSystem, profile, diff }: Inhibited,
+  { inhibitors, reboot, oldSystem, profile, diff, downgrade }: Inhibited,
   build: SystemBuild,
 ): Plan {
   const plan = planReboot(reboot, [
@@ -49,15 +55,22 @@ export function planByReboot(
     ...listedInFull('NixOS allows no live switch, since these change:', inhibitors),
     `⚠️ Nothing reverts this. If ${reboot.host} doesn't come back, choose the old generation at its console.`,
   ]);
-  return { ...plan, boundTo: [plan.boundTo, profile, build.flake.commit] };
+  return {
+    ...plan,
+    warnings: [...downgrade, ...(plan.warnings ?? [])],
+    boundTo: [plan.boundTo, profile, build.flake.commit],
+  };
 }
 
 export function stepsByReboot(
-  { reboot, profile }: Inhibited,
+  { reboot, profile, oldSystem }: Inhibited,
   build: SystemBuild,
   timeouts: ClusterConfig['timeouts'],
 ): Step[] {
   const { host } = reboot;
   const undo = [fenceOff(host), setBootDefault(host, profile)];
-  return rebootSteps(reboot, timeouts, [{ ...setBootDefault(host, build.toplevel), undo }]);
+  return rebootSteps(reboot, timeouts, {
+    before: [{ ...setBootDefault(host, build.toplevel), undo }],
+    after: [recordSwitch(host, build, oldSystem)],
+  });
 }

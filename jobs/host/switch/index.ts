@@ -1,7 +1,5 @@
 import { z } from 'zod';
-import { findPhysical } from '../../../src/config/inventory.ts';
 import { shortPath } from '../../../src/nix/closure.ts';
-import { deploymentsOf } from '../../../src/state/deployments.ts';
 import {
   type Activation,
   observeActivation,
@@ -9,22 +7,13 @@ import {
   stageSystem,
 } from '../../steps/nix/activation.ts';
 import { pinCommit } from '../../steps/nix/build.ts';
-import { concludeReboot, describeStillFailing } from '../../steps/reboot/conclusion.ts';
-import type { Runbook, World } from '../../world.ts';
+import { concludeReboot, describeStillFailing, stillCordoned } from '../../steps/reboot/conclusion.ts';
+import type { Runbook } from '../../world.ts';
 import { stepsByActivation } from './by-activation.ts';
 import { type Inhibited, observeInhibited, planByReboot, stepsByReboot } from './by-reboot.ts';
+import { explainChoice, lastChangeOn } from './commit.ts';
 
 const input = z.object({ cluster: z.string(), host: z.string(), ref: z.string().optional() });
-
-async function lastDeployedCommit(world: World, host: string): Promise<string | null> {
-  const guests = findPhysical(world.config, host).machines.filter(({ isGuest }) => isGuest);
-  const latest = await Promise.all(
-    guests.map(async ({ name }) => (await deploymentsOf(world.config, name).read())?.runners[0]),
-  );
-  return (
-    latest.filter((entry) => entry?.commit).sort((a, b) => (b?.at ?? 0) - (a?.at ?? 0))[0]?.commit ?? null
-  );
-}
 
 type Facts = Activation | Inhibited | null;
 
@@ -37,13 +26,14 @@ export const hostSwitch: Runbook<z.output<typeof input>> = {
 
   async run(run, { cluster, host, ref }) {
     const { timeouts } = run.world.cluster(cluster).config;
-    const { facts: deployed } = await run.phase({
+    const { facts: last } = await run.phase({
       id: 'choose',
-      observe: ({ world }) => lastDeployedCommit(world, host),
+      observe: ({ world }) => lastChangeOn(world, host),
       touches: () => [{ machine: host }],
       steps: () => [],
     });
-    const pinned = await pinCommit(run, cluster, ref ?? deployed ?? undefined);
+    const pinned = await pinCommit(run, cluster, ref ?? last?.commit);
+    const choice = explainChoice(run.world, { cluster, host, ref }, last, pinned);
     const build = await stageSystem(run, cluster, host, pinned);
 
     const { facts, steps } = await run.phase<Facts>({
@@ -53,7 +43,8 @@ export const hostSwitch: Runbook<z.output<typeof input>> = {
       touches: () => [{ machine: host }],
       plan(seen) {
         if (!seen) return undefined;
-        return 'reboot' in seen ? planByReboot(seen, build) : planActivation(seen, timeouts.revert);
+        const plan = 'reboot' in seen ? planByReboot(seen, build) : planActivation(seen, timeouts.revert);
+        return { ...plan, blocks: plan.blocks.toSpliced(2, 0, choice) };
       },
       steps(seen) {
         if (!seen) return [];
@@ -62,11 +53,15 @@ export const hostSwitch: Runbook<z.output<typeof input>> = {
     });
     const system = `${pinned.commit.slice(0, 7)} (${shortPath(build.toplevel)})`;
     const result = { host, commit: pinned.commit, system: build.toplevel, changed: facts !== null };
-    if (!facts) return { blocks: [`${host} already runs ${system}. Nothing to do.`], result };
+    if (!facts) return { blocks: [`${host} already runs ${system}. Nothing to do.`, choice], result };
     const blocks =
       'reboot' in facts
-        ? [`${host} now runs ${system}.`, ...concludeReboot(host, steps).blocks]
-        : [`${host} now runs ${system}. A new kernel takes /host reboot.`, ...describeStillFailing(steps)];
+        ? [`${host} now runs ${system}.`, ...concludeReboot(host, facts.reboot.machines, steps).blocks]
+        : [
+            `${host} now runs ${system}. A new kernel takes /host reboot.`,
+            ...stillCordoned(facts.machines),
+            ...describeStillFailing(steps),
+          ];
     return { blocks, result };
   },
 };

@@ -8,7 +8,7 @@ import { changeOn } from '../../steps/change-on.ts';
 import type { HostFacts } from '../../steps/disruption/host.ts';
 import { observeHost } from '../../steps/disruption/host.ts';
 import { takeOutOfService } from '../../steps/disruption/out-of-service.ts';
-import { describeDrain, drainConsequences } from '../../steps/drain/facts.ts';
+import { describeDrain, drainConsequences } from '../../steps/drain/plan.ts';
 import { type Activation, observeActivation } from '../../steps/nix/activation.ts';
 import { describeCommit, type SystemBuild } from '../../steps/nix/build.ts';
 import { activate, keepSystem, reconnect } from '../../steps/nix/test-activation.ts';
@@ -83,6 +83,7 @@ export function byActivation(build: SystemBuild, { revert }: ClusterConfig['time
       return {
         blocks: [
           describeCommit(build.flake),
+          ...(activation?.warnings ?? []).map((warning) => `⚠️ ${warning}`),
           ...(activation
             ? [
                 `${shortPath(activation.oldSystem)} → ${shortPath(build.toplevel)}, ${describeSizeChange(activation.diff)}`,
@@ -109,7 +110,7 @@ export function byActivation(build: SystemBuild, { revert }: ClusterConfig['time
         guard: (step) => unlessOutside(step, candidate),
       };
       return [
-        ...takeOutOfService(host.machines),
+        ...takeOutOfService(host.machines, { comesBack: true }),
         ...testActivation,
         disarm,
         ...clear,

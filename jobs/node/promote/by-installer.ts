@@ -29,7 +29,7 @@ import { changeOn, underWayOn, writeSecretFiles } from '../../steps/change-on.ts
 import type { HostFacts } from '../../steps/disruption/host.ts';
 import { observeHost } from '../../steps/disruption/host.ts';
 import { takeOutOfService } from '../../steps/disruption/out-of-service.ts';
-import { describeDrain, drainConsequences } from '../../steps/drain/facts.ts';
+import { describeDrain, drainConsequences } from '../../steps/drain/plan.ts';
 import type { Context, Step } from '../../world.ts';
 import type { Candidate } from './candidate.ts';
 import { type Donor, readDonor } from './donor.ts';
@@ -161,7 +161,7 @@ export const byInstaller: Method<Facts> = {
     };
   },
   steps: (facts, candidate, clear) => [
-    ...takeOutOfService(facts.host.machines),
+    ...takeOutOfService(facts.host.machines, { comesBack: true }),
     ...clear,
     configure(facts, candidate),
     recordPromotion(candidate),

@@ -3,8 +3,8 @@ import { done, skipped } from '../../../src/runs/api/index.ts';
 import { deploymentsOf } from '../../../src/state/deployments.ts';
 import { fenceOff } from '../../steps/change-on.ts';
 import { returnToService } from '../../steps/disruption/out-of-service.ts';
-import { describeDrain, drainConsequences } from '../../steps/drain/facts.ts';
-import { passHealthGates } from '../../steps/gates/index.ts';
+import { describeDrain, drainConsequences } from '../../steps/drain/plan.ts';
+import { passHealthGates } from '../../steps/gates/pass.ts';
 import { type Build, describeCommit } from '../../steps/nix/build.ts';
 import { copyRunner, keepRunners } from '../../steps/nix/copy.ts';
 import {
@@ -48,11 +48,14 @@ function forgetEarlierRunners(guest: string, { runner, flake }: Build): Step {
 /** A microVM guest, which takes its role from the flake. A stopped one is booted first, to get at its disk. */
 export function byRunner(build: Build, bootTimeoutMs: number): Method<Replacement> {
   return {
-    observe: (context, { machine }) => observeReplacement(context, machine, wantedFrom(build)),
+    async observe(context, { machine, hostRisks }) {
+      const facts = await observeReplacement(context, machine, wantedFrom(build));
+      return { ...facts, warnings: facts.warnings.filter((warning) => !hostRisks.includes(warning)) };
+    },
     describe: (facts) => ({
       blocks: [
         describeCommit(build.flake),
-        ...facts.warnings.map((warning) => `⚠️ ${warning}`),
+        ...[...facts.downgrade, ...facts.warnings].map((warning) => `⚠️ ${warning}`),
         ...hostActivationWarning(facts),
         ...describeClosure(facts),
         ...(facts.drain ? [{ heading: 'Pods' }, ...describeDrain(facts.drain)] : []),
@@ -88,9 +91,9 @@ export function byRunner(build: Build, bootTimeoutMs: number): Method<Replacemen
       ];
     },
     finish: (facts, gates) => [
-      ...passHealthGates({ ...facts, gates }, build.runner),
-      ...returnToService([facts]),
+      ...passHealthGates({ ...facts, gates }, { runner: build.runner }),
       forgetEarlierRunners(facts.subject.name, build),
+      ...returnToService([facts]),
     ],
     warnings: hostActivationWarning,
   };

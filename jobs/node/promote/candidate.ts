@@ -3,6 +3,7 @@ import { findMachine } from '../../../src/config/inventory.ts';
 import { startOf } from '../../../src/distros/flags.ts';
 import { type Install, readInstall } from '../../../src/distros/node-install.ts';
 import { readTraces, type Traces } from '../../../src/distros/server-setup.ts';
+import { hostRisksWith } from '../../../src/etcd/quorum.ts';
 import type { EtcdView } from '../../../src/etcd/view.ts';
 import { getNode, requireSameBoot } from '../../../src/kube/nodes.ts';
 import { isTrue } from '../../../src/kube/objects.ts';
@@ -31,6 +32,8 @@ export interface Candidate extends Target {
   oldMembers: MemberRef[];
   /** The other voters, by ID. */
   voters: string[];
+  /** Physical hosts whose loss would stop the cluster once it votes. */
+  hostRisks: string[];
   wasRemoved: boolean;
 }
 
@@ -64,6 +67,7 @@ export async function observeCandidate(world: World, machine: string): Promise<C
   const basics = {
     ...target,
     voters: votersBesides(view, name).map(({ id }) => id),
+    hostRisks: hostRisksWith(view.members, { node: name, host }),
     wasRemoved: (await removalOf(world.config, cluster, name).read()) !== undefined,
   };
   const live = own.find(({ status }) => status);

@@ -34,7 +34,7 @@ function plan(candidate: Candidate, own: { blocks: Block[]; boundTo: unknown }):
     blocks: [
       { heading: `Make ${node} a server?` },
       ...(wasRemoved ? ['It was removed from the cluster. This brings it back.'] : []),
-      ...describeGrowth(voters.length),
+      ...describeGrowth(voters.length, candidate.hostRisks),
       ...own.blocks,
       ...describeLeftovers(candidate),
       '',
@@ -142,7 +142,7 @@ export const nodePromote: Runbook<z.output<typeof input>> = {
     return {
       blocks: [
         `${node} is a server, and its etcd member is a caught-up voter.`,
-        ...describeGrowth(facts.voters.length),
+        ...describeGrowth(facts.voters.length, facts.hostRisks),
         ...warnings,
         ...(aside
           ? [`Its old state is in ${aside}. That holds old keys and data: delete it once you are sure.`]

@@ -3,7 +3,7 @@ import type { HostFacts } from '../../steps/disruption/host.ts';
 import { factsFrom, observeMachine } from '../../steps/disruption/observe.ts';
 import { returnToService } from '../../steps/disruption/out-of-service.ts';
 import type { Gate } from '../../steps/gates/index.ts';
-import { passHealthGates } from '../../steps/gates/index.ts';
+import { passHealthGates } from '../../steps/gates/pass.ts';
 import type { Context, Step } from '../../world.ts';
 import type { Candidate } from './candidate.ts';
 
@@ -21,7 +21,7 @@ export interface Method<Facts> {
 
 export function finishOnMetal({ host }: { host: HostFacts }, gates: Gate[]): Step[] {
   return [
-    ...host.machines.flatMap((machine) => passHealthGates({ ...machine, gates }, undefined, false)),
+    ...host.machines.flatMap((machine) => passHealthGates({ ...machine, gates }, { wasRestarted: false })),
     ...returnToService(host.machines),
   ];
 }

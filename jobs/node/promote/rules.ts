@@ -67,10 +67,12 @@ export function objectionToJoining(view: EtcdView, node: string): Refusal | unde
   return learner && new Refusal(`${labelOf(learner)} is still a learner, and etcd takes one at a time.`);
 }
 
-export function describeGrowth(voters: number): string[] {
+/** A count of failures would mislead where one host holds too many voters. */
+export function describeGrowth(voters: number, hostRisks: string[] = []): string[] {
   const after = voters + 1;
   return [
-    `etcd: ${count(voters, 'voter')} → ${after}. ${describeTolerance(after - majorityOf(after))}`,
+    `etcd: ${count(voters, 'voter')} → ${after}.${hostRisks.length > 0 ? '' : ` ${describeTolerance(after - majorityOf(after))}`}`,
+    ...hostRisks.map((risk) => `⚠️ ${risk}`),
     ...(after % 2 === 0
       ? [`⚠️ ${after} voters survive no more failures than ${voters}. Aim for an odd number.`]
       : []),

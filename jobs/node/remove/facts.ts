@@ -6,7 +6,7 @@ import { listMachines, machineOf, mismatches } from '../../../src/kube/harvester
 import type { Finding } from '../../../src/kube/health.ts';
 import type { ReplicaFate } from '../../../src/kube/longhorn/volumes.ts';
 import { ipAddressesOf, isControlPlane, isEtcdNode } from '../../../src/kube/nodes.ts';
-import { isTrue, type Node } from '../../../src/kube/objects.ts';
+import { conditionOf, isTrue, type Node } from '../../../src/kube/objects.ts';
 import type { MemberRef, PlannedMachine } from '../../../src/runs/api/index.ts';
 import { type DrainFacts, observeDrain, requireDrainable } from '../../steps/drain/facts.ts';
 import { type ClusterNode, clusterOf, targetOf } from '../../steps/drain/node.ts';
@@ -105,7 +105,14 @@ export async function observeRemoval(
   const isReady = isTrue(node, 'Ready');
   const [replicas, drain, machines, health, localData] = await Promise.all([
     readReplicas(cluster.kube, name, isReady),
-    method.kind === 'dead' ? undefined : observeDrain(cluster, name, { force, mayUseMaintenance: isReady }),
+    method.kind === 'dead'
+      ? undefined
+      : observeDrain(cluster, name, {
+          force,
+          mayUseMaintenance: isReady,
+          isForGood: true,
+          isSilent: conditionOf(node, 'Ready')?.status === 'Unknown',
+        }),
     listMachines(cluster.kube),
     readHealth(world, cluster, recently()),
     observeLocalData(world, cluster, node, method),

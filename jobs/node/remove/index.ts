@@ -3,7 +3,8 @@ import { listed } from '../../../src/common/blocks.ts';
 import type { Disruption } from '../../../src/runs/api/index.ts';
 import { takeOutOfService } from '../../steps/disruption/out-of-service.ts';
 import { cordonNode } from '../../steps/drain/cordon.ts';
-import { vmLabel } from '../../steps/drain/facts.ts';
+import { leftOff } from '../../steps/drain/vm-fates.ts';
+import { vmsNotRunning } from '../../steps/drain/vms.ts';
 import { takeSnapshot } from '../../steps/etcd/snapshot.ts';
 import type { Cluster, Runbook, Step } from '../../world.ts';
 import { comebackWarnings, containerWarnings, howToKeepItOut } from './comeback.ts';
@@ -30,7 +31,7 @@ function remove(facts: RemovalFacts, { config, program }: Cluster, windowMs: num
   return [
     ...(replicas ? [stopReplicaScheduling(target, moving.length > 0)] : []),
     ...(moving.length > 0 ? [awaitReplicas(target, moving, config.timeouts.replicas)] : []),
-    ...takeOutOfService([{ subject: target, node: target, drain }], { quorum }),
+    ...takeOutOfService([{ subject: target, node: target, drain }], { comesBack: false, quorum }),
     drain ? observeStability(facts, windowMs) : cordonNode(target),
     ...(hasEtcd ? takeSnapshot(target.cluster) : []).map((step) => ({ ...step, consent })),
     ...takeDown(facts, consent, program),
@@ -63,9 +64,7 @@ export const nodeRemove: Runbook<z.output<typeof input>> = {
     });
 
     const { target, membership, machines, drain } = facts;
-    const off = (drain?.vms ?? [])
-      .filter(({ fate, restarts }) => fate === 'shuts-down' && restarts !== 'after-drain')
-      .map(vmLabel);
+    const off = [...leftOff(drain?.vms ?? []), ...(recall(vmsNotRunning) ?? [])];
     return {
       blocks: [
         `${target.name} is out of ${cluster}.`,

@@ -1,4 +1,4 @@
-import { type Block, listed, listedInFull } from '../../../src/common/blocks.ts';
+import { type Block, listed } from '../../../src/common/blocks.ts';
 import { Refusal } from '../../../src/common/errors.ts';
 import { count, formatDuration } from '../../../src/common/format.ts';
 import type { Program } from '../../../src/distros/distribution.ts';
@@ -7,8 +7,8 @@ import { getNode } from '../../../src/kube/nodes.ts';
 import { conditionOf, isTrue } from '../../../src/kube/objects.ts';
 import { readMicrovm } from '../../../src/nix/microvm.ts';
 import type { Confirmation, Plan } from '../../../src/runs/api/index.ts';
-import { describeDrain, drainConsequences } from '../../steps/drain/facts.ts';
 import { apiFor, clusterOf, readPlannedNode } from '../../steps/drain/node.ts';
+import { describeDrain, drainConsequences } from '../../steps/drain/plan.ts';
 import type { Consent, StepContext } from '../../world.ts';
 import { findStopMethod, type StopMethod } from './access.ts';
 import { comebackWarnings, containerWarnings } from './comeback.ts';
@@ -61,11 +61,7 @@ export function planRemoval(facts: RemovalFacts, program: Program, windowMs: num
       ...(membership?.blocks ?? []),
       ...describeReducedRedundancy(reduced),
       ...(moving.length > 0 ? [`${count(moving.length, 'Longhorn replica')} will move first.`] : []),
-      ...(drain ? [{ heading: 'Drain' }, ...describeDrain({ ...drain, tiedByVolume: [] })] : []),
-      ...listedInFull(
-        '⚠️ Tied to it by a local volume, so they can start nowhere else:',
-        drain?.tiedByVolume ?? [],
-      ),
+      ...(drain ? [{ heading: 'Drain' }, ...describeDrain(drain)] : []),
       '',
       `What can't be undone waits for ${drain ? `an admin's typed confirmation, after ${formatDuration(windowMs)} of health` : "an admin's typed confirmation"}.`,
       ...describeBaseline(facts),

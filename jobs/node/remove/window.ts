@@ -1,12 +1,13 @@
 import { bullets } from '../../../src/common/blocks.ts';
+import { raise, Unreachable } from '../../../src/common/errors.ts';
 import { formatDuration, progressBar } from '../../../src/common/format.ts';
 import { MINUTE, SECOND } from '../../../src/common/time.ts';
 import type { GateConfig } from '../../../src/config/schema.ts';
 import { workloadOf } from '../../../src/kube/drain/filters.ts';
-import { surplusReplicas } from '../../../src/kube/drain/scheduling.ts';
 import type { Finding } from '../../../src/kube/health.ts';
 import { listNodes, listPods } from '../../../src/kube/nodes.ts';
 import { fullName, type Pod } from '../../../src/kube/objects.ts';
+import { surplusReplicas } from '../../../src/kube/scheduling/topology.ts';
 import type { Memo, Question } from '../../../src/runs/api/index.ts';
 import { done, requeueAfter, warned } from '../../../src/runs/api/index.ts';
 import { clusterOf } from '../../steps/drain/node.ts';
@@ -14,6 +15,7 @@ import { findingsIn, readHealth } from '../../steps/gates/health.ts';
 import type { Cluster, Step, StepContext } from '../../world.ts';
 import type { RemovalFacts } from './facts.ts';
 import { withoutTiedPods } from './local-data.ts';
+import { vmRegressions } from './vms.ts';
 
 interface Window {
   startedAt: number;
@@ -98,11 +100,18 @@ export function observeStability(facts: RemovalFacts, windowMs: number): Step {
       const findings = regressionsIn(findingsIn(await readHealth(step.world, cluster, clock)), facts);
       const surplus = findings.length > 0 ? await readSurplus(cluster) : [];
       await tellOfSurplus(step, surplus);
-      const regressions = await withoutTiedPods(
+      const ofPods = await withoutTiedPods(
         cluster.kube,
         withoutSurplus(findings, surplus, cluster.config.gates),
         facts.localData,
       );
+      // If the API doesn't answer, the health check has said so.
+      const regressions = [
+        ...ofPods,
+        ...(await vmRegressions(step, cluster, facts).catch((error) =>
+          error instanceof Unreachable ? [] : raise(error),
+        )),
+      ];
       if (regressions.length === 0 && now - startedAt >= windowMs) return done(`Stable for ${length}`);
 
       const news = regressions.filter(({ key }) => !told.includes(key));

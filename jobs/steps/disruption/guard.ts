@@ -11,13 +11,14 @@ import { readMicrovm } from '../../../src/nix/microvm.ts';
 import type {
   Disruption,
   DisruptionGuard,
-  HandOver,
   MemberRef,
   Outcome,
   PlannedMachine,
+  Preparation,
 } from '../../../src/runs/api/index.ts';
 import { retry, retryThenRefuse } from '../../../src/runs/api/index.ts';
 import type { StepContext, World } from '../../world.ts';
+import { drainAgain } from '../drain/again.ts';
 import { agreedLeader, describeInterruption, quorumRefusal } from '../etcd/quorum.ts';
 import { recordBefore } from './before-restart.ts';
 import type { Observation } from './observe.ts';
@@ -25,17 +26,22 @@ import { identityOf, observeMachine } from './observe.ts';
 import { checkOwnMachine } from './own-machine.ts';
 import { isDown, verdictsFor } from './verdict.ts';
 
-// The one place that decides whether something may go down now: quorum, the leader's hand-over, and whether Slipway
-// runs there. The engine asks it before every step that declares a disruption, in an undo too.
+// The one place that decides whether something may go down now: quorum, the leader's hand-over, whether it is still
+// drained, and whether Slipway runs there. The engine asks it before every step that declares a disruption, in an undo too.
 
-type Objection = Outcome | HandOver | undefined;
+type Objection = Outcome | Preparation | undefined;
 
-function handOver(world: World, cluster: string, from: Member, to: Member): HandOver {
+function handOver(world: World, cluster: string, from: Member, to: Member): Preparation {
   return {
-    status: 'hand-over',
+    status: 'prepare',
+    id: 'hand-over',
     title: `Move etcd's leader to ${labelOf(to)}`,
     note: `Moved etcd's leader to ${labelOf(to)}`,
-    act: () => world.cluster(cluster).etcd.using(from, (leader) => leader.moveLeader(to.id)),
+    act: () =>
+      world
+        .cluster(cluster)
+        .etcd.using(from, (leader) => leader.moveLeader(to.id))
+        .then(() => undefined),
   };
 }
 
@@ -45,7 +51,7 @@ function handOverFrom(
   cluster: string,
   view: EtcdView,
   leaving: string[],
-): HandOver | undefined {
+): Preparation | undefined {
   const from = view.members.find(
     (member) => member.leader && leaving.includes(member.id) && isHealthy(member),
   );
@@ -126,6 +132,12 @@ function requireAsPlanned({ name, nodeUid, runner }: PlannedMachine, seen: Obser
     );
 }
 
+function firstToDrain(step: StepContext, observations: Observation[]): Preparation | undefined {
+  return observations
+    .map((seen) => (isDown(seen.vm) ? undefined : drainAgain(step, seen.machine.name, seen)))
+    .find(Boolean);
+}
+
 async function checkMachines(
   step: StepContext,
   disruption: Disruption,
@@ -148,6 +160,13 @@ async function checkMachines(
     const objection = await objectionTo(step, verdict.cluster, verdict);
     if (objection) return objection;
   }
+  const drain = isLastLook
+    ? firstToDrain(
+        step,
+        observations.filter(({ machine }) => machines.some(({ name }) => name === machine.name)),
+      )
+    : undefined;
+  if (drain) return drain;
   for (const { machine, etcd } of observations) {
     const leaving = observations.flatMap((other) => memberOnNode(etcd, other.machine.node)?.id ?? []);
     const first = handOverFrom(world, machine.cluster, etcd, leaving);
@@ -172,6 +191,12 @@ export const disruptionGuard: DisruptionGuard<World> = {
     const isEnding = action === 'shutdown' || action === 'erase';
     if (!isEnding && !member) return await checkMachines(step, disruption, isLastLook);
     await checkOwnMachine(step.world, disruption);
+    const isStillToDrain = member && isLastLook && !step.isCommitted();
+    const drain = firstToDrain(
+      step,
+      await Promise.all((isStillToDrain ? machines : []).map(({ name }) => observeMachine(step.world, name))),
+    );
+    if (drain) return drain;
     return await (member ? checkMember(step, action, member) : checkEnding(step, disruption));
   },
 };

@@ -4,13 +4,17 @@ import type { Verdict } from '../../../src/etcd/quorum.ts';
 import { requireSameBoot } from '../../../src/kube/nodes.ts';
 import type { Plan } from '../../../src/runs/api/index.ts';
 import type { Step, World } from '../../world.ts';
-import { describeDrain, drainConsequences, requireDrainable } from '../drain/facts.ts';
+import { requireDrainable } from '../drain/facts.ts';
+import { describeDrain, drainConsequences } from '../drain/plan.ts';
 import { describeInterruption, requireAllowed } from '../etcd/quorum.ts';
 import { factsFrom, type MachineFacts, observeMachine } from './observe.ts';
 import { disruptionOf, takeOutOfService } from './out-of-service.ts';
 import { verdictsFor } from './verdict.ts';
 
-/** Machines on one physical host that go down together: some of its guests, and itself if it is a Node. */
+/**
+ * Machines on one physical host that go down together: some of its guests, and itself if it is a Node. Stopped guests that
+ * come up with them are among them, last.
+ */
 export interface HostFacts {
   host: string;
   bootId: string;
@@ -26,13 +30,23 @@ export async function observeHost(world: World, host: string, names: string[]): 
   ]);
   requireSameBoot(host, bootId, observations.find(({ machine }) => !machine.isGuest)?.node);
   const verdicts = verdictsFor('restart', observations).map(requireAllowed);
-  const machines = await Promise.all(observations.map((seen) => factsFrom(world, seen)));
+  const machines = await Promise.all(
+    observations.map((seen) => {
+      const neighbours = observations.filter(({ machine }) => machine.cluster === seen.machine.cluster);
+      return factsFrom(
+        world,
+        seen,
+        neighbours.map(({ machine }) => machine.node),
+      );
+    }),
+  );
   for (const { drain } of machines) if (drain) requireDrainable(drain);
   return { host, bootId, machines, verdicts };
 }
 
 export function takeHostOutOfService({ machines, verdicts }: HostFacts): Step[] {
   return takeOutOfService(machines, {
+    comesBack: true,
     quorum: verdicts.length > 0 ? disruptionOf('restart', machines) : undefined,
   });
 }
@@ -40,7 +54,7 @@ export function takeHostOutOfService({ machines, verdicts }: HostFacts): Step[] 
 /** `own` is what the command itself has to say, and to be bound to. */
 export function planOnHost(
   facts: HostFacts,
-  own: { blocks: Block[]; label: string; boundTo: unknown; alsoGated?: MachineFacts[] },
+  own: { blocks: Block[]; label: string; boundTo: unknown; warnings: string[]; alsoGated?: MachineFacts[] },
 ): Plan {
   const { host, machines, verdicts } = facts;
   const downtimeIn = verdicts.filter(({ decision }) => decision === 'downtime').map(({ cluster }) => cluster);
@@ -50,9 +64,12 @@ export function planOnHost(
   return {
     blocks: [
       ...own.blocks,
-      ...(verdicts.length > 0 ? [{ heading: 'etcd' }, ...verdicts.flatMap(describeInterruption)] : []),
-      ...machines.flatMap(({ subject, drain, skipped }) =>
-        drain || skipped.length > 0
+      { heading: 'etcd' },
+      ...(verdicts.length > 0
+        ? verdicts.flatMap(describeInterruption)
+        : ['No member goes down, and the leader stays.']),
+      ...machines.flatMap(({ subject, drain, skipped, vm }) =>
+        drain || (skipped.length > 0 && !vm.isStopped)
           ? [
               { heading: subject.name },
               ...(drain ? describeDrain(drain) : []),
@@ -62,6 +79,7 @@ export function planOnHost(
       ),
       ...listed({ heading: 'Failing already' }, [...new Set(failing)]),
     ],
+    warnings: own.warnings,
     label: own.label,
     typed: downtimeIn.length > 0 ? host : undefined,
     downtimeIn,

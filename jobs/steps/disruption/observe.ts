@@ -21,6 +21,7 @@ import { type DrainFacts, observeDrain } from '../drain/facts.ts';
 import type { ClusterNode } from '../drain/node.ts';
 import type { Subject } from '../gates/checks.ts';
 import { failureBefore, type Gate, gatesFor } from '../gates/index.ts';
+import { historyOf } from '../nix/deployments.ts';
 import { whyUnmatched } from './node-match.ts';
 import { type Evidence, isDown, restartVerdict, wouldRestoreQuorum } from './verdict.ts';
 
@@ -49,6 +50,8 @@ export interface MachineFacts {
   /** It runs, and which Node it is can't be told, for this reason. */
   unmatched?: string;
   gates: Gate[];
+  /** `/guest stop` left it cordoned, and that is lifted once it is well. */
+  liftsCordon: boolean;
   /** Steps that can't run, and why. */
   skipped: string[];
 }
@@ -125,12 +128,19 @@ async function withBaseline(world: World, subject: Subject, gate: Gate, seen: Ob
     const failingBefore = gate.needsApi ? 'the API is down' : 'etcd has no proven quorum';
     return { ...gate, failingBefore, isBeyondRepair: !wouldRestoreQuorum(seen) };
   }
-  // A stopped guest's Ready lingers for most of a minute.
+  // Stopped is not failing: a guest that is started must pass its own gates.
+  if (gate.isOwn && seen.vm.isStopped && !seen.vm.unit.startsWith('failed')) return gate;
+  // A crashed guest's Ready lingers for most of a minute.
   if (gate.isOwn && isDown(seen.vm)) return { ...gate, failingBefore: `${subject.name} is down` };
   return { ...gate, failingBefore: await failureBefore(world, subject, gate) };
 }
 
-export async function factsFrom(world: World, seen: Observation): Promise<MachineFacts> {
+/** `alsoLeaving` are the Nodes of its cluster that go down together with it. */
+export async function factsFrom(
+  world: World,
+  seen: Observation,
+  alsoLeaving?: string[],
+): Promise<MachineFacts> {
   const { machine, vm, node, pods, daemonSets } = seen;
   if (vm.hasJob)
     throw new Refusal(`systemd on ${machine.host} is starting or stopping ${machine.name} right now.`);
@@ -146,7 +156,7 @@ export async function factsFrom(world: World, seen: Observation): Promise<Machin
   const member = memberOnNode(seen.etcd, machine.node);
   const unmatched = await whyUnmatched(world, seen);
   const noDrain = whyNoDrain(cluster, seen);
-  const options = { force: false, mayUseMaintenance: !machine.isGuest, isForRestart: true };
+  const options = { force: false, mayUseMaintenance: !machine.isGuest, isForRestart: true, alsoLeaving };
   const drain = noDrain ? undefined : await observeDrain(cluster, machine.node, options);
 
   const hasMember =
@@ -161,8 +171,10 @@ export async function factsFrom(world: World, seen: Observation): Promise<Machin
     pods: node && pods,
   });
   const canRun = (gate: Gate): boolean => !gate.needsApi || seen.isApiUp || machine.role === 'server';
+  const stoppedBy = machine.isGuest ? (await historyOf(world, machine.name))?.stoppedBy : undefined;
   return {
     subject,
+    liftsCordon: stoppedBy !== undefined && node !== undefined && stoppedBy === cordonerOf(node),
     identity: identityOf(seen),
     vm,
     node: node && {

@@ -1,12 +1,12 @@
 import { messageOf } from '../../../src/common/errors.ts';
 import type { KubeApi } from '../../../src/kube/api.ts';
-import { type Budget, budgetsOver, listBudgets } from '../../../src/kube/drain/budgets.ts';
-import { isFinished } from '../../../src/kube/drain/filters.ts';
+import { type Budget, budgetObjection, listBudgets } from '../../../src/kube/drain/budgets.ts';
+import { isFinished, workloadOf } from '../../../src/kube/drain/filters.ts';
 import { getInstance, vmOf, whyItCannotMigrate } from '../../../src/kube/kubevirt/vms.ts';
 import { isInstanceManager, whatHoldsInstanceManager } from '../../../src/kube/longhorn/volumes.ts';
 import { listNodes } from '../../../src/kube/nodes.ts';
 import { fullName, type Pod } from '../../../src/kube/objects.ts';
-import { vmLabel } from './facts.ts';
+import { vmLabel } from './vm-fates.ts';
 
 /** Read afresh before each eviction, because under `LiveMigrateIfPossible` one that can't migrate is shut down. */
 export async function vmObjection(api: KubeApi, pod: Pod): Promise<string | undefined> {
@@ -20,7 +20,12 @@ export async function vmObjection(api: KubeApi, pod: Pod): Promise<string | unde
   );
 }
 
-async function causeFor(api: KubeApi, pod: Pod, budgets: Budget[]): Promise<string | undefined> {
+async function causeFor(
+  api: KubeApi,
+  pod: Pod,
+  budgets: Budget[],
+  stranded: Pod[],
+): Promise<string | undefined> {
   const { deletionTimestamp, finalizers } = pod.metadata;
   if (deletionTimestamp) {
     return finalizers.length > 0
@@ -30,26 +35,22 @@ async function causeFor(api: KubeApi, pod: Pod, budgets: Budget[]): Promise<stri
   if (vmOf(pod)) return (await vmObjection(api, pod)) ?? 'its VM is still migrating. Keep waiting';
   const held = isInstanceManager(pod) && (await whatHoldsInstanceManager(api, pod.spec.nodeName ?? ''));
   if (held) return held;
-  const over = budgetsOver(pod, budgets);
-  if (over.length > 1)
-    return `it is under several PodDisruptionBudgets (${over.map(fullName).join(', ')}), which no eviction passes. Make their selectors distinct`;
-  const [budget] = over.filter(({ status }) => status.disruptionsAllowed === 0);
-  return (
-    budget &&
-    `the PodDisruptionBudget ${fullName(budget)} needs ${budget.status.desiredHealthy} healthy, and has ${budget.status.currentHealthy}. Add a replica, or relax the budget`
-  );
+  return budgetObjection(pod, budgets, stranded);
 }
 
 /** For each pod that won't leave: the pod, the cause and the remedy. */
 export async function explainBlockers(
   api: KubeApi,
   blockers: { pod: Pod; cause?: string }[],
+  strandedReplicas: Record<string, number>,
 ): Promise<string[]> {
+  if (blockers.length === 0) return [];
   const budgets = await listBudgets(api).catch(() => []);
+  const stranded = blockers.map(({ pod }) => pod).filter((pod) => workloadOf(pod) in strandedReplicas);
   return await Promise.all(
     blockers.map(
       async ({ pod, cause = 'it has not been evicted yet' }) =>
-        `${fullName(pod)}: ${(await causeFor(api, pod, budgets).catch(messageOf)) ?? cause}.`,
+        `${fullName(pod)}: ${(await causeFor(api, pod, budgets, stranded).catch(messageOf)) ?? cause}.`,
     ),
   );
 }

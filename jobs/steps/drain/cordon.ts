@@ -1,6 +1,6 @@
 import { arePodsWaitingOnCordon, cordon, cordonerOf, uncordon } from '../../../src/kube/nodes.ts';
 import type { Outcome } from '../../../src/runs/api/index.ts';
-import { done, retry, skipped } from '../../../src/runs/api/index.ts';
+import { done, retry, skipped, warned } from '../../../src/runs/api/index.ts';
 import type { Step, StepContext } from '../../world.ts';
 import { apiFor, type ClusterNode, readIfPresent, readPlannedNode } from './node.ts';
 
@@ -42,6 +42,19 @@ export function uncordonNode(target: ClusterNode, whose: Whose = 'ours'): Step {
     effect: 'reversible',
     isDone: async (step) => !(await hasCordon(step, target, whose)),
     act: (step) => liftCordon(step, target, `Uncordoned ${target.name}`),
+  };
+}
+
+/** For the end of an undo, which leaves alone a cordon that was there before. */
+export function mentionOthersCordon(target: ClusterNode): Step {
+  return {
+    id: 'others-cordon',
+    title: `${target.name} stays cordoned`,
+    effect: 'read',
+    async act(step) {
+      const isCordoned = await hasCordon(step, target, 'anyone').catch(() => false);
+      return isCordoned ? warned('this run did not cordon it') : skipped();
+    },
   };
 }
 

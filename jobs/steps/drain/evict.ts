@@ -1,124 +1,138 @@
-import { bullets, listedInFull } from '../../../src/common/blocks.ts';
-import { count, progressBar } from '../../../src/common/format.ts';
-import { evictAll } from '../../../src/kube/drain/evict.ts';
-import { type SortedPods, sortPods } from '../../../src/kube/drain/filters.ts';
+import { bullets } from '../../../src/common/blocks.ts';
+import { Failure } from '../../../src/common/errors.ts';
+import { count, firstFew } from '../../../src/common/format.ts';
+import { SECOND } from '../../../src/common/time.ts';
 import { isUnderWay, listMigrations } from '../../../src/kube/kubevirt/vms.ts';
-import { listDaemonSets, podsOn } from '../../../src/kube/nodes.ts';
-import type { Pod } from '../../../src/kube/objects.ts';
-import { conditionOf, fullName } from '../../../src/kube/objects.ts';
-import type { Memo } from '../../../src/runs/api/index.ts';
-import { done, lossKey, skipped, warned } from '../../../src/runs/api/index.ts';
+import { cordon, podsOn } from '../../../src/kube/nodes.ts';
+import { fullName, type Pod } from '../../../src/kube/objects.ts';
+import { isReplicaOf } from '../../../src/kube/replicas.ts';
+import type { Memo, Outcome, Retry } from '../../../src/runs/api/index.ts';
+import { done, skipped, warned } from '../../../src/runs/api/index.ts';
 import type { Step, StepContext } from '../../world.ts';
-import { explainBlockers, vmObjection } from './blockers.ts';
-import { type DrainFacts, lossesAmong, podLosses } from './facts.ts';
-import { apiFor, type ClusterNode, readPlannedNode } from './node.ts';
+import { replicasBefore } from '../workloads/record.ts';
+import type { DrainFacts } from './facts.ts';
+import { evictedFrom, isDrained, lookAtNode, type NodeLook, podsLeft, uidsOf } from './look.ts';
+import { podLosses } from './losses.ts';
+import { apiFor, type ClusterNode } from './node.ts';
+import { askAboutStuckDrain, clearLosses, stuckKey } from './questions.ts';
+import { evictRound } from './round.ts';
 
-const evicted: Memo<string[]> = { key: 'evicted' };
+export interface Drain {
+  target: ClusterNode;
+  facts: DrainFacts;
+  /** For an admin's button that gives up on a stuck drain. */
+  skipLabel?: string;
+}
 
-export async function podsToDrain(
+/** Noted once a node is drained, so that the disruption guard can see that it still is. */
+export const drainOf = (node: string): Memo<Drain | 'skipped'> => ({ key: `drain/${node}`, isShared: true });
+
+const SHORTEST_ROUND_MS = 2 * SECOND;
+
+/** Whether an admin has chosen to go on with all the pods that are left. */
+export function isGivenUp(step: StepContext, target: ClusterNode, left: Pod[]): boolean {
+  const answer = step.answerTo(stuckKey(target, step), []);
+  if (answer === 'leave')
+    throw new Failure(`The drain of ${target.name} was left stuck, so nothing more was tried.`);
+  return answer === 'skip' && step.answerTo(stuckKey(target, step), uidsOf(left)) === 'skip';
+}
+
+/** Returns once one look shows the node cordoned and empty. With `only`, the other pods are left for later. */
+export async function drainUntilEmpty(
   step: StepContext,
-  target: ClusterNode,
-  force: boolean,
-): Promise<SortedPods> {
-  const api = apiFor(step, target);
-  const [pods, daemonSets] = await Promise.all([podsOn(api, target.name), listDaemonSets(api)]);
-  return sortPods(pods, { daemonSets, force });
+  { target, facts, skipLabel }: Drain,
+  only: (pod: Pod, look: NodeLook) => boolean = () => true,
+): Promise<NodeLook | Retry> {
+  const deadline = Date.now() + facts.timeoutMs;
+  for (;;) {
+    const look = await lookAtNode(step, target, facts);
+    const pods = podsLeft(look).filter((pod) => only(pod, look));
+    if (!look.node.spec.unschedulable) {
+      await cordon(apiFor(step, target), target, step.runId);
+      await step.say(`⚠️ Someone had uncordoned ${target.name}, so it is cordoned again`);
+    } else if (pods.length === 0) return look;
+    else {
+      const wait = await clearLosses(step, target, facts, look);
+      if (wait) return wait;
+      const refused = (facts.force ? [] : look.refuse).map(
+        ({ pod, reason }) =>
+          `${fullName(pod)}: ${reason}, so nothing would recreate it. Move or delete it yourself.`,
+      );
+      if (refused.length > 0) return await askAboutStuckDrain(step, target, { blockers: refused, skipLabel });
+      const keepUp = (step.recall(replicasBefore(target.name)) ?? []).filter((replicas) => {
+        const own = pods.filter((pod) => isReplicaOf(replicas, pod));
+        return step.answerTo(stuckKey(target, step), uidsOf(own)) !== 'evict';
+      });
+      const timeoutMs = Math.max(SHORTEST_ROUND_MS, deadline - Date.now());
+      const left = await evictRound(step, target, {
+        ...facts,
+        pods,
+        keepUp,
+        isSilent: look.isSilent,
+        timeoutMs,
+      });
+      if (left.length > 0)
+        return await askAboutStuckDrain(step, target, {
+          blockers: left.map(({ explanation }) => explanation),
+          paced: left.filter(({ isPaced }) => isPaced).map(({ pod }) => pod),
+          skipLabel,
+        });
+    }
+    if (Date.now() > deadline + facts.timeoutMs)
+      return await askAboutStuckDrain(step, target, {
+        blockers: ['Pods keep coming to it, or something keeps lifting its cordon.'],
+        skipLabel,
+      });
+  }
 }
 
-/** Every pod that a restart would take down with the machine. */
-async function podsLeft(step: StepContext, target: ClusterNode): Promise<Pod[]> {
-  return (await podsToDrain(step, target, true)).evict;
-}
-
-const uidsOf = (pods: Pod[]): string[] => pods.map(({ metadata }) => metadata.uid);
-
-export async function askAboutStuckDrain(
-  step: StepContext,
-  target: ClusterNode,
-  blockers: string[],
-  skipLabel?: string,
-): Promise<never> {
-  const left = skipLabel ? await podsLeft(step, target) : [];
-  return await step.ask({
-    key: 'stuck',
-    covers: uidsOf(left),
-    blocks: [
-      { heading: `The drain of ${target.name} is stuck` },
-      ...bullets(blockers, 5),
-      ...listedInFull(`"${skipLabel}" takes these pods down with the guest:`, left.map(fullName)),
-    ],
-    choices: [
-      { id: 'wait', label: 'Keep waiting', style: 'primary' },
-      ...(skipLabel ? [{ id: 'skip', label: skipLabel, style: 'danger', role: 'admin' } as const] : []),
-      { id: 'cancel', label: 'Cancel and uncordon', style: 'plain' },
-    ],
-  });
-}
-
-/** Pods can arrive between the plan and the cordon. One that would lose something has to be asked about. */
-export function confirmNewLosses(target: ClusterNode, planned: DrainFacts): Step {
+/** Asks about whatever the plan didn't name before any VM is stopped or Harvester is called on. */
+export function confirmNewLosses({ target, facts }: Drain): Step {
   return {
     id: 'check-losses',
     title: `Look for new pods on ${target.name}`,
     effect: 'read',
+    act: async (step) =>
+      (await clearLosses(step, target, facts, await lookAtNode(step, target, facts))) ?? skipped(),
+  };
+}
+
+/** Harvester's own drain evicts all at once, so replicas that share the node leave before it begins. */
+export function moveSharedReplicas(drain: Drain): Step {
+  const { target, facts } = drain;
+  const isShared = (step: StepContext, pod: Pod, { evict }: NodeLook): boolean => {
+    const replicas = step.recall(replicasBefore(target.name))?.find((one) => isReplicaOf(one, pod));
+    return replicas !== undefined && evict.filter((other) => isReplicaOf(replicas, other)).length > 1;
+  };
+  return {
+    id: 'move-replicas',
+    title: `Move replicas that share ${target.name}`,
+    effect: 'reversible',
+    undo: [listStillMoving(target)],
+    async guard(step) {
+      const look = await lookAtNode(step, target, facts);
+      return step.hasBegun() || look.evict.some((pod) => isShared(step, pod, look)) ? undefined : skipped();
+    },
     async act(step) {
-      const shown = podLosses(planned, planned.force).map(lossKey);
-      const now = podLosses(lossesAmong(await podsToDrain(step, target, false)), planned.force);
-      const destroys = now.filter((loss) => !shown.includes(lossKey(loss)));
-      if (destroys.length === 0) return skipped();
-      await step.confirm('new-losses', {
-        blocks: [{ heading: `Pods have come to ${target.name} since the plan` }],
-        label: 'Confirm drain',
-        destroys,
-        boundTo: target.uid,
-      });
-      return done('Confirmed for the new pods too');
+      const end = await drainUntilEmpty(step, drain, (pod, look) => isShared(step, pod, look));
+      return 'status' in end ? end : done(`Moved the replicas that shared ${target.name}`);
     },
   };
 }
 
-/** Returns what is in the way, or nothing once the node is empty. */
-async function drainOnce(
-  step: StepContext,
-  target: ClusterNode,
-  { force, timeoutMs }: DrainFacts,
-): Promise<string[]> {
-  const api = apiFor(step, target);
-  const [node, { evict, refuse }] = await Promise.all([
-    readPlannedNode(step, target),
-    podsToDrain(step, target, force),
-  ]);
-  if (refuse.length > 0)
-    return refuse.map(
-      ({ pod, reason }) =>
-        `${fullName(pod)}: ${reason}, so nothing would recreate it. Move or delete it yourself.`,
-    );
-
-  await step.remember(evicted, [
-    ...new Set([...(step.recall(evicted) ?? []), ...evict.map((pod) => pod.metadata.uid)]),
-  ]);
-  const stragglers = await evictAll(api, {
-    node: target.name,
-    pods: evict,
-    timeoutMs,
-    signal: step.signal,
-    waitForExit: conditionOf(node, 'Ready')?.status !== 'Unknown',
-    holdBack: (pod) => vmObjection(api, pod),
-    onProgress: (gone, [slowest]) =>
-      step.progress(
-        `Pods ${progressBar(gone, evict.length)}${slowest ? ` · ${slowest.pod.metadata.name}` : ''}`,
-      ),
-  });
-  const latest = stragglers.length > 0 ? await podsOn(api, target.name) : [];
-  return await explainBlockers(
-    api,
-    stragglers.flatMap(({ pod, cause }) =>
-      latest.filter(({ metadata }) => metadata.uid === pod.metadata.uid).map((now) => ({ pod: now, cause })),
-    ),
-  );
+function describeDrained(step: StepContext, { node, returned, beyondReach }: NodeLook): Outcome {
+  const evicted = Object.keys(step.recall(evictedFrom(node.metadata.name)) ?? {}).length;
+  if (beyondReach.length > 0)
+    return warned(`${count(evicted, 'pod')} evicted, but its kubelet is silent, so none has gone`);
+  return returned.length > 0
+    ? warned(
+        `${count(evicted, 'pod')} left, but ${firstFew(returned.map(fullName), 3)} came back in spite of the cordon`,
+      )
+    : done(`Drained ${count(evicted, 'pod')}`);
 }
 
-export function evictPods(target: ClusterNode, facts: DrainFacts, skipLabel?: string): Step {
+export function evictPods(drain: Drain): Step {
+  const { target, facts } = drain;
   return {
     id: 'drain',
     title: `Drain ${target.name}`,
@@ -126,19 +140,40 @@ export function evictPods(target: ClusterNode, facts: DrainFacts, skipLabel?: st
     destroys: podLosses(facts, facts.force),
     undo: [listStillMoving(target)],
     async guard(step) {
-      const isSkipped =
-        step.answerTo('stuck', []) === 'skip' &&
-        step.answerTo('stuck', uidsOf(await podsLeft(step, target))) === 'skip';
+      const look = await lookAtNode(step, target, facts);
+      const isSkipped = isGivenUp(step, target, podsLeft(look));
+      await step.remember(drainOf(target.name), isSkipped ? 'skipped' : drain);
       if (isSkipped) return warned('an admin chose to go on without finishing it');
-      if (!facts.usesMaintenance || step.recall(evicted)) return undefined;
-      const { evict, refuse } = await podsToDrain(step, target, facts.force);
-      const isEmptiedByHarvester = evict.length + refuse.length === 0;
+      const isEmptiedByHarvester = facts.usesMaintenance && !step.hasBegun() && isDrained(look);
       return isEmptiedByHarvester ? skipped() : undefined;
     },
     async act(step) {
-      const blockers = await drainOnce(step, target, facts);
-      if (blockers.length === 0) return done(`Drained ${count(step.recall(evicted)?.length ?? 0, 'pod')}`);
-      return await askAboutStuckDrain(step, target, blockers, skipLabel);
+      const end = await drainUntilEmpty(step, drain);
+      return 'status' in end ? end : describeDrained(step, end);
+    },
+  };
+}
+
+/** The pods that the last look found on a node that was drained as far as it can be. */
+export const stillOnNode: Memo<string[]> = { key: 'still-on-node' };
+
+/** For a run that ends with the node drained: others may have acted while it waited for the workloads. */
+export function keepDrained(drain: Drain): Step {
+  const { target, facts } = drain;
+  const note = (step: StepContext, { returned, beyondReach }: NodeLook): Promise<void> =>
+    step.remember(stillOnNode, [...returned, ...beyondReach].map(fullName));
+  return {
+    id: 'drain-again',
+    title: `Drain ${target.name} again`,
+    effect: 'reversible',
+    async guard(step) {
+      const look = await lookAtNode(step, target, facts);
+      await note(step, look);
+      return isDrained(look) && !step.hasBegun() ? skipped() : undefined;
+    },
+    async act(step) {
+      const end = await drainUntilEmpty(step, drain);
+      return 'status' in end ? end : note(step, end).then(() => done(`Drained ${target.name} again`));
     },
   };
 }

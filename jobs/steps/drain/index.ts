@@ -1,16 +1,18 @@
 import type { Step } from '../../world.ts';
 import { uncordonNode } from './cordon.ts';
-import { confirmNewLosses, evictPods } from './evict.ts';
-import type { DrainFacts, VmFate } from './facts.ts';
-import { vmLosses } from './facts.ts';
+import { confirmNewLosses, evictPods, moveSharedReplicas } from './evict.ts';
+import type { DrainFacts } from './facts.ts';
+import { vmLosses } from './losses.ts';
 import { endMaintenance, enterMaintenance } from './maintenance.ts';
 import type { ClusterNode } from './node.ts';
+import type { VmFate } from './vm-fates.ts';
 import { startVms, stopVms } from './vms.ts';
 
 const toShutDown = ({ vms }: DrainFacts): VmFate[] => vms.filter(({ fate }) => fate === 'shuts-down');
 
 /** The drain of a cordoned node: the VMs that the plan named, maintenance mode on Harvester, then the evictions. */
 export function emptyNode(target: ClusterNode, facts: DrainFacts, skipLabel?: string): Step[] {
+  const drain = { target, facts, skipLabel };
   const stopped = toShutDown(facts);
   const restarted = stopped.filter(({ restarts }) => restarts === 'after-drain');
   const shutDown: Step = {
@@ -18,14 +20,14 @@ export function emptyNode(target: ClusterNode, facts: DrainFacts, skipLabel?: st
     effect: 'reversible',
     destroys: vmLosses(stopped),
     // The cordon goes first, since this node may be the only one that they fit on.
-    undo: [uncordonNode(target), { ...startVms(target, stopped), timeoutMs: facts.timeoutMs }],
+    undo: [uncordonNode(target), startVms(target, stopped)],
   };
   if (facts.staysInPlace) return stopped.length > 0 ? [shutDown] : [];
   return [
-    confirmNewLosses(target, facts),
+    confirmNewLosses(drain),
     ...(stopped.length > 0 ? [shutDown] : []),
-    ...(facts.usesMaintenance ? [enterMaintenance(target, facts)] : []),
-    evictPods(target, facts, skipLabel),
+    ...(facts.usesMaintenance ? [moveSharedReplicas(drain), enterMaintenance(target, facts)] : []),
+    evictPods(drain),
     ...(restarted.length > 0 ? [{ ...startVms(target, restarted), makesSafe: true }] : []),
   ];
 }
@@ -42,8 +44,6 @@ export function undoDrain(
   return [
     ...(facts?.usesMaintenance ? [endMaintenance(target)] : []),
     ...(facts?.staysInPlace ? [] : [uncordonNode(target, cordon)]),
-    ...(marked.length > 0
-      ? [{ ...startVms(target, marked), id: 'start-marked-vms', timeoutMs: facts?.timeoutMs }]
-      : []),
+    ...(marked.length > 0 ? [{ ...startVms(target, marked), id: 'start-marked-vms' }] : []),
   ];
 }

@@ -14,9 +14,12 @@ import type { Memo } from '../../../src/runs/api/index.ts';
 import { done, retry, skipped, warned } from '../../../src/runs/api/index.ts';
 import type { Step, StepContext } from '../../world.ts';
 import { explainBlockers } from './blockers.ts';
-import { askAboutStuckDrain, listStillMoving, podsToDrain } from './evict.ts';
-import { type DrainFacts, fatesOfVms, vmLabel } from './facts.ts';
+import { listStillMoving } from './evict.ts';
+import type { DrainFacts } from './facts.ts';
+import { lookAtNode, podsLeft } from './look.ts';
 import { apiFor, type ClusterNode, readIfPresent, readPlannedNode } from './node.ts';
+import { askAboutStuckDrain, clearLosses } from './questions.ts';
+import { fatesOfVms, vmLabel } from './vm-fates.ts';
 
 const requested: Memo<true> = { key: 'maintenance-requested' };
 /** When a request was withdrawn that Harvester may have been acting on. */
@@ -41,7 +44,8 @@ const mayStillEvict = (step: StepContext): boolean =>
   Date.now() - (step.recall(withdrawnAt) ?? 0) < DRAIN_ATTEMPT_MS;
 
 /** Harvester's own drain. Whatever it leaves, or refuses, the drain after this step takes by hand. */
-export function enterMaintenance(target: ClusterNode, { force, timeoutMs }: DrainFacts): Step {
+export function enterMaintenance(target: ClusterNode, facts: DrainFacts): Step {
+  const { force, timeoutMs } = facts;
   return {
     id: 'maintenance',
     title: `Put ${target.name} in maintenance mode`,
@@ -55,14 +59,16 @@ export function enterMaintenance(target: ClusterNode, { force, timeoutMs }: Drai
       if (state !== 'off' || step.recall(requested)) return undefined;
       // Harvester's drain would delete or shut down these without asking.
       const api = apiFor(step, target);
-      const { evict, refuse } = await podsToDrain(step, target, force);
-      const vms = await fatesOfVms(api, evict, await listNodes(api), {
+      const look = await lookAtNode(step, target);
+      const vms = await fatesOfVms(api, look.evict, await listNodes(api), {
         force: false,
         mayUseMaintenance: true,
       });
       const unnamed = vms.filter(({ fate }) => fate !== 'migrates').map(vmLabel);
       if (unnamed.length > 0) return skipped(`${unnamed.join(', ')} won't migrate, so it is drained by hand`);
-      return refuse.length > 0 ? skipped('a pod has no controller, so it is drained by hand') : undefined;
+      if (look.refuse.length > 0 && !force)
+        return skipped('a pod has no controller, so it is drained by hand');
+      return await clearLosses(step, target, facts, look);
     },
     async act(step) {
       const api = apiFor(step, target);
@@ -81,22 +87,21 @@ export function enterMaintenance(target: ClusterNode, { force, timeoutMs }: Drai
       if (state === 'off') await requestMaintenance(api, target);
       await step.remember(requested, true);
       return retry(
-        `Harvester is draining: ${count((await podsToDrain(step, target, true)).evict.length, 'pod')} left`,
+        `Harvester is draining: ${count(podsLeft(await lookAtNode(step, target)).length, 'pod')} left`,
       );
     },
     async onTimeout(step) {
-      const { evict } = await podsToDrain(step, target, true);
       const blockers = await explainBlockers(
         apiFor(step, target),
-        evict.map((pod) => ({ pod })),
+        podsLeft(await lookAtNode(step, target)).map((pod) => ({ pod })),
+        facts.strandedReplicas,
       );
-      return await askAboutStuckDrain(
-        step,
-        target,
-        blockers.length > 0
-          ? blockers
-          : ['No pod is left, but Harvester has not marked the node as in maintenance.'],
-      );
+      return await askAboutStuckDrain(step, target, {
+        blockers:
+          blockers.length > 0
+            ? blockers
+            : ['No pod is left, but Harvester has not marked the node as in maintenance.'],
+      });
     },
   };
 }
@@ -114,7 +119,7 @@ export function endMaintenance(target: ClusterNode): Step {
       const node = await readPlannedNode(step, target);
       if (hasMaintenanceMarks(node)) await withdraw(step, target, node);
       if (hasMaintenanceMarks(await readPlannedNode(step, target))) return retry('it is still marked');
-      const exposed = mayStillEvict(step) ? (await podsToDrain(step, target, true)).evict : [];
+      const exposed = mayStillEvict(step) ? podsLeft(await lookAtNode(step, target)) : [];
       if (exposed.length === 0) return done(`Took ${target.name} out of maintenance mode`);
       return warned(
         [

@@ -1,4 +1,8 @@
-import { Refusal } from '../../../src/common/errors.ts';
+import { listedInFull } from '../../../src/common/blocks.ts';
+import { Failure, Refusal } from '../../../src/common/errors.ts';
+import { firstFew } from '../../../src/common/format.ts';
+import type { KubeApi } from '../../../src/kube/api.ts';
+import { whyNotRunning } from '../../../src/kube/kubevirt/running.ts';
 import {
   finishStart,
   getInstance,
@@ -8,10 +12,11 @@ import {
   needsStart,
   startVm,
 } from '../../../src/kube/kubevirt/vms.ts';
-import { done, retry } from '../../../src/runs/api/index.ts';
-import type { Step } from '../../world.ts';
-import { type VmFate, vmLabel } from './facts.ts';
+import { done, type Memo, type Outcome, retry, warned } from '../../../src/runs/api/index.ts';
+import type { Step, StepContext } from '../../world.ts';
+import { askWhetherToWait, choseToGoOn } from '../ask-to-wait.ts';
 import { apiFor, type ClusterNode } from './node.ts';
+import { type VmFate, vmLabel } from './vm-fates.ts';
 
 type NamedVm = Pick<VmFate, 'namespace' | 'name' | 'uid' | 'restarts'>;
 
@@ -33,7 +38,7 @@ export function stopVms(target: Place, vms: NamedVm[], timeoutMs: number): Step 
       cluster: target.cluster,
       vms: vms.map(({ namespace, name }) => ({ namespace, name })),
     },
-    undo: [{ ...startVms(target, vms), timeoutMs }],
+    undo: [startVms(target, vms)],
     async act(step) {
       const api = apiFor(step, target);
       const running: NamedVm[] = [];
@@ -51,29 +56,71 @@ export function stopVms(target: Place, vms: NamedVm[], timeoutMs: number): Step 
   };
 }
 
-/** Done once KubeVirt has made their instances. Whether they then find a node is for /cluster health to say. */
+/** Starts the VM if that is due. Returns why it doesn't run yet, or nothing once it does or is gone. */
+async function nudge(api: KubeApi, named: NamedVm): Promise<string | undefined> {
+  const vm = await getVm(api, named);
+  if (!vm || vm.metadata.uid !== named.uid) return undefined;
+  const instance = await getInstance(api, named);
+  // KubeVirt starts a `RerunOnFailure` VM only if it gets that strategy after its old instance has gone.
+  if (instance?.metadata.deletionTimestamp) return 'is still shutting down';
+  const isDue = instance ? isHalted(vm) : needsStart(vm);
+  if (isDue) await startVm(api, vm);
+  if (isDue || !instance) return 'has not started';
+  await finishStart(api, vm);
+  return await whyNotRunning(api, instance);
+}
+
+/** The VMs that were not running when a person, or the end of an undo, ended the wait. */
+export const vmsNotRunning: Memo<string[]> = { key: 'vms-not-running', isShared: true };
+
+/** A VM is back only when it runs. One that doesn't in time is asked about, or in an undo reported. */
 export function startVms(target: Place, vms: NamedVm[]): Step {
+  const key = `start-vms-${vms[0]?.uid}`;
+  const late: Memo<{ vm: string; line: string }[]> = { key: `${key}/late` };
+  const giveUp = async (step: StepContext): Promise<Outcome> => {
+    const left = step.recall(late) ?? [];
+    await step.remember(vmsNotRunning, [...(step.recall(vmsNotRunning) ?? []), ...left.map(({ vm }) => vm)]);
+    return warned(
+      firstFew(
+        left.map(({ line }) => line),
+        3,
+      ),
+    );
+  };
   return {
     id: 'start-vms',
     title: `Start ${namesOf(vms)}`,
     effect: 'reversible',
+    timeoutMs: (world) => world.cluster(target.cluster).config.timeouts.gate,
     async act(step) {
-      const api = apiFor(step, target);
-      const waiting: NamedVm[] = [];
+      const left: { vm: string; line: string }[] = [];
       for (const named of vms) {
-        const vm = await getVm(api, named);
-        if (!vm || vm.metadata.uid !== named.uid) continue;
-        const instance = await getInstance(api, named);
-        // KubeVirt starts a `RerunOnFailure` VM only if it gets that strategy after its old instance has gone.
-        const isShuttingDown = instance?.metadata.deletionTimestamp !== undefined;
-        const isDue = !isShuttingDown && (instance ? isHalted(vm) : needsStart(vm));
-        if (isDue) await startVm(api, vm);
-        if (isDue || isShuttingDown || !instance) waiting.push(named);
-        else await finishStart(api, vm);
+        const why = await nudge(apiFor(step, target), named);
+        if (why) left.push({ vm: vmLabel(named), line: `The VM ${vmLabel(named)} ${why}` });
       }
-      return waiting.length > 0
-        ? retry(`${namesOf(waiting)} has not started`)
-        : done(`Started ${namesOf(vms)}`);
+      await step.remember(late, left);
+      if (left.length === 0) return done(`Started ${namesOf(vms)}`);
+      return choseToGoOn(
+        step,
+        key,
+        left.map(({ vm }) => vm),
+      )
+        ? await giveUp(step)
+        : retry(left[0]?.line ?? '');
+    },
+    async onTimeout(step, reason) {
+      const left = step.recall(late);
+      if (!left) throw new Failure(reason);
+      if (step.undoing) return await giveUp(step);
+      const blocks = listedInFull(
+        { heading: 'Not every VM runs' },
+        left.map(({ line }) => line),
+      );
+      return await askWhetherToWait(
+        step,
+        { key, blocks, covers: left.map(({ vm }) => vm) },
+        'Go on regardless',
+      );
     },
   };
 }

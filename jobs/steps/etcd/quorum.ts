@@ -21,6 +21,11 @@ export function requireAllowed<V extends Pick<Verdict, 'decision' | 'rule' | 're
   return verdict;
 }
 
+function describeLeader({ leader, order, decision }: Verdict): string[] {
+  if (order.includes('move-leader')) return [`${leader} is etcd's leader, and hands over first.`];
+  return leader && decision === 'safe' ? [`${leader} stays etcd's leader.`] : [];
+}
+
 export function describeInterruption(verdict: Verdict): Block[] {
   const meanwhile =
     verdict.rule === 'majority-remains'
@@ -28,6 +33,7 @@ export function describeInterruption(verdict: Verdict): Block[] {
       : '';
   return [
     `${verdict.decision === 'downtime' ? '⚠️ Downtime: ' : ''}${verdict.reason}${meanwhile}`,
+    ...describeLeader(verdict),
     ...verdict.warnings.map((warning) => `⚠️ ${warning}`),
   ];
 }

@@ -1,15 +1,8 @@
-import { Failure } from '../../../src/common/errors.ts';
 import { pause, SECOND } from '../../../src/common/time.ts';
 import type { Machine } from '../../../src/config/inventory.ts';
 import { detectAgents, podOfAgent } from '../../../src/kube/node-agents.ts';
 import type { DaemonSet, Pod } from '../../../src/kube/objects.ts';
-import type { StepRecord } from '../../../src/runs/api/index.ts';
-import { done, retry, warned } from '../../../src/runs/api/index.ts';
-import type { Cluster, Step, World } from '../../world.ts';
-import { beforeRestart } from '../disruption/before-restart.ts';
-import type { MachineFacts } from '../disruption/observe.ts';
-import { uncordonForWaitingPods } from '../drain/cordon.ts';
-import { quoteBootLog } from '../nix/logs.ts';
+import type { Cluster, World } from '../../world.ts';
 import { type Check, problemWith, type Subject } from './checks.ts';
 
 export interface Gate {
@@ -36,10 +29,6 @@ export interface Surroundings {
   /** Absent for a node that does not exist yet. */
   pods?: Pod[];
 }
-
-/** An API server with a sick etcd endpoint flickers, and a crash-looping unit is active for a moment. */
-const PASSES_IN_A_ROW = 3;
-const LONGEST_HOPELESS_WAIT_MS = 10 * SECOND;
 
 /** The gates that apply to this guest, in the order in which they come true. */
 export function gatesFor(
@@ -87,63 +76,4 @@ export async function failureBefore(
   if (!(await problemWith(world, subject, check))) return undefined;
   await pause(SECOND / 2);
   return await problemWith(world, subject, check);
-}
-
-const stepIdOf = (gate: Gate): string => `gate-${gate.id}`;
-
-function passGates(
-  subject: Subject,
-  gates: Gate[],
-  runner: string | undefined,
-  isRestarted: boolean,
-): Step[] {
-  return gates.map((gate): Step => {
-    const isHopeless = gate.isBeyondRepair || (gate.failingBefore !== undefined && !gate.isOwn);
-    return {
-      id: stepIdOf(gate),
-      title: `Check: ${gate.title}`,
-      effect: 'read',
-      timeoutMs: isHopeless ? Math.min(gate.timeoutMs, LONGEST_HOPELESS_WAIT_MS) : gate.timeoutMs,
-      async act(step) {
-        const { world, signal } = step;
-        const since = isRestarted ? step.recall(beforeRestart(subject.name, step)) : undefined;
-        for (let passes = 0; passes < PASSES_IN_A_ROW; passes += 1) {
-          if (passes > 0) await pause(SECOND / 5, signal);
-          const problem = await problemWith(world, subject, gate.check, { runner, since });
-          if (problem) return retry(problem);
-        }
-        return done(gate.title);
-      },
-      async onTimeout(step, reason) {
-        if (gate.failingBefore) return warned(`${reason}. It was failing before, too`);
-        const since = isRestarted ? step.recall(beforeRestart(subject.name, step)) : undefined;
-        throw new Failure(`A gate failed: ${reason}.`, {
-          details: await quoteBootLog(step.world, subject, since),
-        });
-      },
-    };
-  });
-}
-
-/** With `isRestarted`, whatever the machine reported before its restart does not count. */
-export function passHealthGates(
-  { subject, gates, node, drain }: MachineFacts,
-  runner: string | undefined,
-  isRestarted = true,
-): Step[] {
-  const configured = gates.filter(({ check }) => check.kind === 'configured');
-  const builtIn = gates.filter((gate) => !configured.includes(gate));
-  return [
-    ...passGates(subject, builtIn, runner, isRestarted),
-    ...(node && drain && configured.length > 0 ? [uncordonForWaitingPods(node)] : []),
-    ...passGates(subject, configured, runner, isRestarted),
-  ];
-}
-
-/** The gates that failed before the run and still do, with the latest reason. */
-export function stillFailing(gates: Gate[], steps: StepRecord[]): { gate: Gate; reason: string }[] {
-  return gates.flatMap((gate) => {
-    const step = steps.find(({ id }) => id === stepIdOf(gate));
-    return step?.status === 'warned' ? [{ gate, reason: step.note ?? gate.title }] : [];
-  });
 }

@@ -7,7 +7,7 @@ import { done, retry } from '../../../src/runs/api/index.ts';
 import type { Step, StepContext } from '../../world.ts';
 import type { MachineFacts } from '../disruption/observe.ts';
 import { problemWith, type Subject } from './checks.ts';
-import { passHealthGates } from './index.ts';
+import { passHealthGates } from './pass.ts';
 
 /** Kubernetes leaves a silent Node Ready for 40 to 50 s, and looks every 5 s. */
 const READY_LINGERS_MS = MINUTE;
@@ -64,5 +64,5 @@ function leaseGate({ subject, gates }: MachineFacts): Step[] {
  */
 export function passGatesWithoutRestart(machine: MachineFacts): Step[] {
   const gates = machine.gates.map((gate) => (gate.failingBefore ? { ...gate, isBeyondRepair: true } : gate));
-  return [...leaseGate(machine), ...passHealthGates({ ...machine, gates }, undefined, false)];
+  return [...leaseGate(machine), ...passHealthGates({ ...machine, gates }, { wasRestarted: false })];
 }

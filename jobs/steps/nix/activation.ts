@@ -23,6 +23,7 @@ import { checkComebacks } from '../reboot/host.ts';
 import { buildSystem, describeCommit, type SystemBuild } from './build.ts';
 import { copyRunner } from './copy.ts';
 import { diffAgainst } from './replace-runner.ts';
+import { downgradeIn, warningsForBoot } from './runner-warnings.ts';
 
 /** What activating a new system would do to a machine and its guests. */
 export interface Activation extends HostFacts {
@@ -39,6 +40,8 @@ export interface Activation extends HostFacts {
   bystanders: MachineFacts[];
   unlisted: UnlistedGuest[];
   failingUnits: string[];
+  /** Of a downgrade, or of a runner that has failed before. */
+  warnings: string[];
 }
 
 export async function requireNixos(host: SshClient): Promise<string> {
@@ -111,7 +114,7 @@ export async function observeActivation(
   );
   const itself = onHost.filter(({ isGuest }) => !isGuest).map(({ name }) => name);
   const [facts, bystanders, diff] = await Promise.all([
-    observeHost(world, name, [...restarting, ...itself]),
+    observeHost(world, name, [...restarting, ...itself, ...comingBack]),
     Promise.all(
       listedAndRunning
         .filter((guest) => !goDown.includes(guest))
@@ -119,8 +122,23 @@ export async function observeActivation(
     ),
     diffAgainst(world, name, oldSystem, { runner: build.toplevel, verb: 'Restart' }),
   ]);
+  const { commit } = build.flake;
+  const warnings = await Promise.all([
+    downgradeIn(world, { machine: name, cluster: build.cluster, from: oldSystem, diff, commit }),
+    ...onHost
+      .filter(({ isGuest }) => isGuest)
+      .map((guest) => {
+        const vm = guests.find((one) => one.guest === guest.name)?.vm;
+        const to = build.bakedRunners[guest.name] ?? vm?.current;
+        const isUntouched = to === vm?.current && ![...restarting, ...comingBack].includes(guest.name);
+        return isUntouched
+          ? []
+          : warningsForBoot(world, guest, { from: vm?.booted ?? vm?.current, to, commit });
+      }),
+  ]);
   return {
     ...facts,
+    warnings: warnings.flat(),
     build,
     oldSystem,
     profile,
@@ -170,7 +188,7 @@ export function planActivation(facts: Activation, revertAfterMs: number): Plan {
       ...listedInFull(
         'Restarts, together:',
         machines
-          .filter(({ subject }) => subject.isGuest)
+          .filter(({ subject, vm }) => subject.isGuest && !vm.isStopped)
           .map(({ subject, vm }) => move(subject.name, vm.booted)),
       ),
       ...listed(
@@ -186,6 +204,7 @@ export function planActivation(facts: Activation, revertAfterMs: number): Plan {
       ...listed('Units that are failing already, so no cause for a revert:', facts.failingUnits),
       `A failed gate reverts ${host}. It also reverts by itself if it hears nothing from Slipway for ${formatDuration(revertAfterMs)}.`,
     ],
+    warnings: facts.warnings,
     label: 'Confirm switch',
     boundTo: {
       systems: [oldSystem, profile, build.toplevel],

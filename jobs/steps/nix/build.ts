@@ -19,7 +19,7 @@ interface Built {
 }
 
 export type Build = EvaluatedGuest & Built;
-export type SystemBuild = EvaluatedSystem & Built;
+export type SystemBuild = EvaluatedSystem & Built & { cluster: string };
 
 interface Order<T> extends Pick<Machine, 'name' | 'cluster' | 'host' | 'buildOn'> {
   evaluate(options: EvaluationOptions): Promise<T>;
@@ -164,7 +164,7 @@ export function buildRunner(run: RunContext, name: string, pinned: PinnedFlake):
   return build(run, { ...guest, evaluate, outputOf: ({ runner }) => runner }, pinned);
 }
 
-export function buildSystem(
+export async function buildSystem(
   run: RunContext,
   cluster: string,
   { name, attribute }: Pick<Machine, 'name' | 'attribute'>,
@@ -172,5 +172,10 @@ export function buildSystem(
 ): Promise<SystemBuild> {
   const evaluate = (options: EvaluationOptions): Promise<EvaluatedSystem> =>
     run.world.nix.evaluateSystem(pinned.url, attribute, options);
-  return build(run, { name, cluster, host: name, evaluate, outputOf: ({ toplevel }) => toplevel }, pinned);
+  const built = await build(
+    run,
+    { name, cluster, host: name, evaluate, outputOf: ({ toplevel }) => toplevel },
+    pinned,
+  );
+  return { ...built, cluster };
 }

@@ -1,20 +1,25 @@
 import { Failure } from '../../../src/common/errors.ts';
 import { capitalise } from '../../../src/common/format.ts';
+import { hostRisksWith } from '../../../src/etcd/quorum.ts';
 import { type ClosureDiff, diffClosures } from '../../../src/nix/closure.ts';
 import { readBakedRunner } from '../../../src/nix/microvm.ts';
 import { hasStorePath } from '../../../src/nix/nix.ts';
 import type { StepRecord, Touch } from '../../../src/runs/api/index.ts';
-import { deploymentsOf } from '../../../src/state/deployments.ts';
+import { skipped } from '../../../src/runs/api/index.ts';
+import { removalOf } from '../../../src/state/removals.ts';
 import type { Context, Step, World } from '../../world.ts';
 import { factsFrom, type MachineFacts, observeMachine, ownFailureOf } from '../disruption/observe.ts';
 import { disruptionOf, returnToService, takeOutOfService } from '../disruption/out-of-service.ts';
 import { requireAllowed } from '../etcd/quorum.ts';
-import { passHealthGates, stillFailing } from '../gates/index.ts';
+import { passGatesWithoutRestart } from '../gates/lease.ts';
+import { passHealthGates, stillFailing } from '../gates/pass.ts';
+import { workloadsNotBack } from '../workloads/wait.ts';
 import type { Build } from './build.ts';
 import { copyRunner, keepRunners } from './copy.ts';
 import { recordDeployment } from './deployments.ts';
 import { quoteBootLog } from './logs.ts';
 import { restartOn } from './restart-guest.ts';
+import { downgradeIn, failedBefore } from './runner-warnings.ts';
 import { checkSecondCluster, checkSecondClusterAsInstalled } from './second-cluster.ts';
 
 /** The runner to boot: one just built, or one that is on the host already. */
@@ -31,8 +36,8 @@ export interface Replacement extends MachineFacts {
   diff?: ClosureDiff;
   /** What the host's next activation would install. */
   bakedRunner?: string;
-  /** `/guest stop` left it cordoned, and that is lifted once it is well. */
-  liftsCordon: boolean;
+  /** Apart from the other warnings, since going back is the very point of a rollout's undo. */
+  downgrade: string[];
   warnings: string[];
 }
 
@@ -62,22 +67,20 @@ export async function observeReplacement(
   const seen = await observeMachine(world, guest);
   const host = world.ssh(seen.machine.host);
   const installed = seen.vm.booted ?? seen.vm.current;
-  const [facts, bakedRunner, isInStore, history] = await Promise.all([
+  const [facts, bakedRunner, isInStore] = await Promise.all([
     factsFrom(world, seen),
     readBakedRunner(host, guest),
     installed !== undefined && hasStorePath(host, installed),
-    deploymentsOf(world.config, guest).read(),
   ]);
   const previous = isInStore ? installed : undefined;
   const isCurrent = wanted.build !== undefined && seen.vm.booted === wanted.runner && !ownFailureOf(facts);
-  const liftsCordon = history?.stoppedBy !== undefined && history.stoppedBy === facts.node?.cordonedBy;
   const replacement: Replacement = {
     ...facts,
     wanted,
     previous,
     bakedRunner,
     isCurrent,
-    liftsCordon,
+    downgrade: [],
     warnings: [],
   };
   if (isCurrent) return replacement;
@@ -86,39 +89,82 @@ export async function observeReplacement(
   const warning = await (wanted.build
     ? checkSecondCluster(world, seen, wanted.build, installed !== undefined)
     : checkSecondClusterAsInstalled(context, seen));
+  const diff =
+    previous && previous !== wanted.runner
+      ? await diffAgainst(world, seen.machine.host, previous, wanted)
+      : undefined;
+  const { cluster, role } = seen.machine;
+  const joins = role === 'server' && !facts.memberId;
   return {
     ...replacement,
-    diff:
-      previous && previous !== wanted.runner
-        ? await diffAgainst(world, seen.machine.host, previous, wanted)
-        : undefined,
-    warnings: warning ? [warning] : [],
+    diff,
+    downgrade: await downgradeIn(world, {
+      machine: guest,
+      cluster,
+      from: previous,
+      diff,
+      commit: wanted.build?.flake.commit,
+    }),
+    warnings: [
+      ...(warning ? [warning] : []),
+      ...(await failedBefore(world, guest, wanted.runner)),
+      ...(joins ? hostRisksWith(seen.etcd.members, seen.machine) : []),
+    ],
   };
 }
 
 export function takeGuestOutOfService(facts: MachineFacts, action: 'restart' | 'stop'): Step[] {
   return takeOutOfService([facts], {
+    comesBack: action === 'restart',
     quorum: facts.verdict && disruptionOf(action, [facts]),
     skipLabel: `${capitalise(action)} without drain`,
   });
 }
 
+/** It is a Node again, whatever was done to it before. */
+function forgetRemoval({ subject: { cluster, node } }: MachineFacts): Step {
+  return {
+    id: 'forget-removal',
+    title: 'Note that it is in the cluster',
+    effect: 'read',
+    act: ({ world }) =>
+      removalOf(world.config, cluster, node)
+        .remove()
+        .then(() => skipped()),
+  };
+}
+
+/** Its host has started it since `/guest stop`, and only the stop's cordon is left. */
+export const isOnlyCordoned = ({ isCurrent, liftsCordon }: Replacement): boolean => isCurrent && liftsCordon;
+
 /** From the runner being on the host to the guest being back in service. */
 export function restartOnRunner(facts: Replacement): Step[] {
   const { subject, wanted, previous } = facts;
+  const record = recordDeployment(
+    subject.name,
+    { runner: wanted.runner, commit: wanted.build?.flake.commit },
+    previous,
+  );
+  if (isOnlyCordoned(facts))
+    return [
+      ...passGatesWithoutRestart({ ...facts, drain: undefined }),
+      record,
+      ...returnToService([{ ...facts, drain: undefined }]),
+    ];
   if (facts.isCurrent) return [];
   return [
     ...takeGuestOutOfService(facts, 'restart'),
     restartOn(facts, wanted.runner),
-    ...passHealthGates(facts, wanted.runner),
+    ...passHealthGates(facts, { runner: wanted.runner, asks: previous === wanted.runner }),
+    record,
+    ...(wanted.build ? [forgetRemoval(facts)] : []),
     ...returnToService([facts]),
-    recordDeployment(subject.name, { runner: wanted.runner, commit: wanted.build?.flake.commit }, previous),
   ];
 }
 
 export function replaceRunner(facts: Replacement): Step[] {
   const { subject, wanted, previous } = facts;
-  if (facts.isCurrent) return [];
+  if (facts.isCurrent) return restartOnRunner(facts);
   return [
     ...(wanted.build ? [copyRunner(subject, wanted.runner)] : []),
     keepRunners(subject, wanted.runner, previous),
@@ -134,9 +180,9 @@ export async function requireRecovered(
 ): Promise<string[]> {
   const failing = stillFailing(gates, steps);
   const ailment = failing.find(({ gate }) => gate.isOwn && !gate.isBeyondRepair);
-  if (!ailment) return failing.map(({ reason }) => reason);
+  if (!ailment) return [...failing.map(({ reason }) => reason), ...workloadsNotBack(steps)];
   throw new Failure(
-    `${subject.name} was restarted, and is still unhealthy: ${ailment.reason}, so it was not rolled back.`,
+    `${subject.name} was restarted, and is still unhealthy: ${ailment.reason}${ailment.gate.failingBefore ? ', so it was not rolled back' : ''}.`,
     { details: await quoteBootLog(world, subject) },
   );
 }

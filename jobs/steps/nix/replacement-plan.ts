@@ -3,11 +3,10 @@ import { count } from '../../../src/common/format.ts';
 import { describeSizeChange, shortPath } from '../../../src/nix/closure.ts';
 import type { Plan } from '../../../src/runs/api/index.ts';
 import { ownFailureOf } from '../disruption/observe.ts';
-import { describeDrain, drainConsequences } from '../drain/facts.ts';
+import { describeDrain, drainConsequences } from '../drain/plan.ts';
 import { describeInterruption } from '../etcd/quorum.ts';
 import { describeCommit } from './build.ts';
-import type { Replacement } from './replace-runner.ts';
-import { hasWayBack } from './restart-guest.ts';
+import { isOnlyCordoned, type Replacement } from './replace-runner.ts';
 
 export function hostActivationWarning({ subject, wanted, bakedRunner }: Replacement): string[] {
   if (!bakedRunner || bakedRunner === wanted.runner) return [];
@@ -37,20 +36,30 @@ export function describeClosure({
 
 function describeSafetyNet(facts: Replacement): Block[] {
   const { gates, previous, skipped, wanted, vm } = facts;
-  const onFailure = hasWayBack(facts, wanted.runner)
-    ? previous && !vm.isStopped && `it goes back to ${shortPath(previous)}`
-    : 'there is no earlier runner to go back to, so the run stops for a person';
+  const wayBack =
+    previous && !vm.isStopped ? `it goes back to ${shortPath(previous)}` : 'it is stopped again';
+  const onFailure =
+    previous === wanted.runner ? 'you are asked, since there is no earlier runner to go back to' : wayBack;
   const failing = [...new Set(gates.flatMap(({ failingBefore }) => failingBefore ?? []))];
   const guarding = gates.filter(({ failingBefore }) => !failingBefore).length;
   return [
     ...listed({ heading: 'Skipped' }, skipped),
     ...listed({ heading: 'Failing already, so no cause for a rollback' }, failing),
-    ...(onFailure && guarding > 0 ? ['', `If a gate fails, ${onFailure}.`] : []),
+    ...(guarding > 0 ? ['', `If a gate fails, ${onFailure}.`] : []),
   ];
 }
 
 export function planReplacement(facts: Replacement): Plan | undefined {
   const { subject, wanted, verdict, drain, node } = facts;
+  if (isOnlyCordoned(facts))
+    return {
+      blocks: [
+        { heading: `Uncordon ${subject.name}?` },
+        'It runs, but still has the cordon of /guest stop. It is gated, and not restarted.',
+      ],
+      label: 'Confirm uncordon',
+      boundTo: [subject, node?.uid, wanted.runner],
+    };
   if (facts.isCurrent) return undefined;
   const { build } = wanted;
   const isRestart = build !== undefined && facts.vm.booted === wanted.runner;
@@ -59,7 +68,7 @@ export function planReplacement(facts: Replacement): Plan | undefined {
   const blocks: Block[] = [
     { heading: `${verb} ${subject.name} on ${subject.host}?` },
     ...(build ? [describeCommit(build.flake)] : []),
-    ...facts.warnings.map((warning) => `⚠️ ${warning}`),
+    ...[...facts.downgrade, ...facts.warnings].map((warning) => `⚠️ ${warning}`),
     ...(hasDowntime ? describeInterruption(verdict) : []),
     ...(isRestart
       ? [`This runner is already booted, but the guest is unhealthy: ${ownFailureOf(facts)}.`]
@@ -67,7 +76,6 @@ export function planReplacement(facts: Replacement): Plan | undefined {
     ...(drain ? [{ heading: 'Pods' }, ...describeDrain(drain)] : []),
     ...(node?.wasCordoned && !facts.liftsCordon ? [`${node.name} is cordoned already, and stays so.`] : []),
     { heading: 'etcd' },
-    ...(verdict?.order.includes('move-leader') ? [`${subject.name} leads, and hands over first.`] : []),
     ...(!verdict
       ? ['No effect: it is not a member.']
       : hasDowntime
@@ -91,7 +99,7 @@ export function planReplacement(facts: Replacement): Plan | undefined {
       quorum: verdict && [verdict.decision, verdict.toleratedAfter],
       drain: drain && drainConsequences(drain),
       unguarded: facts.gates.flatMap(({ id, failingBefore }) => (failingBefore ? id : [])),
-      warnings: facts.warnings,
+      warnings: [...facts.downgrade, ...facts.warnings],
     },
   };
 }

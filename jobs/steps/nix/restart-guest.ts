@@ -10,7 +10,7 @@ import { beforeRestart } from '../disruption/before-restart.ts';
 import type { MachineFacts } from '../disruption/observe.ts';
 import { disruptionOf } from '../disruption/out-of-service.ts';
 import type { Subject } from '../gates/checks.ts';
-import { passHealthGates } from '../gates/index.ts';
+import { passHealthGates } from '../gates/pass.ts';
 import { bootOn } from './guest-power.ts';
 
 /** A guest as it was before the run, with the runner that is the way back, if its host's store has one. */
@@ -44,7 +44,7 @@ function boot(
 }
 
 /** A running guest that boots the runner which it had has nothing to go back to. */
-export const hasWayBack = ({ vm, previous }: Original, runner: string): boolean =>
+const hasWayBack = ({ vm, previous }: Original, runner: string): boolean =>
   vm.isStopped || previous !== runner;
 
 export function restartOn(facts: Original, runner: string): Step {
@@ -97,7 +97,7 @@ export function restoreRunner(facts: MachineFacts, previous: string): Step[] {
       return skipped(`${name} was never restarted`);
     },
   };
-  return [undoSwap, restore, ...passHealthGates(facts, previous)];
+  return [undoSwap, restore, ...passHealthGates(facts, { runner: previous })];
 }
 
 /** For a guest that was stopped, or not installed. If etcd has come to rely on it, it is left running. */

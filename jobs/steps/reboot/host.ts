@@ -23,9 +23,11 @@ import { observeHost, planOnHost, takeHostOutOfService } from '../disruption/hos
 import { type MachineFacts, observeMachine } from '../disruption/observe.ts';
 import { disruptionOf, returnToService } from '../disruption/out-of-service.ts';
 import { describeUnlisted, observeUnlisted, type UnlistedGuest } from '../disruption/unlisted.ts';
-import { passHealthGates } from '../gates/index.ts';
+import { passHealthGates } from '../gates/pass.ts';
+import { recordDeployment } from '../nix/deployments.ts';
 import { bootOn } from '../nix/guest-power.ts';
 import { requireNotRemoved } from '../nix/removed-nodes.ts';
+import { warningsForBoot } from '../nix/runner-warnings.ts';
 import { checkSecondClusterAsInstalled } from '../nix/second-cluster.ts';
 import { forEachMachine } from '../scoped.ts';
 
@@ -34,6 +36,8 @@ export interface Reboot extends HostFacts {
   runners: Record<string, string | undefined>;
   /** Stopped guests that the host starts when it boots. */
   comingBack: string[];
+  /** About the runners that the guests come up on. */
+  runnerWarnings: string[];
   unlisted: UnlistedGuest[];
   /** Absent unless the host is NixOS. */
   system?: { running: string; boots: string };
@@ -83,17 +87,23 @@ export async function observeReboot(context: Context, name: string, into?: strin
   const comingBack = autostart.filter((guest) => stopped.includes(guest));
   await checkComebacks(context, name, comingBack);
   const unlisted = await observeUnlisted(world, name, { running, goDown: running, areStarted: autostart });
-  const facts = await observeHost(
-    world,
-    name,
-    onHost.map(({ name }) => name).filter((name) => !stopped.includes(name)),
+  const facts = await observeHost(world, name, [
+    ...onHost.map(({ name }) => name).filter((name) => !stopped.includes(name)),
+    ...comingBack,
+  ]);
+  const runners = Object.fromEntries(
+    guests.map(({ guest, vm }) => [guest, bakedRunners[guest] ?? vm.current]),
+  );
+  const runnerWarnings = facts.machines.map(({ subject, vm }) =>
+    warningsForBoot(world, subject, { from: vm.booted ?? vm.current, to: runners[subject.name] }),
   );
   return {
     ...facts,
     comingBack,
     unlisted,
     system,
-    runners: Object.fromEntries(guests.map(({ guest, vm }) => [guest, bakedRunners[guest] ?? vm.current])),
+    runners,
+    runnerWarnings: (await Promise.all(runnerWarnings)).flat(),
   };
 }
 
@@ -110,7 +120,7 @@ export function rebootWarnings({ host, system, unlisted }: Reboot): string[] {
 /** `why` is for a reboot that is meant to bring another system, and comes first. */
 export function planReboot(facts: Reboot, why?: Block[]): Plan {
   const { host, machines, runners, comingBack, system, unlisted } = facts;
-  const guests = machines.filter(({ subject }) => subject.isGuest);
+  const guests = machines.filter(({ subject, vm }) => subject.isGuest && !vm.isStopped);
   const changed = guests.flatMap(({ subject: { name: guest }, vm }) => {
     const runner = runners[guest];
     return runner && vm.booted && runner !== vm.booted
@@ -132,12 +142,13 @@ export function planReboot(facts: Reboot, why?: Block[]): Plan {
       ),
       ...listedInFull('⚠️ These are stopped, and start with it:', comingBack),
     ],
+    warnings: facts.runnerWarnings,
     label: 'Confirm reboot',
     boundTo: [runners, comingBack, system, unlisted],
   });
 }
 
-/** There is no way back from a reboot, so a gate that fails afterwards needs a person. */
+/** There is no way back from a reboot, so a gate that fails afterwards is a question. */
 function rebootStep(facts: Reboot, timeoutMs: number): Step {
   const { host, bootId, system } = facts;
   return {
@@ -198,16 +209,29 @@ export function startIfLeftStopped({ subject: { name: guest, host } }: MachineFa
   };
 }
 
-/** `prepare` comes between the drain and the reboot. */
+/** For guests that their host has booted, once they have passed their gates. */
+export function recordRunners(
+  machines: MachineFacts[],
+  runnerOf: (machine: MachineFacts) => string | undefined,
+  commit?: string,
+): Step[] {
+  return forEachMachine(machines, (machine) => {
+    const runner = runnerOf(machine);
+    const before = runner === machine.vm.booted || !commit ? undefined : machine.vm.booted;
+    return runner ? [recordDeployment(machine.subject.name, { runner, commit }, before)] : [];
+  });
+}
+
+/** `before` comes between the drain and the reboot, and `after` once the gates have passed. */
 export function rebootSteps(
   facts: Reboot,
   timeouts: ClusterConfig['timeouts'],
-  prepare: Step[] = [],
+  { before = [], after = [] }: { before?: Step[]; after?: Step[] } = {},
 ): Step[] {
   const runnerOf = ({ subject }: MachineFacts): string | undefined => facts.runners[subject.name];
   return [
     ...takeHostOutOfService(facts),
-    ...prepare,
+    ...before,
     rebootStep(facts, timeouts.reboot),
     ...forEachMachine(facts.machines, (machine) => {
       const runner = runnerOf(machine);
@@ -221,8 +245,10 @@ export function rebootSteps(
           ? { ...gate, timeoutMs: Math.max(gate.timeoutMs, timeouts.reboot) }
           : gate,
       );
-      return passHealthGates({ ...machine, gates }, runnerOf(machine));
+      return passHealthGates({ ...machine, gates }, { runner: runnerOf(machine), asks: true });
     }),
+    ...after,
+    ...recordRunners(facts.machines, runnerOf),
     ...returnToService(facts.machines),
   ];
 }

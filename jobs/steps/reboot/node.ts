@@ -28,11 +28,16 @@ export function partsOf(reboot: NodeReboot): (MachineFacts & { warnings: string[
     return [
       {
         ...reboot.guest,
-        warnings: [...reboot.guest.warnings, ...changes(reboot.guest, reboot.guest.wanted.runner)],
+        warnings: [
+          ...reboot.guest.downgrade,
+          ...reboot.guest.warnings,
+          ...changes(reboot.guest, reboot.guest.wanted.runner),
+        ],
       },
     ];
   const { machines, runners, comingBack, host } = reboot.metal;
   const shared = [
+    ...reboot.metal.runnerWarnings,
     ...rebootWarnings(reboot.metal),
     ...comingBack.map((guest) => `${guest} is stopped, and starts with ${host}.`),
   ];

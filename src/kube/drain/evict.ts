@@ -1,16 +1,17 @@
 import { EventEmitter, once, setMaxListeners } from 'node:events';
 import pLimit from 'p-limit';
-import { messageOf, Unreachable } from '../../common/errors.ts';
+import { messageOf } from '../../common/errors.ts';
 import { SECOND, withTimeLimit } from '../../common/time.ts';
 import { hasStatus, type KubeApi } from '../api.ts';
 import { follow } from '../follow.ts';
 import { type Pod, podSchema } from '../objects.ts';
 import { BUDGETS_PATH, budgetSchema } from './budgets.ts';
+import type { Pacer } from './pacing.ts';
 
 export interface Straggler {
   pod: Pod;
-  /** `leaving` was evicted and is still terminating, `blocked` is being retried, and `failed` is not. */
-  state: 'leaving' | 'blocked' | 'failed';
+  /** `leaving` was evicted and is still terminating, `blocked` is being retried, `paced` waits for another replica, and no retry helps `failed`. */
+  state: 'leaving' | 'blocked' | 'paced' | 'failed';
   cause: string;
 }
 
@@ -21,6 +22,7 @@ export interface Evictions {
   signal: AbortSignal;
   /** Asked before every try. A reason means that this pod must not be evicted now. */
   holdBack(pod: Pod): Promise<string | undefined>;
+  pacer?: Pacer;
   /** False for a node whose kubelet is silent, where an evicted pod never finishes terminating. */
   waitForExit: boolean;
   onProgress(gone: number, stragglers: Straggler[]): void;
@@ -35,7 +37,7 @@ const RETRY_MS = 3 * SECOND;
 
 /** Evicts the pods together and watches them go. Returns those that are left when time is up. */
 export async function evictAll(api: KubeApi, evictions: Evictions): Promise<Straggler[]> {
-  const { node, pods, timeoutMs, onProgress } = evictions;
+  const { node, pods, timeoutMs, pacer, onProgress } = evictions;
   const left = new Map<string, Straggler>(
     pods.map((pod) => [pod.metadata.uid, { pod, state: 'blocked', cause: 'not asked to leave yet' }]),
   );
@@ -75,10 +77,26 @@ export async function evictAll(api: KubeApi, evictions: Evictions): Promise<Stra
       },
     });
 
+    if (pacer)
+      void follow(api, {
+        path: '/api/v1/pods',
+        schema: podSchema,
+        signal,
+        onChange: (all) => {
+          pacer.see([...all.values()]);
+          events.emit('replicas');
+        },
+      });
+
     const limit = pLimit(MOST_AT_ONCE);
     const insist = async (straggler: Straggler): Promise<void> => {
       const { uid, namespace } = straggler.pod.metadata;
-      while (!signal.aborted && left.has(uid) && straggler.state === 'blocked') {
+      for (let cause = pacer?.release(straggler.pod); cause; cause = pacer?.release(straggler.pod)) {
+        Object.assign(straggler, { state: 'paced', cause });
+        await once(events, 'replicas', { signal }).catch(() => undefined);
+        if (signal.aborted) return;
+      }
+      while (!signal.aborted && left.has(uid)) {
         let askedAt = 0;
         const answer = await limit(async (): Promise<Answer> => {
           askedAt = performance.now();
@@ -128,9 +146,10 @@ async function evict(api: KubeApi, pod: Pod, signal: AbortSignal): Promise<Answe
       const cause = detail?.replace(/^The disruption budget /, 'PodDisruptionBudget ') ?? error.message;
       return { state: 'blocked', cause, budget };
     }
-    const isTerminatingNamespace =
-      hasStatus(error, 403) && error.causes.some(({ reason }) => reason === 'NamespaceTerminating');
-    const isWorthRetrying = isTerminatingNamespace || hasStatus(error, 409) || error instanceof Unreachable;
+    // A webhook may deny with any code, and allow a moment later. Only these two take a person.
+    const isWorthRetrying = !/more than one PodDisruptionBudget|cannot create resource/.test(
+      messageOf(error),
+    );
     return { state: isWorthRetrying ? 'blocked' : 'failed', cause: messageOf(error) };
   }
 }

@@ -23,6 +23,8 @@ export function isFinished(pod: Pod): boolean {
   return pod.status.phase === 'Succeeded' || pod.status.phase === 'Failed';
 }
 
+export const isLive = (pod: Pod): boolean => !isFinished(pod) && !pod.metadata.deletionTimestamp;
+
 const daemonSetPodsStay: Filter = (pod, { daemonSets, force }) => {
   const owner = controllerOf(pod);
   if (owner?.kind !== 'DaemonSet' || owner.apiVersion !== 'apps/v1' || isFinished(pod)) return undefined;
@@ -74,6 +76,8 @@ export function losesLocalData(pod: Pod): boolean {
 export function workloadOf(pod: Pod): string {
   const owner = controllerOf(pod);
   if (!owner) return fullName(pod);
+  const hash = pod.metadata.labels['pod-template-hash'];
+  if (hash) return `${pod.metadata.namespace}/${owner.name.replace(`-${hash}`, '')}`;
   const suffix = { ReplicaSet: /-[a-z0-9]{5,10}$/, Job: /-\d{8,}$/ }[owner.kind];
   return `${pod.metadata.namespace}/${suffix ? owner.name.replace(suffix, '') : owner.name}`;
 }

@@ -1,6 +1,5 @@
 import { z } from 'zod';
 import type { KubeApi } from '../api.ts';
-import { admits, missingLabels } from '../drain/scheduling.ts';
 import {
   conditionOf,
   conditions,
@@ -10,6 +9,7 @@ import {
   type Node,
   type Pod,
 } from '../objects.ts';
+import { admits, missingLabels } from '../scheduling/selectors.ts';
 
 export const KUBEVIRT = '/apis/kubevirt.io/v1';
 export const STRATEGY_LABEL = 'harvesterhci.io/maintain-mode-strategy';

@@ -1,4 +1,4 @@
-import type { Outcome } from './outcome.ts';
+import type { Outcome, Retry } from './outcome.ts';
 import type { StepContext } from './step.ts';
 
 /** An etcd member as a plan names it. */
@@ -39,13 +39,18 @@ export interface Disruption {
   workloads?: { kind: 'Deployment' | 'StatefulSet'; namespace: string; name: string; uid: string }[];
 }
 
-/** A move of etcd's leader that must come first. The engine records it apart from the step, which has not begun. */
-export interface HandOver {
-  status: 'hand-over';
+/**
+ * What must come first: a move of etcd's leader, or a drain of a node that has taken pods again. The engine records it
+ * apart from the step, which has not begun.
+ */
+export interface Preparation {
+  status: 'prepare';
+  id: string;
   title: string;
   /** What to say once it has worked. */
   note: string;
-  act(): Promise<void>;
+  /** Gives an outcome if it has to wait. */
+  act(): Promise<Retry | undefined>;
 }
 
 /** It changes nothing itself. */
@@ -57,5 +62,5 @@ export interface DisruptionGuard<W> {
     step: StepContext<W>,
     disruption: Disruption,
     isLastLook: boolean,
-  ): Promise<Outcome | HandOver | undefined>;
+  ): Promise<Outcome | Preparation | undefined>;
 }

@@ -18,7 +18,7 @@ export const retryThenRefuse = (refusal: Refusal): Outcome => ({
   refusal,
 });
 /** The job is parked, which frees the worker, and the step is tried again after `parkMs` or once `offer` is taken. */
-export const requeueAfter = (reason: string, parkMs: number, offer?: Question): Outcome => ({
+export const requeueAfter = (reason: string, parkMs: number, offer?: Question): Retry => ({
   status: 'retry',
   reason,
   parkMs,

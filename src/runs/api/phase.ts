@@ -57,6 +57,8 @@ export interface RunContext<W> extends Context<W> {
   phase<Facts>(phase: Phase<W, Facts>): Promise<FinishedPhase<Facts>>;
   /** Puts a line for each machine on the card, and lets people pause or stop the run before each row's phase. */
   showBoard(rows: BoardRow[]): Promise<void>;
+  /** What the last message must say of the finished phases, should the run end badly from here on. */
+  ifEndedEarly(blocks: Block[]): void;
 }
 
 export interface Conclusion {

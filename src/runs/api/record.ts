@@ -37,6 +37,7 @@ const step = z.object({
   begunAt: z.number().optional(),
   note: z.string().optional(),
   carriesOn: z.string().optional(),
+  canBeLeft: z.boolean().optional(),
 });
 export type StepRecord = z.output<typeof step>;
 
@@ -60,6 +61,8 @@ const phase = z.object({
   recovery: z.array(step),
   memos: z.record(z.string(), z.unknown()),
   trouble: trouble.optional(),
+  /** It was cancelled past its point of no return, and nothing was put back. */
+  wasLeft: z.boolean().optional(),
 });
 export type PhaseRecord = z.output<typeof phase>;
 

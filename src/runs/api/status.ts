@@ -24,6 +24,14 @@ export function isRecovering(run: Run): boolean {
   return run.phases.some((phase) => phase.status === 'recovering');
 }
 
+/** Past the point of no return, and neither in a wait nor at a question that may be left. */
+export function isBoundToFinish({ committed, prompt, phases }: Run): boolean {
+  const isWaiting = phases.some(({ steps }) =>
+    steps.some((step) => step.canBeLeft && step.status === 'started'),
+  );
+  return committed && !isWaiting && !prompt?.choices.some(({ id }) => id === 'cancel');
+}
+
 export function isSettled(step: StepRecord): boolean {
   return step.status === 'done' || step.status === 'skipped' || step.status === 'warned';
 }
@@ -66,6 +74,8 @@ export function boardLines({ board = [], phases }: Run, isGoing: boolean): strin
   return board.map(({ label, phase, undo }) => {
     const [done, undone] = [phase, undo].map((id) => phases.find((candidate) => candidate.id === id)?.status);
     const hasChanged = phases.some(({ id, steps }) => id === phase && steps.some(hasActed));
+    if (phases.some(({ id, wasLeft }) => wasLeft && (id === phase || id === undo)))
+      return `⚠️ ${label}: changed, and left so`;
     if ((done === 'recovered' && hasChanged) || undone === 'finished') return `↩️ ${label}: put back`;
     if (done === undefined || done === 'planning' || done === 'recovered')
       return `▫️ ${label}${isGoing ? '' : ': not touched'}`;

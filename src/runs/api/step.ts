@@ -111,13 +111,20 @@ interface StepBasics<W> {
   /** Run if the phase fails or is cancelled once this step has begun, later steps' first, and each id once. */
   undo?: Step<W>[];
   /** How long "retry" and unreachable systems are put up with. */
-  timeoutMs?: number;
-  /** Replaces the plain failure at the time-out. */
+  timeoutMs?: number | ((world: W) => number);
+  /** Replaces the plain failure at the time-out. It may change things only if the step `makesSafe`. */
   onTimeout?(context: StepContext<W>, reason: string): Promise<Outcome>;
   /** Replaces a guard's refusal, once that stands. */
   onRefusal?(context: StepContext<W>, refusal: Refusal): Promise<Outcome>;
   /** Once begun, the run only goes forward, as after an irreversible step. */
   commits?: boolean;
+  /** It only waits for what earlier steps brought about, so it can be cancelled even past the point of no return. */
+  canBeLeft?: boolean;
+  /**
+   * Past the point of no return, a cancel is taken only from such a step or from its question, and puts nothing back.
+   * The last message then says this.
+   */
+  ifLeft?: Block[];
   /** It ends a risk that earlier steps took, so no freeze, read-only setting or expired approval holds it back. */
   makesSafe?: boolean;
   /** Housekeeping that a freeze skips. */

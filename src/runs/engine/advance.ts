@@ -1,4 +1,5 @@
 import { join } from 'node:path';
+import type { Block } from '../../common/blocks.ts';
 import { Failure, Unreachable, UsageError } from '../../common/errors.ts';
 import type { Log } from '../../common/log.ts';
 import type { Redact } from '../../common/redact.ts';
@@ -44,11 +45,12 @@ export function runFolder(stateDir: string, runId: string): string {
 /** Takes a run as far as it can go now. Returns once it has stopped, and throws `Park` if it must wait. */
 export async function advance<W>(engine: Engine<W>, claim: Claim): Promise<void> {
   let badTarget: true | undefined;
-  const end = await replay(engine, claim).catch((error: unknown) => {
+  const standing: Block[] = [];
+  const end = await replay(engine, claim, standing).catch((error: unknown) => {
     if (error instanceof Stop) return error;
     claim.rethrowInterruption(error);
     if (error instanceof UsageError) badTarget = true;
-    return endAfter(error, engine, claim);
+    return endAfter(error, engine, claim, standing);
   });
   // A change that got no answer may still be on its way, and must not start after its run has ended.
   const ticketLeftMs = (claim.run.ticketValidUntil ?? 0) - Date.now();
@@ -62,7 +64,7 @@ export async function advance<W>(engine: Engine<W>, claim: Claim): Promise<void>
   engine.log.info({ run: claim.run.id, command: claim.run.command, state: end.state }, 'Run stopped');
 }
 
-async function replay<W>(engine: Engine<W>, claim: Claim): Promise<Stop> {
+async function replay<W>(engine: Engine<W>, claim: Claim, standing: Block[]): Promise<Stop> {
   const runbook = await runbookToReplay(engine.runbooks, claim);
   const approvals = new Approvals(claim, engine.confirmWithinMs, engine.policy);
   const enforcer = new Enforcer(claim, engine.policy, engine.journal);
@@ -100,6 +102,7 @@ async function replay<W>(engine: Engine<W>, claim: Claim): Promise<Stop> {
           claim.write((run) => {
             run.board = rows;
           }),
+        ifEndedEarly: (blocks) => void standing.splice(0, standing.length, ...blocks),
       },
       runbook.input.parse(claim.run.input),
     ),
@@ -107,7 +110,12 @@ async function replay<W>(engine: Engine<W>, claim: Claim): Promise<Stop> {
   return new Stop('succeeded', report, result);
 }
 
-async function endAfter<W>(error: unknown, engine: Engine<W>, claim: Claim): Promise<Stop> {
+async function endAfter<W>(
+  error: unknown,
+  engine: Engine<W>,
+  claim: Claim,
+  standing: Block[],
+): Promise<Stop> {
   const run = (await claim.store.get(claim.run.id)) ?? claim.run;
   const isExpected = [Failure, UsageError, Unreachable, Cancelled, Recovered].some(
     (type) => error instanceof type,
@@ -122,5 +130,6 @@ async function endAfter<W>(error: unknown, engine: Engine<W>, claim: Claim): Pro
     run,
     trouble,
     engine.runbooks.find(({ name }) => name === run.runbook)?.next?.(run.input) ?? run.command,
+    standing,
   );
 }

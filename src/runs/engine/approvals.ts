@@ -6,7 +6,7 @@ import type { Policy } from '../../policy/policy.ts';
 import { isSecondPerson, needsSecondPerson } from '../../policy/two-person.ts';
 import { describeLosses, type Loss, lossKey } from '../api/loss.ts';
 import type { Answer, Choice, Prompt, Run } from '../api/record.ts';
-import { hasChangedAnything, isRecovering } from '../api/status.ts';
+import { hasChangedAnything, isBoundToFinish, isRecovering } from '../api/status.ts';
 import type { Confirmation, Question } from '../api/step.ts';
 import type { Claim } from './claim.ts';
 import { Cancelled, Park, Stop } from './interruptions.ts';
@@ -39,7 +39,7 @@ export function describeConfirmation({ blocks, destroys = [], warnings = [] }: C
 }
 
 export function cancelChoice(run: Run): Choice[] {
-  return run.committed || isRecovering(run)
+  return isBoundToFinish(run) || isRecovering(run)
     ? []
     : [{ id: 'cancel', label: 'Cancel', style: 'plain', role: run.role }];
 }
@@ -216,6 +216,7 @@ export class Approvals {
     await this.claim.write((run, effects) => {
       answeredInTime = run.prompt?.number !== prompt.number;
       if (answeredInTime || prompt.kind === 'first-plan') return;
+      const wayOut = cancelChoice(run);
       closePrompt(run, effects, 'Expired');
       expireAnswers(run);
       openPrompt(run, effects, {
@@ -223,10 +224,7 @@ export class Approvals {
         key: prompt.key,
         digest: '',
         blocks: ['Nobody answered in time. The run is parked, and keeps its locks.', ...accountOf(run)],
-        choices: [
-          { id: 'again', label: 'Ask again', style: 'primary', role: run.role },
-          ...cancelChoice(run),
-        ],
+        choices: [{ id: 'again', label: 'Ask again', style: 'primary', role: run.role }, ...wayOut],
       });
     });
     if (answeredInTime) return;

@@ -24,12 +24,13 @@ const BEYOND_THE_PLAN: Plan = {
 
 function recordsFor<W>(steps: Step<W>[]): StepRecord[] {
   if (new Set(steps.map(({ id }) => id)).size < steps.length) throw new Error('Two steps share an id');
-  return steps.map(({ id, title, effect, carriesOn }) => ({
+  return steps.map(({ id, title, effect, carriesOn, canBeLeft }) => ({
     id,
     title,
     effect,
     status: 'pending',
     carriesOn,
+    canBeLeft,
   }));
 }
 
@@ -156,6 +157,7 @@ export class PhaseRunner<W, Facts> {
       const { claim } = this.execution;
       claim.rethrowInterruption(error);
       const trouble = redactDeep(troubleOf(error, this.#run), this.execution.context('recovery').redact);
+      if (this.#run.committed && error instanceof Cancelled) return await this.#leave(trouble);
       if (this.#run.committed || error instanceof OutcomeUnknown) throw needsAttention(this.#run, trouble);
       const recovery = recordsFor(this.#undoSteps());
       await claim.write((run, effects) => {
@@ -163,6 +165,18 @@ export class PhaseRunner<W, Facts> {
         if (recovery.length > 0) effects.emit({ type: 'line', text: '↩️ Putting things back' });
       });
     }
+  }
+
+  #leave(cancel: Trouble): Promise<void> {
+    const inHand = this.#record.steps.findLast(({ begunAt }) => begunAt !== undefined);
+    const details = this.phase.steps(this.#facts).find(({ id }) => id === inHand?.id)?.ifLeft ?? [];
+    return this.execution.claim.write((run) => {
+      Object.assign(phaseIn(run, this.phase.id), {
+        status: 'recovering',
+        trouble: { ...cancel, details },
+        wasLeft: true,
+      });
+    });
   }
 
   async #recover(cause: Trouble): Promise<never> {
@@ -177,6 +191,7 @@ export class PhaseRunner<W, Facts> {
   }
 
   #undoSteps(): Step<W>[] {
+    if (this.#record.wasLeft) return [];
     const begun = this.#record.steps.filter(({ begunAt }) => begunAt !== undefined).map(({ id }) => id);
     const all = this.phase
       .steps(this.#facts)

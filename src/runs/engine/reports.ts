@@ -48,19 +48,20 @@ function notPutBack(recovery: StepRecord[]): (title: string) => boolean {
   return (title) => !recovery.some((step) => step.title === title && isSettled(step));
 }
 
-function endStateAfter(trouble: Trouble, run: Run): RunState {
+function endStateAfter(trouble: Trouble, { phases, board = [] }: Run): RunState {
   if (trouble.kind === 'cancel') return 'cancelled';
-  if (run.phases.some((phase) => phase.recovery.some(hasActed))) return 'rolled-back';
-  return trouble.kind === 'refusal' &&
-    !run.board?.some(({ phase }) =>
-      run.phases.some(({ id, status }) => id === phase && status === 'finished'),
-    )
-    ? 'refused'
-    : 'failed';
+  const isFinished = (id?: string): boolean =>
+    phases.some((phase) => phase.id === id && phase.status === 'finished');
+  if (board.some(({ phase, undo }) => isFinished(phase) && !isFinished(undo))) return 'failed';
+  if (phases.some((phase) => phase.recovery.some(hasActed))) return 'rolled-back';
+  return trouble.kind === 'refusal' && !board.some(({ phase }) => isFinished(phase)) ? 'refused' : 'failed';
 }
 
-export function badEnd(run: Run, trouble: Trouble, next: string): Stop {
-  const account = run.kind === 'change' ? ['', ...accountOf(run), { heading: 'Next' }, { code: next }] : [];
+/** `standing` is what the runbook has to say of the phases that stay. */
+export function badEnd(run: Run, trouble: Trouble, next: string, standing: Block[] = []): Stop {
+  // What was left halfway is not cured by doing it again.
+  const again = run.phases.some(({ wasLeft }) => wasLeft) ? [] : [{ heading: 'Next' }, { code: next }];
+  const account = run.kind === 'change' ? ['', ...accountOf(run), ...standing, ...again] : [];
   return new Stop(
     endStateAfter(trouble, run),
     { blocks: [trouble.reason, ...trouble.details, ...account], attachment: trouble.attachment },

@@ -1,6 +1,6 @@
-import type { Settled } from '../api/outcome.ts';
+import type { Preparation } from '../api/disruption.ts';
 import type { Run, StepRecord } from '../api/record.ts';
-import { isSettled, isWorthShowing, stepLine } from '../api/status.ts';
+import { isWorthShowing, stepLine } from '../api/status.ts';
 import type { Step } from '../api/step.ts';
 import type { Effects } from '../store/store.ts';
 import { type Claim, phaseIn } from './claim.ts';
@@ -22,7 +22,7 @@ export function tell(effects: Effects, text: string): void {
   effects.audit({ type: 'step', text });
 }
 
-/** Writes one step's intent and outcome to the run, and those of a leader's hand-over that comes before it. */
+/** Writes one step's intent and outcome to the run, and those of the preparations that come before it. */
 export class StepLedger<W> {
   /** For a change of an earlier step that got no answer. */
   readonly #earlierTicketValidUntil?: number;
@@ -36,10 +36,6 @@ export class StepLedger<W> {
 
   get record(): StepRecord {
     return this.#recordIn(this.claim.run);
-  }
-
-  get #handOverId(): string {
-    return `${this.place.step.id}/hand-over`;
   }
 
   recordIntent(ticketValidUntil?: number): Promise<void> {
@@ -64,30 +60,34 @@ export class StepLedger<W> {
     });
   }
 
-  /** `note` stands as its outcome once the guard sees that the leader has moved. */
-  beginHandOver(title: string, note: string): Promise<void> {
+  /** `note` stands as its outcome once the guard sees that it has worked. */
+  beginPreparation({ id: own, title, note }: Preparation): Promise<void> {
+    const id = `${this.place.step.id}/${own}`;
     return this.claim.write((run, effects) => {
       const records = this.#recordsIn(run);
-      const earlier = records.findIndex(({ id }) => id === this.#handOverId);
+      const earlier = records.findIndex((record) => record.id === id);
       if (earlier >= 0) records.splice(earlier, 1);
-      const record: StepRecord = { id: this.#handOverId, title, effect: 'reversible', status: 'pending' };
+      const record: StepRecord = { id, title, effect: 'reversible', status: 'pending' };
       records.splice(records.indexOf(this.#recordIn(run)), 0, record);
       this.#begin(run, effects, record);
-      phaseIn(run, this.place.phaseId).memos[this.#handOverId] = note;
+      phaseIn(run, this.place.phaseId).memos[id] = note;
     });
   }
 
-  async settleHandOver(): Promise<void> {
-    const open = (run: Run): StepRecord | undefined =>
-      this.#recordsIn(run).find((record) => record.id === this.#handOverId && !isSettled(record));
-    if (!open(this.claim.run)) return;
+  async settlePreparations(): Promise<void> {
+    const open = (run: Run): StepRecord[] =>
+      this.#recordsIn(run).filter(
+        ({ id, status }) => id.startsWith(`${this.place.step.id}/`) && status === 'started',
+      );
+    if (open(this.claim.run).length === 0) return;
     await this.claim.write((run, effects) => {
-      const record = open(run);
-      const outcome: Settled = {
-        status: 'done',
-        note: String(phaseIn(run, this.place.phaseId).memos[this.#handOverId]),
-      };
-      if (record) tell(effects, stepLine(Object.assign(record, outcome)));
+      for (const record of open(run)) {
+        Object.assign(record, {
+          status: 'done',
+          note: String(phaseIn(run, this.place.phaseId).memos[record.id]),
+        });
+        tell(effects, stepLine(record));
+      }
     });
   }
 

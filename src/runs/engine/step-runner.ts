@@ -25,6 +25,8 @@ export class StepRunner<W> {
   readonly #context: StepContext<W>;
   readonly #held = new AbortController();
   #isActing = false;
+  /** Time spent on preparations, which have time-outs of their own. */
+  #preparingMs = 0;
 
   constructor(
     private readonly execution: Execution<W>,
@@ -60,12 +62,13 @@ export class StepRunner<W> {
   /** The time-out is counted from now, so time that the bot spent dead is never held against the cluster. */
   async #pursue(): Promise<Settled> {
     const step = this.#step;
-    const timeoutMs = step.timeoutMs ?? this.execution.retryForMs;
+    const { timeoutMs: limit = this.execution.retryForMs } = step;
+    const timeoutMs = typeof limit === 'function' ? limit(this.#context.world) : limit;
     const startedAt = Date.now();
     let unrefusedAt = startedAt;
     for (;;) {
       let outcome = await this.#tryOnce();
-      const waitedMs = Date.now() - startedAt;
+      const waitedMs = Date.now() - startedAt - this.#preparingMs;
       if (outcome.status !== 'retry') return outcome;
       if (!outcome.refusal) unrefusedAt = Date.now();
       if (outcome.refusal) {
@@ -77,8 +80,9 @@ export class StepRunner<W> {
           );
       } else if (outcome.parkMs === undefined && waitedMs >= timeoutMs) {
         const reason = `${outcome.reason} (waited ${formatDuration(timeoutMs)})`;
-        if (!step.onTimeout) throw new Failure(reason);
-        outcome = await step.onTimeout(this.#context, reason);
+        const onTimeout = (): Promise<Outcome> =>
+          step.onTimeout?.(this.#context, reason) ?? Promise.reject(new Failure(reason));
+        outcome = await (step.makesSafe ? this.#acting({}, onTimeout) : onTimeout());
       }
       if (outcome.status !== 'retry') return outcome;
       if (outcome.parkMs !== undefined) return await this.#requeue(outcome, outcome.parkMs);
@@ -165,11 +169,13 @@ export class StepRunner<W> {
     const disruption = typeof disrupts === 'function' ? disrupts(this.#context) : disrupts;
     this.execution.enforcer.requireDeclared(disruption);
     const verdict = await this.execution.disruptionGuard.check(this.#context, disruption, effect !== 'read');
-    if (!verdict) await this.#ledger.settleHandOver();
-    if (verdict?.status !== 'hand-over') return verdict;
-    await this.#ledger.beginHandOver(verdict.title, verdict.note);
-    await this.#acting({}, verdict.act);
-    return retry(verdict.title);
+    if (!verdict) await this.#ledger.settlePreparations();
+    if (verdict?.status !== 'prepare') return verdict;
+    await this.#ledger.beginPreparation(verdict);
+    const startedAt = Date.now();
+    const outcome = await this.#acting({}, verdict.act);
+    this.#preparingMs += Date.now() - startedAt;
+    return outcome ?? retry(verdict.title);
   }
 
   /** Lets the work send changes. A freeze that comes meanwhile stops it at its next one. */

@@ -5,7 +5,7 @@ import { normalise } from '../../common/names.ts';
 import { AccessDenied, type Actor, requireRole, requireRoleOnAll } from '../../policy/roles.ts';
 import { isSecondPerson } from '../../policy/two-person.ts';
 import type { Choice, Prompt, Report, Run, RunState } from '../api/record.ts';
-import { hasActed, hasEnded, hasStopped, isRecovering } from '../api/status.ts';
+import { hasActed, hasEnded, hasStopped, isBoundToFinish, isRecovering } from '../api/status.ts';
 import type { Effects } from '../store/store.ts';
 
 // The rules by which a run's record changes. Each is pure, and runs inside one atomic store update.
@@ -120,14 +120,14 @@ function cancelBlocker(run: Run): string | undefined {
   if (hasEnded(run)) return `Run ${run.id} has already ended as ${run.state}.`;
   if (run.state === 'needs-attention') return undefined;
   if (isRecovering(run)) return `Run ${run.id} is rolling back, and that always finishes.`;
-  if (run.committed) return `Run ${run.id} is past the point of no return, so it can't be cancelled.`;
+  if (isBoundToFinish(run)) return `Run ${run.id} is past the point of no return, so it can't be cancelled.`;
   return undefined;
 }
 
 export function requestCancel(run: Run, effects: Effects, actor: Actor): void {
   requireRoleOnAll(actor, run.role, `Cancelling run ${run.id}`, run.scope.clusters);
   // The machine in hand can't be put back, but the next one can be spared.
-  if (run.committed && !hasStopped(run) && hasMachineToCome(run)) {
+  if (isBoundToFinish(run) && !hasStopped(run) && hasMachineToCome(run)) {
     requestPause(run, effects, 'stop', actor);
     return;
   }
