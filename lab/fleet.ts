@@ -175,7 +175,7 @@ export class Fleet {
       installWorkloads(api, topology.distribution === 'k3s' ? 'cilium' : 'canal').then(() => true),
     );
     if (topology.distribution === 'harvester')
-      this.harvester = await Harvester.install(this.site, api, this.#parts.pki);
+      this.harvester = await Harvester.install(this.site, api, this.#parts.pki, this.#parts.kubelets);
     await wait('the workloads', () => areWorkloadsReady(api, nodes.length));
   }
 

@@ -3,6 +3,7 @@ import { listed } from '../../src/common/blocks.ts';
 import { shortPath } from '../../src/nix/closure.ts';
 import { observeRestart, VERBS } from '../steps/nix/installed-runner.ts';
 import {
+  isOnlyCordoned,
   type Replacement,
   replaceRunner,
   requireRecovered,
@@ -31,17 +32,16 @@ export const guestRestart: Runbook<z.output<typeof input>> = {
     });
     const failing = await requireRecovered(run.world, facts, steps);
     const { runner } = facts.wanted;
+    const rest = isOnlyCordoned(facts) ? 'Its cordon is lifted.' : 'Nothing to do.';
     return {
       blocks: [
-        facts.isCurrent
-          ? `${guest} is running already. Nothing to do.`
-          : `${guest} now runs ${shortPath(runner)}.`,
+        facts.isCurrent ? `${guest} is running already. ${rest}` : `${guest} now runs ${shortPath(runner)}.`,
         ...(action === 'rollback'
           ? ['That restores the system, not the data.', ...hostActivationWarning(facts)]
           : []),
         ...listed('⚠️ Still failing:', failing),
       ],
-      result: { guest, runner, changed: !facts.isCurrent },
+      result: { guest, runner, changed: !facts.isCurrent || isOnlyCordoned(facts) },
     };
   },
 };

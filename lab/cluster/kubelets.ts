@@ -65,6 +65,10 @@ export class Kubelets {
     this.#boots.delete(node);
   }
 
+  isUp(node: string): boolean {
+    return this.#boots.has(node);
+  }
+
   async #report(boot: KubeletBoot): Promise<void> {
     let isRegistered = false;
     while (this.#boots.get(boot.node) === boot && !this.signal.aborted) {

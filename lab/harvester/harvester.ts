@@ -1,5 +1,6 @@
 import type { Server } from 'node:https';
 import type { KubeApi } from '../../src/kube/api.ts';
+import type { Kubelets } from '../cluster/kubelets.ts';
 import { reconcileUntil } from '../cluster/objects.ts';
 import type { Pki } from '../cluster/pki.ts';
 import { isReady, listNodes, listPods, nodePath } from '../cluster/resources.ts';
@@ -40,9 +41,12 @@ export class Harvester {
   readonly #systemPods: SystemPods;
   #webhooks?: Server;
 
-  private constructor(private readonly api: KubeApi) {
+  private constructor(
+    private readonly api: KubeApi,
+    kubelets: Kubelets,
+  ) {
     this.longhorn = new SimulatedLonghorn(api);
-    this.kubevirt = new SimulatedKubeVirt(api);
+    this.kubevirt = new SimulatedKubeVirt(api, (node) => kubelets.isUp(node));
     this.machines = new SimulatedMachines(api);
     this.hotplug = new SimulatedHotplug(api, () => this.version === '1.7');
     this.#maintenance = new SimulatedMaintenance(api, () => this.version === '1.7');
@@ -52,9 +56,9 @@ export class Harvester {
   }
 
   /** Comes with one VM on the last node, whose disk has a replica there and one on the first. */
-  static async install(site: Site, api: KubeApi, pki: Pki): Promise<Harvester> {
+  static async install(site: Site, api: KubeApi, pki: Pki, kubelets: Kubelets): Promise<Harvester> {
     const { signal } = site.stopping;
-    const harvester = new Harvester(api);
+    const harvester = new Harvester(api, kubelets);
     const names = site.topology.nodes
       .filter(({ isWitness, isAbsent }) => !isWitness && !isAbsent)
       .map(({ name }) => name);

@@ -42,7 +42,10 @@ export class SimulatedKubeVirt {
   readonly #stopped = new Map<string, string | undefined>();
   readonly #evacuating = new Set<string>();
 
-  constructor(private readonly api: KubeApi) {}
+  constructor(
+    private readonly api: KubeApi,
+    private readonly isUp: (node: string) => boolean,
+  ) {}
 
   /** A 429 is how a migration begins. A VM that can't migrate is let go under `LiveMigrateIfPossible`. */
   readonly webhook: Webhook = {
@@ -209,7 +212,8 @@ export class SimulatedKubeVirt {
     const { nodeName } = instance.status;
     const source = launchers.find(({ spec }) => nodeName !== undefined && spec.nodeName === nodeName);
     const arrived = launchers.find((pod) => pod !== source && isReady(pod));
-    if (arrived && (!nodeName || migration)) {
+    // A migration copies memory from its source, so one from a machine that is off never ends.
+    if (arrived && (!nodeName || (migration && this.isUp(nodeName)))) {
       await api.merge(pathOf('virtualmachineinstances', instance.metadata), {
         status: { phase: 'Running', nodeName: arrived.spec.nodeName },
       });

@@ -318,7 +318,7 @@ describe('the disruption guard', () => {
       id: 'hand-over',
       title: 'Move',
       note: 'Moved',
-      act: async () => engine.effects.push('move'),
+      act: async () => void engine.effects.push('move'),
     };
     engine.disruptionGuard.check = async () => (engine.effects.length === 0 ? handOver : refuse());
     const id = await engine.confirmed({

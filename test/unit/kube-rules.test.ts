@@ -1,6 +1,5 @@
 import { expect, test } from 'vitest';
 import { fateOf, workloadOf } from '../../src/kube/drain/filters.ts';
-import { meets, podsWithoutRoom, quantity } from '../../src/kube/drain/scheduling.ts';
 import { machineSchema, mismatches } from '../../src/kube/harvester/machines.ts';
 import { volumeFindings } from '../../src/kube/health.ts';
 import {
@@ -9,30 +8,7 @@ import {
   replicaSchema,
   volumeSchema,
 } from '../../src/kube/longhorn/volumes.ts';
-import { nodeSchema, podSchema } from '../../src/kube/objects.ts';
-
-const meta = (name, rest = {}) => ({ name, namespace: 'ns', uid: name, ...rest });
-const is = (...types) => ({ conditions: types.map((type) => ({ type, status: 'True' })) });
-const ownedBy = (kind, name) => ({
-  ownerReferences: [{ apiVersion: 'apps/v1', kind, name, controller: true }],
-});
-
-function pod(name, { metadata, memory, phase = 'Running', ...spec } = {}) {
-  return podSchema.parse({
-    metadata: meta(name, metadata),
-    spec: { containers: [{ name: 'app', resources: { requests: memory && { memory } } }], ...spec },
-    status: { phase },
-  });
-}
-
-function node(name, { spec = {}, metadata } = {}) {
-  const nodeInfo = { bootID: '', machineID: '', kubeletVersion: '' };
-  return nodeSchema.parse({
-    metadata: meta(name, metadata),
-    spec,
-    status: { ...is('Ready'), nodeInfo, allocatable: { cpu: '4', memory: '8Gi', pods: '110' } },
-  });
-}
+import { is, meta, node, ownedBy, pod } from '../support/kube-objects.ts';
 
 test.each([
   ['a live DaemonSet', 'live', 'Running', false, 'skip'],
@@ -53,47 +29,6 @@ test.each([
   ['StatefulSet', 'db-primary', 'ns/db-primary'],
 ])('a pod of the %s %s belongs to %s', (kind, name, expected) => {
   expect(workloadOf(pod('p', { metadata: ownedBy(kind, name) }))).toBe(expected);
-});
-
-test.each([
-  ['250m', 0.25],
-  ['2', 2],
-  ['1536Mi', 1536 * 2 ** 20],
-  ['1G', 1e9],
-  ['12e6', 12e6],
-  ['500000000n', 0.5],
-])('the quantity %s', (text, value) => {
-  expect(quantity(text)).toBeCloseTo(value);
-});
-
-test.each([
-  ['In', ['4'], true],
-  ['NotIn', ['4'], false],
-  ['Exists', [], true],
-  ['DoesNotExist', [], false],
-  ['Gt', ['3'], true],
-  ['Lt', ['3'], false],
-])('the label cores=4 against %s %j', (operator, values, expected) => {
-  expect(meets({ cores: '4' }, { key: 'cores', operator, values })).toBe(expected);
-});
-
-test('room counts what is there already, taints, cordons and selectors', () => {
-  const tainted = node('tainted', { spec: { taints: [{ key: 'special', effect: 'NoSchedule' }] } });
-  const others = [node('busy'), tainted, node('cordoned', { spec: { unschedulable: true } })];
-  const moving = [
-    pod('a', { memory: '2Gi' }),
-    pod('b', { memory: '2Gi' }),
-    pod('tolerant', { memory: '7Gi', tolerations: [{ key: 'special', operator: 'Exists' }] }),
-    pod('picky', { nodeSelector: { gpu: 'yes' } }),
-  ];
-  const present = [
-    pod('resident', { memory: '5Gi', nodeName: 'busy' }),
-    pod('finished', { memory: '8Gi', nodeName: 'busy', phase: 'Succeeded' }),
-  ];
-  expect(podsWithoutRoom(moving, others, present).map(({ metadata }) => metadata.name)).toEqual([
-    'b',
-    'picky',
-  ]);
 });
 
 /** Nodes are `name` or `name:down` or `name:closed`; replicas are `node` or `node:failed` or `node:building`. */

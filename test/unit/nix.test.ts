@@ -14,9 +14,20 @@ test('a closure diff lists versions first, and counts what was only rebuilt', ()
   ];
   expect(diffClosures(before, after)).toEqual({
     changes: ['k3s 1.33.1+k3s1 → 1.34.3+k3s1', 'htop 3.4 added', 'unit-foo.service added', 'vim 9.1 removed'],
+    downgrades: [],
     rebuilt: ['etc', 'util-linux'],
     sizeChange: 100,
   });
+});
+
+test.each([
+  ['k3s-1.34.3+k3s1', 'k3s-1.33.9+k3s1', true],
+  ['linux-6.12.10', 'linux-6.12.9', true],
+  ['linux-6.12.9', 'linux-6.12.10', false],
+  ['nixos-system-25.05.20250601.f0e1d2c', 'nixos-system-25.05.20250501.f0e1d2c', true],
+  ['nixos-system-25.05.20250601.9f0e1d2', 'nixos-system-25.05.20250601.1a2b3c4', false],
+])('from %s to %s is a downgrade: %s', (from, to, expected) => {
+  expect(diffClosures(closure('a', from), closure('b', to)).downgrades).toHaveLength(Number(expected));
 });
 
 test.each([

@@ -1,5 +1,5 @@
 import { describe, expect, test } from 'vitest';
-import { chooseLeader, criticalHosts, judge } from '../../src/etcd/quorum.ts';
+import { chooseLeader, criticalHosts, hostRisksWith, judge } from '../../src/etcd/quorum.ts';
 import { observed, seats } from '../support/members.ts';
 
 const verdictOn = (members, action, ...targets) =>
@@ -101,4 +101,15 @@ test.each([
   ['everybody when nobody is fit', 'healthy* healthy+ unknown', [], undefined],
 ])('the choice of a new leader passes over %s', (_, members, extras, expected) => {
   expect(chooseLeader(seats(members, extras), ['1'])?.node).toBe(expected);
+});
+
+test.each([
+  ['a b c', 'a', ['a would hold 2 of 4 voters, so losing it stops the cluster.']],
+  ['a b c', 'd', []],
+  ['a b c d', 'a', []],
+  ['a a b c', 'a', ['a would hold 3 of 5 voters, so losing it stops the cluster.']],
+])('with voters on %s, a new one on %s', (hosts, host, expected) => {
+  const members = hosts.split(' ').map((name) => ({ host: name }));
+  const voters = seats(members.map(() => 'healthy').join(' '), members);
+  expect(hostRisksWith(voters, { node: 'new', host })).toEqual(expected);
 });

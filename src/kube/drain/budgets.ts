@@ -37,22 +37,22 @@ export function budgetsOver(pod: Pod, budgets: readonly Budget[]): Budget[] {
 }
 
 /** The fewest replicas that leave one to spare, if any number does. */
-function replicasNeeded({ minAvailable }: Budget['spec']): number | undefined {
-  if (typeof minAvailable === 'number') return minAvailable + 1;
+function replicasNeeded({ minAvailable }: Budget['spec'], unready: number): number | undefined {
+  if (typeof minAvailable === 'number') return minAvailable + unready + 1;
   const percent = Number.parseInt(minAvailable ?? '100', 10);
-  return percent < 100 ? Math.ceil(100 / (100 - percent)) : undefined;
+  return percent < 100 ? Math.ceil((100 * (unready + 1)) / (100 - percent)) : undefined;
 }
 
 /** What lets `leaving` pods go whose replacements can't be Ready meanwhile. More replicas help only if they can run elsewhere. */
 function remedyFor({ spec, status }: Budget, leaving: number, canRunElsewhere: boolean): string {
-  const unready = status.expectedPods - status.currentHealthy;
+  const unready = Math.max(0, status.expectedPods - status.currentHealthy);
   const relax =
     spec.maxUnavailable === undefined
       ? `lower its minAvailable to ${Math.max(0, status.currentHealthy - leaving)}`
-      : `raise its maxUnavailable to ${Math.max(0, unready) + leaving}`;
+      : `raise its maxUnavailable to ${unready + leaving}`;
   if (unready > 0 && canRunElsewhere && status.desiredHealthy < status.expectedPods)
     return `Get its ${count(unready, 'unready pod')} Ready, or ${relax}`;
-  const needed = canRunElsewhere ? replicasNeeded(spec) : undefined;
+  const needed = canRunElsewhere ? replicasNeeded(spec, unready) : undefined;
   return needed ? `Scale to ${needed} replicas, or ${relax}` : `To let it go, ${relax}`;
 }
 

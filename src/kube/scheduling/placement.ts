@@ -1,5 +1,6 @@
-import { isFinished } from '../drain/filters.ts';
+import { isFinished, workloadOf } from '../drain/filters.ts';
 import { isTrue, type Node, type NodeTerms, type Pod } from '../objects.ts';
+import { mayBeCrowdedOut } from './contention.ts';
 import { type Resources, requestsByNode, requestsOf, resourcesIn, sumOf } from './requests.ts';
 import { CORDON_TAINT, isMadeForNode, matchesTerms, selectsNode, tolerates } from './selectors.ts';
 import {
@@ -87,16 +88,25 @@ class Attempt {
     return left.size > 0 && left.size < pods.length ? this.placeAll([...left.keys()]) : left;
   }
 
-  /** The share of the scarcest resource that would be left. Negative if the pod doesn't fit. */
-  #roomAfter(wanted: Resources, { metadata, status }: Node): number {
+  /** What would be left of each resource that is wanted. */
+  spareAfter(wanted: Resources, { metadata, status }: Node): Resources {
     const [total, taken] = [resourcesIn(status.allocatable), this.#taken.get(metadata.name) ?? {}];
-    const shares = Object.entries(wanted)
-      .filter(([, amount]) => amount > 0)
-      .map(([name, amount]) => ((total[name] ?? 0) - (taken[name] ?? 0) - amount) / (total[name] || 1));
-    return Math.min(...shares) + 1e-12;
+    return Object.fromEntries(
+      Object.entries(wanted)
+        .filter(([, amount]) => amount > 0)
+        .map(([name, amount]) => [name, (total[name] ?? 0) - (taken[name] ?? 0) - amount]),
+    );
   }
 
-  #place(pod: Pod): Obstacle | undefined {
+  /** The share of the scarcest resource that would be left. Negative if the pod doesn't fit. */
+  #roomAfter(wanted: Resources, node: Node): number {
+    const total = resourcesIn(node.status.allocatable);
+    const spare = Object.entries(this.spareAfter(wanted, node));
+    return Math.min(...spare.map(([name, amount]) => amount / (total[name] || 1))) + 1e-12;
+  }
+
+  /** The nodes that would take it now, or what rules out the last of them. */
+  nodesFor(pod: Pod): Node[] | Obstacle {
     if (isMadeForNode(pod)) return 'made-for-node';
     const { nodes, namespaces, volumes } = this.view;
     const wanted = requestsOf(pod);
@@ -122,6 +132,13 @@ class Attempt {
       candidates = candidates.filter(passes);
       if (candidates.length === 0) return obstacle;
     }
+    return candidates;
+  }
+
+  #place(pod: Pod): Obstacle | undefined {
+    const candidates = this.nodesFor(pod);
+    if (typeof candidates === 'string') return candidates;
+    const wanted = requestsOf(pod);
     candidates.sort((a, b) => this.#roomAfter(wanted, a) - this.#roomAfter(wanted, b));
     const node = candidates.at(this.prefers === 'fullest' ? 0 : -1) as Node;
     this.#placed.push({ pod, node });
@@ -145,9 +162,33 @@ const cordoned = (node: Node): Node => ({
   spec: { unschedulable: true, taints: [...node.spec.taints, CORDON_TAINT] },
 });
 
+/** Returns the test of whether the others could take all of a pod's room. Its own surplus replicas are no rivals. */
+function contentionAmong(
+  moving: readonly Pod[],
+  start: Attempt,
+  surplus: Pod[],
+  nodes: Node[],
+): (pod: Pod) => boolean {
+  const all = moving.map((pod) => {
+    const found = start.nodesFor(pod);
+    // These two obstacles can go as other pods arrive.
+    const open = typeof found !== 'string' ? found : found === 'affinity' || found === 'spread' ? nodes : [];
+    return { pod, found, wanted: requestsOf(pod), nodes: new Set(open.map(({ metadata }) => metadata.name)) };
+  });
+  return (pod) => {
+    const own = all.find((one) => one.pod === pod);
+    if (!own || typeof own.found === 'string') return false;
+    const twins = surplus.filter((other) => workloadOf(other) === workloadOf(pod));
+    return mayBeCrowdedOut(
+      new Map(own.found.map((node) => [node.metadata.name, start.spareAfter(own.wanted, node)])),
+      all.filter((rival) => rival !== own && !twins.includes(rival.pod)),
+    );
+  };
+}
+
 /**
  * The order of the scheduler's work can't be known. So a pod fits only if it does both in a tight packing, large pods
- * first, and in a wasteful one.
+ * first, and in a wasteful one, and no other order could crowd it out.
  */
 export function placementsOf(
   moving: readonly Pod[],
@@ -163,6 +204,8 @@ export function placementsOf(
   const view = { ...before, nodes };
   const tight = new Attempt(view, leaving, staying, 'fullest').placeAll(bySize(-1));
   const wasteful = new Attempt(view, leaving, staying, 'emptiest').placeAll(bySize(1));
+  const surplus = moving.filter((pod) => tight.has(pod) && wasteful.has(pod));
+  const isContended = contentionAmong(moving, new Attempt(view, leaving, staying, 'fullest'), surplus, nodes);
 
   const placementOf = (pod: Pod): Placement => {
     const [obstacle, otherwise] = [tight.get(pod), wasteful.get(pod)];
@@ -170,7 +213,9 @@ export function placementsOf(
       return { fits: 'unknown', doubt: 'it has room only if it pushes out pods of lower priority' };
     if (obstacle && otherwise) return { fits: 'no', obstacle };
     const doubt =
-      obstacle || otherwise ? 'it depends on the order in which pods are placed' : doubtAbout(pod);
+      obstacle || otherwise || isContended(pod)
+        ? 'it depends on the order in which pods are placed'
+        : doubtAbout(pod);
     return doubt ? { fits: 'unknown', doubt } : { fits: 'yes' };
   };
   return new Map(moving.map((pod) => [pod, placementOf(pod)]));
