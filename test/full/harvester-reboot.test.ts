@@ -17,7 +17,9 @@ test('/cluster reboot goes in rollout order, waits for Longhorn between nodes, a
   await lab.makeLeader('harv-2');
   const wiki = await lab.vm('wiki');
   const run = await lab.start('/cluster reboot');
-  expect((await run.confirm()).content).toContain('• harv-1\n• harv-3\n• harv-2\n• harv-4');
+  expect((await run.confirm()).content).toMatch(
+    /• harv-1: moves.*\n• harv-3: .*\n• harv-2: hands over as etcd's leader.*\n• harv-4: .*migrates 1 VM/,
+  );
 
   // A volume falls short of replicas during the first node's turn, and its rebuild is slow.
   await run.saw('Cordoned harv-1');

@@ -161,8 +161,8 @@ test('the plan says what is at stake before anything is cordoned', async () => {
   const { plan } = (await lab.terminal('/node drain worker-2 dry-run')).result;
   expect(plan).toContain('emptyDir data is lost:\n• risky/cache');
   expect(plan).toMatch(/local volume.*\n• risky\/files-/);
-  expect(plan).toContain('No other node has room for:\n• risky/cache');
-  expect(plan).toMatch(/allow no disruption now.*\n• risky\/cache/);
+  expect(plan).toMatch(/taints of the other open nodes.*\n• risky\/cache \(leaves 0 of 1 Ready\)/);
+  expect(plan).toMatch(/budget will hold up the drain.*\n• risky\/cache-/);
   expect(plan).toContain('worker-1 is cordoned');
   expect((await lab.node('worker-2')).cordoned).toBe(false);
   await lab.kubectl('delete', '--namespace=risky', 'pdb,deployment', '--all', '--cascade=foreground');
@@ -183,7 +183,7 @@ describe('a blocked budget', () => {
     await run.confirm({ user: 'operator' });
     const stuck = await run.prompt();
     expect(stuck.content).toMatch(
-      /default\/db-\S+: the PodDisruptionBudget default\/db needs 1 healthy, and has 1\. Add a replica/,
+      /default\/db-\S+: the PodDisruptionBudget default\/db needs 1 healthy, and has 1\. To let it go, raise its maxUnavailable to 1/,
     );
 
     await run.press(stuck, 'Cancel and uncordon', { user: 'operator' });

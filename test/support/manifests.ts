@@ -31,3 +31,21 @@ export async function blockDrainOf(lab, node) {
   await lab.kubectl('wait', 'pdb/db', '--for=jsonpath={.status.currentHealthy}=1', '--timeout=60s');
   return () => lab.kubectl('delete', 'pdb/db', 'deployment/db', '--ignore-not-found', '--cascade=foreground');
 }
+
+/** No two pods of this app may share a node. */
+export const apart = (app) => ({
+  affinity: {
+    podAntiAffinity: {
+      requiredDuringSchedulingIgnoredDuringExecution: [
+        { topologyKey: 'kubernetes.io/hostname', labelSelector: { matchLabels: { app } } },
+      ],
+    },
+  },
+});
+
+export const job = (name, spec = {}, pod = {}) => ({
+  apiVersion: 'batch/v1',
+  kind: 'Job',
+  metadata: { name },
+  spec: { ...spec, template: { spec: podSpec({ restartPolicy: 'Never', ...pod }) } },
+});
