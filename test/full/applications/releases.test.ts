@@ -131,7 +131,14 @@ describe('a stopped server that comes back crashing', () => {
 
   test('brings a question after the reboot of its host', async () => {
     const crashing = await lab.flake.buildSystem('host-c');
-    await lab.fleet.nixos('host-c').installForBoot(crashing);
+    await lab.flake.nix(
+      'copy',
+      '--no-check-sigs',
+      '--to',
+      lab.flake.storeOf(lab.fleet.machine('host-c').dir),
+      crashing,
+    );
+    await lab.fleet.hardware('host-c').makeBootable(crashing);
     const run = await lab.start('/host reboot host-c');
     expect((await run.confirm()).content).toMatch(/master-3's runner \S+ has failed before/);
     const question = await run.prompt();

@@ -1,0 +1,3 @@
+import { playPairsFrom } from '../../support/play-pairs.ts';
+
+playPairsFrom('removed');
