@@ -26,6 +26,7 @@ const TERMINATION_MS = 200;
 const CAPACITY = { cpu: '4', memory: '8Gi', pods: '250' };
 export const CSI_DRIVER = 'driver.longhorn.io';
 
+const hasEnded = ({ status }: Pod): boolean => status.phase === 'Succeeded' || status.phase === 'Failed';
 const now = (): string => new Date().toISOString().replace(/\.\d+/, '');
 
 /**
@@ -151,13 +152,8 @@ export class Kubelets {
   }
 
   #workFor(pod: Pod, boot: KubeletBoot): Promise<unknown> | undefined {
-    const { name, namespace, uid, deletionTimestamp, annotations } = pod.metadata;
-    const path = `/api/v1/namespaces/${namespace}/pods/${name}`;
-    if (deletionTimestamp) {
-      return pause(Number(annotations['lab/terminate-ms'] ?? TERMINATION_MS), this.signal).then(() =>
-        this.api.send('DELETE', path, { body: { gracePeriodSeconds: 0, preconditions: { uid } } }),
-      );
-    }
+    const { deletionTimestamp, annotations } = pod.metadata;
+    if (deletionTimestamp) return this.#endPod(pod);
     const isFresh =
       isReady(pod) &&
       !('lab/exit' in annotations) &&
@@ -167,10 +163,20 @@ export class Kubelets {
       boot.startsNoPods ||
       'lab/stalled' in annotations ||
       isFresh ||
-      ['Succeeded', 'Failed'].includes(pod.status.phase ?? '')
+      hasEnded(pod)
     )
       return undefined;
     return this.#startPod(pod, boot);
+  }
+
+  /** A kubelet reports a last phase before it lets a pod go. Only a finalizer, such as a Job's, keeps that in sight. */
+  async #endPod(pod: Pod): Promise<void> {
+    const { name, namespace, uid, annotations, finalizers } = pod.metadata;
+    const path = `/api/v1/namespaces/${namespace}/pods/${name}`;
+    await pause(Number(annotations['lab/terminate-ms'] ?? TERMINATION_MS), this.signal);
+    if (finalizers.length > 0 && !hasEnded(pod))
+      await this.api.merge(`${path}/status`, { metadata: { uid }, status: { phase: 'Failed' } });
+    await this.api.send('DELETE', path, { body: { gracePeriodSeconds: 0, preconditions: { uid } } });
   }
 
   async #startPod(pod: Pod, boot: KubeletBoot): Promise<void> {

@@ -164,7 +164,7 @@ export function keepDrained(drain: Drain): Step {
     step.remember(stillOnNode, [...returned, ...beyondReach].map(fullName));
   return {
     id: 'drain-again',
-    title: `Drain ${target.name} again`,
+    title: `See that ${target.name} stays empty`,
     effect: 'reversible',
     async guard(step) {
       const look = await lookAtNode(step, target, facts);

@@ -177,9 +177,6 @@ describe('while others act', () => {
     await run.press(stuck, 'Keep waiting');
     await expect.poll(async () => (await lab.node('worker-1')).cordoned).toBe(true);
     await expect.poll(() => lab.podsOn('worker-1', 'default')).toEqual([]);
-    // The plan didn't know that it has nowhere else to run.
-    const question = await run.prompt().catch(() => undefined);
-    if (question) await run.press(question, 'Go on regardless');
     await run.ends('succeeded');
     expect(run.text).toContain('Someone had uncordoned worker-1');
   });
