@@ -11,7 +11,7 @@ import type { Plan } from '../../src/runs/api/index.ts';
 import { done, retry, skipped } from '../../src/runs/api/index.ts';
 import type { Cluster, Phase, RunContext, Step } from '../world.ts';
 import type { MachineFacts } from './disruption/observe.ts';
-import { describeStranded, drainConsequences, podsMoving } from './drain/plan.ts';
+import { describeStranded, drainConsequences, podsMoving, warnOfThin } from './drain/plan.ts';
 import { vmLabel } from './drain/vm-fates.ts';
 import type { Gate } from './gates/index.ts';
 
@@ -34,7 +34,7 @@ export function termsOf(machines: (MachineFacts & { warnings?: string[] })[]): s
     const own = [
       JSON.stringify([vm.booted, node?.uid, memberId, verdict?.decision]),
       ...skipped,
-      ...(drain ? drainConsequences(drain) : []).map((workload) => `stranded ${workload}`),
+      ...(drain ? drainConsequences(drain) : []),
       ...gates.flatMap(({ id, failingBefore }) => (failingBefore ? `unguarded ${id}` : [])),
     ];
     return [...own.map((term) => `${subject.name} ${term}`), ...warnings];
@@ -51,6 +51,7 @@ export function describeRisks(machines: (MachineFacts & { warnings?: string[] })
     ...all(({ warnings = [], verdict }) => [...warnings, ...(verdict?.warnings ?? [])]).map(
       (warning) => `⚠️ ${warning}`,
     ),
+    ...warnOfThin(machines.flatMap(({ drain }) => drain?.thin ?? [])),
     ...listedInFull(
       "⚠️ These can't run on another node, and wait for theirs to be back:",
       all(({ drain }) => drain?.stranded.map(describeStranded) ?? []),

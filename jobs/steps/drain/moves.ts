@@ -20,6 +20,8 @@ export interface Moves {
   blocked: string[];
   /** Their replacements may be put back on the cordoned node. */
   ignoringCordon: string[];
+  /** Workloads of three or more replicas that will at some moment have fewer than two Ready. */
+  thin: { workload: string; readyMeanwhile: string }[];
   /** Workloads that lack Ready replicas already. */
   unwell: string[];
 }
@@ -31,6 +33,7 @@ export const NO_MOVES: Moves = {
   strandedReplicas: {},
   blocked: [],
   ignoringCordon: [],
+  thin: [],
   unwell: [],
 };
 
@@ -80,6 +83,15 @@ export function movesFrom(
         `${fullName(own[0])}${own.length > 1 ? ` and ${own.length - 1} more` : ''}: ${objectionTo(own[0])}.`,
     ),
     ignoringCordon: distinct(that('yes').filter(ignoresCordon).map(workloadOf)),
+    thin: replicas.flatMap((own) => {
+      const serving = recreated.filter((pod) => isServing(pod) && isReplicaOf(own, pod));
+      // Those that can move go one at a time.
+      const lost = Math.min(serving.length, that('no', serving).length + 1);
+      const fewest = own.ready - lost;
+      return own.total >= 3 && lost > 0 && fewest < 2
+        ? { workload: own.workload, readyMeanwhile: `${fewest} of ${own.total}` }
+        : [];
+    }),
     unwell: replicas
       .filter(({ ready, total }) => ready < total)
       .map(({ workload, ready, total }) => `${workload}: ${ready} of ${total} Ready`),

@@ -20,8 +20,14 @@ const OBSTACLES: Record<Obstacle, string> = {
 };
 
 /** What will be down meanwhile. A confirmation is bound to it. */
-export const drainConsequences = ({ stranded, staysInPlace }: DrainFacts): string[] =>
-  staysInPlace ? ['every pod'] : stranded.map(({ workload }) => workload);
+export const drainConsequences = ({ stranded, thin, staysInPlace }: DrainFacts): string[] =>
+  staysInPlace ? ['every pod'] : [...stranded.map(({ workload }) => workload), ...thin.map(describeThin)];
+
+const describeThin = ({ workload, readyMeanwhile }: DrainFacts['thin'][number]): string =>
+  `${workload} (leaves ${readyMeanwhile} Ready)`;
+
+export const warnOfThin = (thin: DrainFacts['thin']): Block[] =>
+  listedInFull('⚠️ These go down to fewer than two Ready replicas:', [...new Set(thin.map(describeThin))]);
 
 export function describeStranded({
   workload,
@@ -93,6 +99,7 @@ export function describeDrain(facts: DrainFacts): Block[] {
       '⚠️ An eviction ends this work for good, so you can choose to wait for it:',
       facts.force ? [] : facts.work,
     ),
+    ...warnOfThin(facts.thin),
     ...describeMoves(facts),
     ...Object.entries(OBSTACLES).flatMap(([obstacle, why]) =>
       listedInFull(

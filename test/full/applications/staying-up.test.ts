@@ -119,6 +119,21 @@ test("a drain doesn't wait for a replica that can run nowhere else", async () =>
   expect(await readyOf(lab, 'api')).toBe(2);
 });
 
+test('a plan that was confirmed before a replica was lost asks again, and says how few would be left', async () => {
+  await running(lab, [workload('Deployment', 'api', { replicas: 3, spec: apart('api') })]);
+  const run = await lab.start('/node drain worker-2');
+  const prompt = await run.prompt();
+  expect(prompt.content).not.toContain('fewer than two');
+  expect((await lab.terminal('/node drain worker-3')).state).toBe('succeeded');
+
+  await run.confirm({ prompt });
+  const again = await run.prompt();
+  expect(again.content).toMatch(/fewer than two Ready replicas:\n• default\/api \(leaves 1 of 3 Ready\)/);
+  await run.press(again, 'Cancel');
+  await run.ends('cancelled');
+  expect(await readyOf(lab, 'api')).toBe(2);
+});
+
 test('a drain stops before the second replica if the first one never comes up, and asks', async () => {
   await running(lab, [workload('Deployment', 'api', { replicas: 3 })], 'worker-1');
   await holdNewPods(lab, 'api');
