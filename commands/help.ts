@@ -26,7 +26,7 @@ export function helpCommand(all: () => readonly Command[]): Command {
       },
     ],
     action: starts(help, (given, _world, requester) => {
-      const typed = given.optional('command')?.replace(/^\//, '');
+      const typed = given.optional('command')?.replace(/^\//, '').replace(/\s+/g, ' ');
       const topic = typed && pickName('command', typed, topicsOf(all()));
       const commands = all()
         .filter(({ name }) => !topic || `${name} `.startsWith(`${topic} `))

@@ -1,7 +1,7 @@
 import { rollout } from '../jobs/rollout.ts';
 import { UsageError } from '../src/common/errors.ts';
 import { pickName } from '../src/common/names.ts';
-import { findCluster } from '../src/config/inventory.ts';
+import { findCluster, findGuest } from '../src/config/inventory.ts';
 import { starts } from '../src/dispatch/command.ts';
 import {
   type Command,
@@ -28,7 +28,9 @@ export const commands: Command[] = [
         description: 'Only these, separated by commas',
         suggest(world, given) {
           const { name, config } = clusterIn(world, given);
-          const typed = String(given.guests ?? '').replace(/[^,]*$/, '');
+          const typed = String(given.guests ?? '')
+            .replace(/\s*,\s*/g, ',')
+            .replace(/[^,]*$/, '');
           return suggesting(
             name,
             Object.keys(config.guests)
@@ -43,8 +45,12 @@ export const commands: Command[] = [
     ],
 
     action: starts(rollout, (given, world) => {
-      const [cluster, config] = findCluster(world.config, given.optional('cluster'));
       const typed = given.optional('guests');
+      const [first] = namesIn(typed ?? '');
+      const [cluster, config] = findCluster(
+        world.config,
+        given.optional('cluster') ?? (first && findGuest(world.config, first).cluster),
+      );
       const guests =
         typed === undefined
           ? undefined

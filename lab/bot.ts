@@ -4,6 +4,7 @@ import { stringify } from 'yaml';
 import { packageFile } from '../src/common/package-file.ts';
 import { signalProcess } from '../src/common/program.ts';
 import { pause, SECOND } from '../src/common/time.ts';
+import type { KnownNames } from '../src/dispatch/command-text.ts';
 import type { Pki } from './cluster/pki.ts';
 import { BOT_TOKEN, CHANNEL_ID, GUILD_ID, OPERATORS_ROLE_ID, USERS } from './discord/guild.ts';
 import type { LabFlake } from './flake.ts';
@@ -116,6 +117,7 @@ export class LabBot {
   readonly configFile: string;
   readonly env: NodeJS.ProcessEnv;
   process?: LabProcess;
+  knownNames: KnownNames = { clusters: [], guests: [] };
   #isWanted = false;
 
   constructor(private readonly site: Site) {
@@ -124,6 +126,11 @@ export class LabBot {
   }
 
   async configure(config: object): Promise<void> {
+    const { clusters } = config as { clusters: Record<string, { guests?: object }> };
+    this.knownNames = {
+      clusters: Object.keys(clusters),
+      guests: Object.values(clusters).flatMap(({ guests }) => Object.keys(guests ?? {})),
+    };
     await writeFile(this.configFile, stringify(config), { mode: 0o600 });
   }
 

@@ -42,7 +42,7 @@ export class Lab {
     private readonly options: LabOptions,
   ) {
     this.url = `http://127.0.0.1:${(http.address() as AddressInfo).port}`;
-    this.discord = new Discord(http, this.url);
+    this.discord = new Discord(http, this.url, () => this.bot.knownNames);
     this.flake = new LabFlake(site);
     this.fleet = new Fleet(site, this.flake, pki, ssh, this.url);
     this.bot = new LabBot(site);

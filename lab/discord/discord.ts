@@ -1,7 +1,7 @@
 import type { Server } from 'node:http';
 import { raise, UsageError } from '../../src/common/errors.ts';
 import type { Values } from '../../src/dispatch/command.ts';
-import { parseCommand, type Syntax } from '../../src/dispatch/command-text.ts';
+import { type KnownNames, parseCommand, type Syntax } from '../../src/dispatch/command-text.ts';
 import { Gateway } from './gateway.ts';
 import { CHANNEL_ID, type UserName } from './guild.ts';
 import { type Acknowledgement, type Action, Interactions, KIND } from './interactions.ts';
@@ -27,7 +27,12 @@ export class Discord {
   readonly interactions: Interactions;
   readonly rest: Rest;
 
-  constructor(http: Server, url: string) {
+  /** Discord's app has a field for each option. The page has one line, so it needs `knownNames` to split it. */
+  constructor(
+    http: Server,
+    url: string,
+    private readonly knownNames = (): KnownNames => ({ clusters: [], guests: [] }),
+  ) {
     this.messages = new Messages(url);
     this.gateway = new Gateway(http, url.replace('http', 'ws'), () => [...this.messages.threads.values()]);
     const permissions = new Permissions();
@@ -57,7 +62,7 @@ export class Discord {
     text: string,
     { channel = CHANNEL_ID, guild }: Place = {},
   ): Promise<Acknowledgement> {
-    const { command, values } = parseCommand(text, this.commands);
+    const { command, values } = parseCommand(text, this.commands, this.knownNames());
     this.messages.requireChannel(channel);
     return await this.interactions.send({
       kind: KIND.command,

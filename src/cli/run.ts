@@ -3,6 +3,7 @@ import { join } from 'node:path';
 import { z } from 'zod';
 import { plainText } from '../common/blocks.ts';
 import { printable } from '../common/format.ts';
+import { allGuests } from '../config/inventory.ts';
 import { parseCommand } from '../dispatch/command-text.ts';
 import { type App, openApp } from '../main.ts';
 import type { Run } from '../runs/api/record.ts';
@@ -48,7 +49,10 @@ export async function run(text: string, options: RunOptions): Promise<number> {
   try {
     const screen = new Screen();
     const session = new Session(app, screen, options.yes ?? false);
-    const { command, values } = parseCommand(text, app.dispatcher.commands);
+    const { command, values } = parseCommand(text, app.dispatcher.commands, {
+      clusters: Object.keys(app.config.clusters),
+      guests: allGuests(app.config).map(({ name }) => name),
+    });
     const announceIn = app.config.discord?.channel;
     const channel = announceIn === undefined ? undefined : { id: announceIn, isThread: false };
     const submitted = await app.dispatcher.submit(command.name, values, session.actor, {

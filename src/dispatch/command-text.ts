@@ -1,58 +1,41 @@
 import { quote, split } from 'shlex';
-import { UsageError } from '../common/errors.ts';
-import { truncate } from '../common/format.ts';
+import { raise, UsageError } from '../common/errors.ts';
 import { findName, normalise, unknownName } from '../common/names.ts';
 import type { Values } from './command.ts';
+import { readFreeText } from './free-text.ts';
+import {
+  commandNamedBy,
+  givenTwice,
+  type KnownNames,
+  neverClosed,
+  oneTooMany,
+  type Parsed,
+  type Syntax,
+  valuesFrom,
+} from './syntax.ts';
 
-export interface Syntax {
-  name: string;
-  options: { name: string; isFlag?: boolean; required?: boolean }[];
-}
+export { type KnownNames, type Syntax, usageOf } from './syntax.ts';
 
-function words(text: string): string[] {
+const LONGEST_COMMAND = 4000;
+const NAME_A_CLUSTER = ['cluster', 'retire'];
+/** Discord copies an option as `name: value`. What is quoted or escaped is matched only to pass over it. */
+const SPACED_OPTION = /\\.|'[^']*'|"(?:\\.|[^"\\])*"|(?<=^|\s)([\w-]+:) +(?![\w-]+:(?:\s|$))/gs;
+
+function shellWords(text: string): string[] {
   try {
-    // Discord copies an option as `name: value`.
-    return split(
-      text
-        .trim()
-        .replace(/^\//, '')
-        .replace(/(^|\s)([\w-]+:) +(?![\w-]+:(\s|$))/g, '$1$2'),
-    );
+    return split(text.replace(SPACED_OPTION, (whole, key?: string) => key ?? whole));
   } catch {
-    throw new UsageError('The command has a quote that is never closed.');
+    throw neverClosed();
   }
 }
 
-function flagValue(name: string, value: string): boolean {
-  if (['true', 'yes'].includes(normalise(value))) return true;
-  if (['false', 'no'].includes(normalise(value))) return false;
-  throw new UsageError(`${name} is true or false, not "${truncate(value, 40)}".`);
-}
-
-export function usageOf({ name, options }: Syntax): string {
-  return [`/${name}`, ...options.map((option) => (option.required ? option.name : `[${option.name}]`))].join(
-    ' ',
-  );
-}
-
-/** Reads `/etcd status cluster:lab`. Bare values fill the remaining options in their declared order. */
-export function parseCommand<S extends Syntax>(
+/** `unnamed` has the options that bare values filled. */
+function readAsShell<S extends Syntax>(
   text: string,
   commands: readonly S[],
-): { command: S; values: Values } {
-  const all = words(text);
-  const command = commands.find(
-    ({ name }) => name === normalise(all.slice(0, name.split(' ').length).join(' ')),
-  );
-  if (!command) {
-    const isGroup = commands.some(({ name }) => name.startsWith(`${normalise(all[0] ?? '')} `));
-    throw unknownName(
-      'command',
-      `/${all.slice(0, isGroup ? 2 : 1).join(' ')}`,
-      commands.map(({ name }) => `/${name}`),
-    );
-  }
-
+): Parsed<S> & { unnamed: string[] } {
+  const all = shellWords(text);
+  const command = commandNamedBy(all, commands);
   const names = command.options.map(({ name }) => name);
   const texts = new Map<string, string>();
   const bare: string[] = [];
@@ -63,32 +46,75 @@ export function parseCommand<S extends Syntax>(
       bare.push(word);
       continue;
     }
-    const name = findName(key, names);
-    if (!name) throw unknownName('option', key, names);
-    if (texts.has(name)) throw new UsageError(`${name} is given twice.`);
+    const name = findName(key, names) ?? raise(unknownName('option', key, names));
+    if (texts.has(name)) throw givenTwice(name);
     texts.set(name, value);
   }
-  for (const word of bare) {
-    const name = names.find((candidate) => !texts.has(candidate));
-    if (!name)
-      throw new UsageError(`"${truncate(word, 40)}" is one value too many. Usage: ${usageOf(command)}`);
+  const unnamed = bare.map((word) => {
+    const name = names.find((candidate) => !texts.has(candidate)) ?? raise(oneTooMany(word, command));
     texts.set(name, word);
-  }
+    return name;
+  });
+  return { command, values: valuesFrom(texts, command), unnamed };
+}
 
-  const values: Values = {};
-  for (const { name, isFlag, required } of command.options) {
-    const value = texts.get(name);
-    if (value !== undefined) values[name] = isFlag ? flagValue(name, value) : value;
-    else if (required) throw new UsageError(`${name} is missing. Usage: ${usageOf(command)}`);
+/** Whether the rest of a phrase or a list has run over into the next option. */
+function hasSpilled({ values, unnamed }: { values: Values; unnamed: string[] }, known: KnownNames): boolean {
+  return unnamed.some((name) => {
+    const value = String(values[name]).trim();
+    if (NAME_A_CLUSTER.includes(name)) return value !== '' && !findName(value, known.clusters);
+    const followsComma = String(values.guests).endsWith(',') && findName(value, known.guests);
+    return name === 'ref' && (/^,|,$/.test(value) || followsComma);
+  });
+}
+
+/** Its only quotes are curly ones, and apostrophes inside words. A shell would keep the first and drop the second. */
+const hasOnlyProseQuotes = (text: string): boolean => !/["\\]|(?<![\p{L}\d])'|'(?!\p{L})/u.test(text);
+
+function differOnlyInQuotes(a: Values, b: Values): boolean {
+  const unquoted = (values: Values): string => JSON.stringify(values).replace(/['‘’‚“”„«»]/g, '');
+  return unquoted(a) === unquoted(b);
+}
+
+function attempt<T>(read: () => T): T | UsageError {
+  try {
+    return read();
+  } catch (error) {
+    if (error instanceof UsageError) return error;
+    throw error;
   }
-  return { command, values };
+}
+
+/**
+ * Reads `/etcd status cluster:lab`. Bare values fill the remaining options in their declared order. Text is split as
+ * a shell would split it, and where that makes no sense of it, read as people write.
+ */
+export function parseCommand<S extends Syntax>(
+  typed: string,
+  commands: readonly S[],
+  known: KnownNames,
+): Parsed<S> {
+  if (typed.length > LONGEST_COMMAND)
+    throw new UsageError(`The command is longer than ${LONGEST_COMMAND} characters.`);
+  const text = typed.trim().replace(/^\//, '');
+  const shell = attempt(() => readAsShell(text, commands));
+  const free = attempt(() => readFreeText(text.trim(), commands, known));
+  if (shell instanceof UsageError) return free instanceof UsageError ? raise(free) : free;
+  if (free instanceof UsageError) return shell;
+  const isProse = hasOnlyProseQuotes(text) && differOnlyInQuotes(shell.values, free.values);
+  return isProse || hasSpilled(shell, known) ? free : shell;
+}
+
+/** shlex writes an apostrophe as `"'"`, and after that would read the word's earlier backslashes as escapes. */
+function quoted(text: string): string {
+  return text.includes('\\') ? `'${text.replaceAll("'", "'\\''")}'` : quote(text);
 }
 
 /** The text that `parseCommand` reads back as the same values. */
 export function formatCommand({ name, options }: Syntax, values: Values): string {
   const given = options.flatMap((option) => {
     const value = values[option.name];
-    return value === undefined ? [] : [`${option.name}:${quote(String(value))}`];
+    return value === undefined ? [] : [`${option.name}:${quoted(String(value))}`];
   });
   return [`/${name}`, ...given].join(' ');
 }

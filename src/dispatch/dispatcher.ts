@@ -139,7 +139,8 @@ export class CommandDispatcher<W> {
     const lookUp = async (): Promise<Suggestion[]> =>
       (await option.suggest?.(this.world, tidy(values))) ?? [];
     const all = await withDeadline(lookUp(), SUGGEST_WITHIN_MS, 'Autocomplete').catch(() => []);
-    const typed = normalise(String(values[optionName] ?? ''));
+    // A list is suggested with no spaces after its commas.
+    const typed = normalise(String(values[optionName] ?? '')).replace(/\s*,\s*/g, ',');
     return all
       .filter(({ cluster }) => holds(actor, command.role, cluster))
       .filter(({ value, label }) => normalise(`${value} ${label ?? ''}`).includes(typed))

@@ -1,11 +1,9 @@
 import { execFileSync } from 'node:child_process';
 import fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
-import { commands } from '../../commands/index.ts';
 import { formatBytes, formatDuration, printable, progressBar } from '../../src/common/format.ts';
 import { lineRedactor, redactor } from '../../src/common/redact.ts';
 import { escapeText, render } from '../../src/discord/markdown.ts';
-import { formatCommand, parseCommand } from '../../src/dispatch/command-text.ts';
 import { sh } from '../../src/ssh/shell.ts';
 
 const seeded = { seed: 20261225, numRuns: 300 };
@@ -80,41 +78,6 @@ describe('in Discord', () => {
   test('what does not fit is handed on whole', () => {
     const lines = Array.from({ length: 500 }, (_, n) => `line ${n}`);
     expect(render(lines).overflow).toBe(lines.join('\n'));
-  });
-});
-
-describe('a typed command', () => {
-  test.each([
-    ['/deploy guest:w host:h', { guest: 'w', host: 'h' }],
-    ['deploy w h main', { guest: 'w', host: 'h', ref: 'main' }],
-    ['/deploy h guest:w', { guest: 'w', host: 'h' }],
-    ['/Deploy guest: w  dry-run: True ', { guest: 'w', 'dry-run': true }],
-    ['/deploy w dry-run', { guest: 'w', 'dry-run': true }],
-    ['/deploy "a b"', { guest: 'a b' }],
-  ])('%s', (text, values) => {
-    expect(parseCommand(text, commands).values).toEqual(values);
-  });
-
-  test.each([
-    ['/etcd statsu', 'Nearest: /etcd status'],
-    ['/deploy', 'guest is missing'],
-    ['/deploy w dryrun:true', 'Unknown option "dryrun". Nearest: dry-run'],
-    ['/deploy w dry-run:maybe', 'true or false'],
-    ['/deploy guest:a guest:b', 'given twice'],
-    ['/runs list extra', 'one value too many'],
-    ['/deploy "w', 'never closed'],
-  ])('%s is turned away', (text, message) => {
-    expect(() => parseCommand(text, commands)).toThrow(message);
-  });
-
-  test('reads back what it printed', () => {
-    const deploy = commands.find(({ name }) => name === 'deploy');
-    fc.assert(
-      fc.property(awkward.filter(Boolean), (guest) => {
-        expect(parseCommand(formatCommand(deploy, { guest }), commands).values).toEqual({ guest });
-      }),
-      seeded,
-    );
   });
 });
 

@@ -31,6 +31,16 @@ async function valuesFor(command, words, option, user) {
   return (await lab('autocomplete', { user, command: command.name, values, focused: option.name })).choices;
 }
 
+/** A list goes on after a comma, and the name of a command after its group. */
+function wordsIn(text) {
+  const words = [];
+  for (const word of text.split(' ')) {
+    const goesOn = /, *$|^command:/.test(words.at(-1) ?? '') || (words.length > 0 && word.startsWith(','));
+    words.push(goesOn ? `${words.pop()} ${word}` : word);
+  }
+  return words;
+}
+
 /** Commands first, then the options that are left, then the values that the bot offers for the one being typed. */
 export async function suggestionsFor(text, { commands }, user) {
   const typed = text.toLowerCase();
@@ -44,7 +54,7 @@ export async function suggestionsFor(text, { commands }, user) {
         text: `/${name} ${first?.required ? `${first.name}:` : ''}`,
       }));
   }
-  const words = text.slice(command.name.length + 2).split(' ');
+  const words = wordsIn(text.slice(command.name.length + 2));
   const last = words.at(-1);
   const before = text.slice(0, text.length - last.length);
   const unused = command.options.filter(({ name }) => !words.some((word) => word.startsWith(`${name}:`)));
