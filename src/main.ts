@@ -1,12 +1,12 @@
 import { mkdirSync } from 'node:fs';
-import { readFile } from 'node:fs/promises';
 import { delimiter } from 'node:path';
 import { commands } from '../commands/index.ts';
 import { scheduledJobsOf } from '../jobs/scheduled/index.ts';
 import { disruptionGuard } from '../jobs/steps/disruption/guard.ts';
 import type { Cluster, World } from '../jobs/world.ts';
 import { dialDirectly, parseAddress } from './common/dial.ts';
-import { messageOf } from './common/errors.ts';
+import { Failure, messageOf } from './common/errors.ts';
+import { MOST_BYTES, readBytes, whyUnreadable } from './common/file-limits.ts';
 import { createLog, type Log } from './common/log.ts';
 import { unknownName } from './common/names.ts';
 import { Recent } from './common/recent.ts';
@@ -55,6 +55,14 @@ const NODE_LIST_TIMEOUT_MS = 1.5 * SECOND;
 const serversOf = (config: ClusterConfig): NodeMachine[] =>
   nodeMachines(config).filter(({ role }) => role === 'server');
 
+function readPem(file: string): Buffer {
+  try {
+    return readBytes(file, MOST_BYTES.secret);
+  } catch (error) {
+    throw new Failure(`Can't read ${file}, of etcd.direct (${whyUnreadable(error)})`);
+  }
+}
+
 /** An agent can be promoted while the bot runs, so the servers are looked up at each use. */
 function wayToEtcd(
   config: ClusterConfig,
@@ -70,9 +78,9 @@ function wayToEtcd(
           dial: dialDirectly,
         })),
       credentials: async () => ({
-        ca: await readFile(direct.ca),
-        cert: await readFile(direct.cert),
-        key: await readFile(direct.key),
+        ca: readPem(direct.ca),
+        cert: readPem(direct.cert),
+        key: readPem(direct.key),
       }),
     };
   }

@@ -13,8 +13,10 @@ import {
 } from 'yaml';
 import { z } from 'zod';
 import { codeOf, messageOf, UsageError } from '../common/errors.ts';
+import { MOST_BYTES, OverLimit, whyUnreadable } from '../common/file-limits.ts';
 import { nearest } from '../common/names.ts';
 import { readText } from '../common/text-file.ts';
+import { requireModestDocument, requireModestText } from '../common/yaml-limits.ts';
 import { type Problem, referenceProblems } from './references.ts';
 import { type Config, configSchema } from './schema.ts';
 import { ANCHOR_HOLDER, fitTo, schemaAt } from './shape.ts';
@@ -26,10 +28,11 @@ export interface LoadedConfig {
   errorAt(path: PropertyKey[], message: string): UsageError;
 }
 
-/** The library's limit of 100 would stop a fleet whose machines all share one anchor. */
-const ALIASES = { maxAliasCount: 10_000 };
+/** The library's limit of 100 would stop a fleet whose machines all share one anchor. Slipway has its own. */
+const ALIASES = { maxAliasCount: -1 };
+const MOST_PROBLEMS = 50;
 
-/** Reads and checks the config. Every problem is reported at once, as `file:line: key: what is wrong`. */
+/** Reads and checks the config. Its problems are reported together, as `file:line: key: what is wrong`. */
 export function loadConfig(file: string, env: NodeJS.ProcessEnv = process.env): LoadedConfig {
   return parseConfig(readConfig(file), file, env);
 }
@@ -44,10 +47,13 @@ export function parseConfig(text: string, file: string, env: NodeJS.ProcessEnv =
   });
   const problems = parsed.success
     ? referenceProblems(parsed.data)
-    : parsed.error.issues.flatMap((issue) => problemsIn(issue, schema));
+    : parsed.error.issues.slice(0, MOST_PROBLEMS + 1).flatMap((issue) => problemsIn(issue, schema));
   const describe = ({ path, message }: Problem): string =>
     `${where(offsetOf(document, path))}: ${path.join('.') || 'top level'}: ${message}`;
-  if (!parsed.success || problems.length > 0) throw new UsageError(problems.map(describe).join('\n'));
+  if (!parsed.success || problems.length > 0) {
+    const more = problems.length > MOST_PROBLEMS ? [`${file}: and more problems`] : [];
+    throw new UsageError([...problems.slice(0, MOST_PROBLEMS).map(describe), ...more].join('\n'));
+  }
   return {
     config: parsed.data,
     secrets,
@@ -71,19 +77,46 @@ function asTyped(text: string): string {
 
 function parseYaml(text: string, file: string): { document: Document; where(offset: number): string } {
   const lines = new LineCounter();
-  const document = parseDocument(asTyped(text), { lineCounter: lines, merge: true, prettyErrors: false });
   const where = (offset: number): string => `${file}:${lines.linePos(offset).line}`;
-  const [syntaxError] = document.errors;
-  if (syntaxError) throw new UsageError(`${where(syntaxError.pos[0])}: ${syntaxError.message}`);
-  return { document, where };
+  const typed = asTyped(text);
+  try {
+    requireModestText(typed);
+    const options = { lineCounter: lines, merge: true, prettyErrors: false, uniqueKeys: false };
+    const document = parseDocument(typed, options);
+    const [syntaxError] = document.errors;
+    if (syntaxError) throw new UsageError(`${where(syntaxError.pos[0])}: ${syntaxError.message}`);
+    requireModestDocument(document);
+    const repeated = repeatedKeyIn(document);
+    if (repeated) throw new UsageError(`${where(repeated.range?.[0] ?? 0)}: Map keys must be unique`);
+    return { document, where };
+  } catch (error) {
+    throw error instanceof OverLimit ? unreadable(file, error) : error;
+  }
+}
+
+/** The library's own check compares every key with every other, which takes minutes on a large map. */
+function repeatedKeyIn(document: Document): Scalar | undefined {
+  let repeated: Scalar | undefined;
+  visit(document, {
+    Map(_, { items }) {
+      const seen = new Set<unknown>();
+      const keys = items.map(({ key }) => key).filter((key) => isScalar(key));
+      repeated ??= keys.find(({ value }) => seen.has(value) || !seen.add(value));
+    },
+  });
+  return repeated;
+}
+
+function unreadable(file: string, error: unknown): UsageError {
+  const hint = codeOf(error) === 'ENOENT' ? '. slipway init writes one' : '';
+  return new UsageError(`${file}: can't read the config (${whyUnreadable(error)})${hint}`);
 }
 
 function readConfig(file: string): string {
   try {
-    return readText(file);
+    return readText(file, MOST_BYTES.config);
   } catch (error) {
-    const hint = codeOf(error) === 'ENOENT' ? '. slipway init writes one' : '';
-    throw new UsageError(`${file}: can't read the config (${codeOf(error)})${hint}`);
+    throw unreadable(file, error);
   }
 }
 
@@ -113,7 +146,7 @@ function problemsIn(issue: z.core.$ZodIssue, schema: z.ZodType): Problem[] {
   if (issue.code === 'invalid_key')
     return [{ path: issue.path, message: issue.issues[0]?.message ?? issue.message }];
   if (issue.code !== 'unrecognized_keys') return [issue];
-  return issue.keys.map((key) => {
+  return issue.keys.slice(0, MOST_PROBLEMS + 1).map((key) => {
     const [suggestion] = nearest(key, keysAt(schema, issue.path), 1);
     return {
       path: [...issue.path, key],

@@ -3,7 +3,7 @@ import { isAbsolute, join, resolve } from 'node:path';
 import { CronExpressionParser } from 'cron-parser';
 import parseDuration from 'parse-duration';
 import { z } from 'zod';
-import { codeOf } from '../common/errors.ts';
+import { MOST_BYTES, whyUnreadable } from '../common/file-limits.ts';
 import { readText } from '../common/text-file.ts';
 
 /** What a value in the file is resolved against. */
@@ -127,10 +127,10 @@ function readSecret(source: string | Reference, around: Surroundings, fail: Fail
   );
   if (path === z.NEVER) return path;
   try {
-    const value = readText(path).trim();
+    const value = readText(path, MOST_BYTES.secret).trim();
     return value ? keep(value) : fail(`${path} is empty`);
   } catch (error) {
-    return fail(`can't read ${path} (${codeOf(error)})`);
+    return fail(`can't read ${path} (${whyUnreadable(error)})`);
   }
 }
 

@@ -1,7 +1,8 @@
 import { basename, normalize } from 'node:path/posix';
-import { parseDocument } from 'yaml';
+import { type Document, parseDocument } from 'yaml';
 import { z } from 'zod';
-import { Refusal } from '../common/errors.ts';
+import { messageOf, Refusal } from '../common/errors.ts';
+import { requireModestDocument, requireModestText } from '../common/yaml-limits.ts';
 import type { SshClient } from '../ssh/client.ts';
 import { type Script, sh } from '../ssh/shell.ts';
 import { configDir, type Program, unitDir } from './distribution.ts';
@@ -45,9 +46,21 @@ export function environmentFilesOf(machine: SshClient, program: Program, unit: s
   return [`${etc}/default/${unit}`, `${etc}/sysconfig/${unit}`, ...installers];
 }
 
+/** Every value stays the text that it was. */
+function parseWithinLimits({ path, text }: TextFile): Document {
+  try {
+    requireModestText(text);
+    const document = parseDocument(text, { schema: 'failsafe', uniqueKeys: false, logLevel: 'error' });
+    requireModestDocument(document);
+    return document;
+  } catch (error) {
+    throw new Refusal(`Can't read ${path}: ${messageOf(error)}.`);
+  }
+}
+
 function entriesOf({ path, text }: TextFile): [key: string, values: string[]][] {
-  // Every value stays the text that it was. A parser's own message would quote the file, secrets and all.
-  const document = parseDocument(text, { schema: 'failsafe', uniqueKeys: false, logLevel: 'error' });
+  // A parser's own message would quote the file, secrets and all.
+  const document = parseWithinLimits({ path, text });
   const [error] = document.errors;
   const { data } = z.record(z.string(), z.unknown()).safeParse(error ? undefined : document.toJS() || {});
   if (!data)

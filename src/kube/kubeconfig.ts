@@ -2,6 +2,7 @@ import { existsSync } from 'node:fs';
 import { dirname, resolve } from 'node:path';
 import { KubeConfig, loadYaml } from '@kubernetes/client-node';
 import { codeOf, messageOf, raise, UsageError } from '../common/errors.ts';
+import { MOST_BYTES, requireModest, tooDeep } from '../common/file-limits.ts';
 import { nearest } from '../common/names.ts';
 import { readText } from '../common/text-file.ts';
 import { type KubeLogin, loginOf } from './login.ts';
@@ -26,8 +27,18 @@ function forLibrary(
   };
 }
 
+function parseYaml(text: string): { users?: { user?: WrittenUser }[] } {
+  try {
+    return loadYaml(text);
+  } catch (error) {
+    // The library stops at a depth of its own, beyond Slipway's.
+    throw messageOf(error).startsWith('nesting exceeded') ? tooDeep() : error;
+  }
+}
+
 function parseKubeconfig(text: string, folder: string): KubeConfig {
-  const written = loadYaml<{ users?: { user?: WrittenUser }[] }>(text) ?? raise(new Error('it is empty'));
+  const written = parseYaml(text) ?? raise(new Error('it is empty'));
+  requireModest(written);
   const users = written.users?.map((entry) => ({ ...entry, user: forLibrary(entry.user ?? {}, folder) }));
   const config = new KubeConfig();
   // To kubectl, a name or a token of digits is text too.
@@ -41,7 +52,7 @@ function parseKubeconfig(text: string, folder: string): KubeConfig {
 
 function readOne(file: string): KubeConfig {
   try {
-    return parseKubeconfig(readText(file), dirname(resolve(file)));
+    return parseKubeconfig(readText(file, MOST_BYTES.kubeconfig), dirname(resolve(file)));
   } catch (error) {
     // The rest of a YAML error quotes the file, secrets and all.
     const reason =

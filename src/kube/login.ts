@@ -2,6 +2,7 @@ import { readFileSync } from 'node:fs';
 import type { RequestOptions } from 'node:https';
 import { type Cluster, KubeConfig, type User } from '@kubernetes/client-node';
 import { Failure, messageOf } from '../common/errors.ts';
+import { MOST_BYTES, requireSize } from '../common/file-limits.ts';
 import { MINUTE } from '../common/time.ts';
 
 /** What a request needs from a kubeconfig. */
@@ -55,6 +56,8 @@ export function loginOf(cluster: Cluster, user: User): KubeLogin {
   let latest: { options: Promise<RequestOptions>; at: number } | undefined;
 
   const apply = async (): Promise<RequestOptions> => {
+    for (const file of [cluster.caFile, user.certFile, user.keyFile, user.authProvider?.config?.tokenFile])
+      if (file) requireSize(file, MOST_BYTES.secret);
     if (!config) {
       config = new KubeConfig();
       config.loadFromClusterAndUser(cluster, { ...user, exec: user.exec && asKubectlRunsIt(user, cluster) });

@@ -1,8 +1,9 @@
 import { constants } from 'node:fs';
-import { access, lstat, mkdir, readdir, readFile, rename, writeFile } from 'node:fs/promises';
+import { access, lstat, mkdir, readdir, rename, writeFile } from 'node:fs/promises';
 import { delimiter, join, relative } from 'node:path';
 import { bullets } from '../common/blocks.ts';
-import { codeOf, Refusal, raise } from '../common/errors.ts';
+import { Refusal, raise } from '../common/errors.ts';
+import { MOST_BYTES, readBytes, whyUnreadable } from '../common/file-limits.ts';
 import { outputOf, runProgram } from '../common/program.ts';
 import { MINUTE, SECOND } from '../common/time.ts';
 import type { HostConfig } from '../config/schema.ts';
@@ -28,7 +29,9 @@ export const EXIT = { timedOut: 124, lockedOut: 75 };
 const SSH_FAILED = 255;
 
 const unreadable = (key: string, path: string) => (error: unknown) =>
-  raise(new Refusal(`Can't read ${path}, of install.${key} (${codeOf(error)}). Nothing was erased.`));
+  raise(new Refusal(`Can't read ${path}, of install.${key} (${whyUnreadable(error)}). Nothing was erased.`));
+
+const readDiskKey = async (file: string): Promise<Buffer> => readBytes(file, MOST_BYTES.diskKey);
 
 async function checkExtraFiles(folder: string): Promise<void> {
   const entries = await readdir(folder, { recursive: true, withFileTypes: true }).catch(
@@ -59,7 +62,7 @@ export async function checkInstallFiles({ extraFiles, diskEncryptionKeys }: Inst
       throw new Refusal(
         `The path ${remote} in install.diskEncryptionKeys may have only letters, digits and "./_-".`,
       );
-    const key = await readFile(local).catch(unreadable('diskEncryptionKeys', local));
+    const key = await readDiskKey(local).catch(unreadable('diskEncryptionKeys', local));
     if (key.length === 0) throw new Refusal(`The disk encryption key ${local} is empty. Nothing was erased.`);
   }
 }

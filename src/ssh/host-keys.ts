@@ -1,9 +1,9 @@
 import { createHash } from 'node:crypto';
 import { existsSync } from 'node:fs';
-import { readFile } from 'node:fs/promises';
 import type { ServerHostKeyAlgorithm } from 'ssh2';
 import { z } from 'zod';
-import { codeOf, Refusal, raise } from '../common/errors.ts';
+import { Refusal, raise } from '../common/errors.ts';
+import { MOST_BYTES, readBytes, requireSize, whyUnreadable } from '../common/file-limits.ts';
 import { runProgram } from '../common/program.ts';
 import { SECOND } from '../common/time.ts';
 import type { SshLogin } from '../config/inventory.ts';
@@ -70,6 +70,7 @@ type Line = HostKey & { marker?: string };
 
 /** OpenSSH does the look-up, so hashed names, ports and wildcards mean what they mean to `ssh`. */
 async function linesFor(entry: string, files: string[]): Promise<Line[]> {
+  for (const file of files) requireSize(file, MOST_BYTES.hostKeys);
   const found = await Promise.all(
     files
       .filter((file) => existsSync(file))
@@ -87,15 +88,21 @@ async function linesOf(login: SshLogin): Promise<Line[]> {
   return [...lines, ...(await linesFor(login.address.toLowerCase(), filesOf(login)))];
 }
 
+function readRevoked(file: string): string {
+  try {
+    return readBytes(file, MOST_BYTES.hostKeys).toString('latin1');
+  } catch (error) {
+    throw new Refusal(`Can't read ${file}, the SSH config's RevokedHostKeys (${whyUnreadable(error)})`);
+  }
+}
+
 /** `RevokedHostKeys` names a list of public keys, or a revocation list in OpenSSH's own format. */
 async function revokedByList(
   { revokedHostKeys: file, stateDir }: SshLogin,
   keys: HostKey[],
 ): Promise<string[]> {
   if (!file) return [];
-  const list = await readFile(file, 'latin1').catch((error) =>
-    raise(new Refusal(`Can't read ${file}, the SSH config's RevokedHostKeys (${codeOf(error)})`)),
-  );
+  const list = readRevoked(file);
   const revoked: string[] = [];
   for (const { type, key } of keys) {
     const isListed = async (): Promise<boolean> => {

@@ -1,9 +1,8 @@
 import { existsSync } from 'node:fs';
-import { readFile } from 'node:fs/promises';
 import { homedir } from 'node:os';
 import { join } from 'node:path';
 import ssh2, { type AnyAuthMethod, type BaseAgent, type ParsedKey } from 'ssh2';
-import { codeOf } from '../common/errors.ts';
+import { MOST_BYTES, readBytes, whyUnreadable } from '../common/file-limits.ts';
 import { SECOND, withDeadline } from '../common/time.ts';
 import type { SshLogin } from '../config/inventory.ts';
 import { hostKeyOf } from './host-keys.ts';
@@ -77,13 +76,15 @@ function parse(text: string, passphrase: string | undefined): ParsedKey | Error 
   return parsed;
 }
 
+const readKeyText = async (file: string): Promise<string> => readBytes(file, MOST_BYTES.secret).toString();
+
 async function readKeyFile(file: string, passphrase: string | undefined): Promise<KeyFile> {
-  const beside = publicKeyIn(await readFile(`${file}.pub`, 'utf8').catch(() => ''));
+  const beside = publicKeyIn(await readKeyText(`${file}.pub`).catch(() => ''));
   let text: string;
   try {
-    text = await readFile(file, 'utf8');
+    text = await readKeyText(file);
   } catch (error) {
-    return { file, publicKey: beside, problem: `Can't read the SSH key ${file} (${codeOf(error)})` };
+    return { file, publicKey: beside, problem: `Can't read the SSH key ${file} (${whyUnreadable(error)})` };
   }
   const parsed = parse(text, passphrase);
   if (!(parsed instanceof Error) && parsed.isPrivateKey())

@@ -3,6 +3,7 @@ import { createHash } from 'node:crypto';
 import { homedir, hostname, userInfo } from 'node:os';
 import { join, resolve } from 'node:path';
 import { codeOf, Failure, messageOf, raise } from '../common/errors.ts';
+import { MOST_BYTES, requireSize } from '../common/file-limits.ts';
 import { SECOND } from '../common/time.ts';
 import {
   allGuests,
@@ -54,13 +55,18 @@ function askSsh(
   const flags = Object.entries({ '-F': file, '-l': user, '-p': port, '-J': proxyJump }).flatMap(
     ([flag, value]) => (value === undefined ? [] : [flag, String(value)]),
   );
-  const { error, status, stdout, stderr } = spawnSync('ssh', ['-G', '-T', ...flags, '--', host], {
+  if (file) requireSize(file, MOST_BYTES.sshConfig);
+  const { error, status, stdout, stderr } = spawnSync('ssh', ['-G', '-T', '-v', ...flags, '--', host], {
     encoding: 'utf8',
     timeout: 5 * SECOND,
   });
   if (codeOf(error) === 'ENOENT') return undefined;
+  // Only `ssh` knows which files are included, and `-v` makes it name them.
+  for (const [, included = ''] of stderr.matchAll(/^debug1: Reading configuration data (.*)/gm))
+    requireSize(included, MOST_BYTES.sshConfig);
   if (status !== 0) {
-    const reason = error?.message ?? stderr.trim().split(/\r?\n/).join('; ');
+    const complaints = stderr.split(/\r?\n/).filter((line) => !/^(debug\d: |OpenSSH_|$)/.test(line));
+    const reason = error?.message ?? complaints.join('; ');
     throw new Failure(`ssh can't read its config for ${host}: ${reason}`);
   }
   const answer: Answer = {};
