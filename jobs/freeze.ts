@@ -1,11 +1,42 @@
 import { z } from 'zod';
 import { listed } from '../src/common/blocks.ts';
-import { done, hasChangedAnything } from '../src/runs/api/index.ts';
+import { Failure } from '../src/common/errors.ts';
+import { done, hasChangedAnything, type Memo, skipped } from '../src/runs/api/index.ts';
 import { freezeOf } from '../src/state/freezes.ts';
-import type { Runbook, Step } from './world.ts';
+import type { Runbook, RunContext, Step } from './world.ts';
 
 const input = z.object({ cluster: z.string(), reason: z.string() });
 type Input = z.output<typeof input>;
+
+/** The file changes whole or not at all, so a failure leaves nothing for a person to attend to. */
+async function store(
+  run: RunContext,
+  id: string,
+  title: string,
+  otherwise: string,
+  act: Step['act'],
+): Promise<void> {
+  const problem: Memo<string> = { key: 'problem' };
+  const step: Step = {
+    id,
+    title,
+    effect: 'reversible',
+    commits: true,
+    async act(context) {
+      try {
+        const outcome = await act(context);
+        await context.remember(problem, undefined);
+        return outcome;
+      } catch (error) {
+        if (!(error instanceof Failure)) throw error;
+        await context.remember(problem, error.message);
+        return skipped();
+      }
+    },
+  };
+  const cause = (await run.phase({ id, observe: async () => null, steps: () => [step] })).recall(problem);
+  if (cause) throw new Failure(`${otherwise}. ${cause}`);
+}
 
 export const freeze: Runbook<Input> = {
   name: 'freeze',
@@ -16,21 +47,20 @@ export const freeze: Runbook<Input> = {
   title: () => 'Freeze changes',
 
   async run(run, { cluster, reason }) {
-    const step: Step = {
-      id: 'freeze',
-      title: `Freeze ${cluster}`,
-      effect: 'reversible',
-      commits: true,
-      async act({ world, requester, redact }) {
-        await freezeOf(world.config, cluster).write({
-          by: requester.name,
+    await store(
+      run,
+      'freeze',
+      `Freeze ${cluster}`,
+      `The freeze of ${cluster} was not stored`,
+      async (step) => {
+        await freezeOf(step.world.config, cluster).write({
+          by: step.requester.name,
           at: new Date().toISOString(),
-          reason: redact(reason),
+          reason: step.redact(reason),
         });
         return done(`Froze ${cluster}`);
       },
-    };
-    await run.phase({ id: 'freeze', observe: async () => null, steps: () => [step] });
+    );
     const underWay = (await run.world.client.store.activeRuns()).filter(
       (other) =>
         other.scope.clusters.includes(cluster) && other.id !== run.runId && hasChangedAnything(other),
@@ -62,18 +92,12 @@ export const unfreeze: Runbook<Input> = {
   title: () => 'Allow changes',
 
   async run(run, { cluster, reason }) {
-    const step: Step = {
-      id: 'unfreeze',
-      title: `Unfreeze ${cluster}`,
-      effect: 'reversible',
-      commits: true,
-      isDone: async ({ world }) => (await freezeOf(world.config, cluster).read()) === undefined,
-      async act({ world }) {
-        await freezeOf(world.config, cluster).remove();
-        return done(`Unfroze ${cluster}`);
-      },
-    };
-    await run.phase({ id: 'unfreeze', observe: async () => null, steps: () => [step] });
+    await store(run, 'unfreeze', `Unfreeze ${cluster}`, `${cluster} is still frozen`, async ({ world }) => {
+      const file = freezeOf(world.config, cluster);
+      if (!(await file.inspect())) return skipped('already so');
+      await file.remove();
+      return done(`Unfroze ${cluster}`);
+    });
     return {
       blocks: [`${cluster} is not frozen${reason ? `: ${reason}` : '.'}`],
       result: { cluster, frozen: false, reason },

@@ -1,4 +1,3 @@
-import { mkdirSync } from 'node:fs';
 import { delimiter } from 'node:path';
 import { commands } from '../commands/index.ts';
 import { scheduledJobsOf } from '../jobs/scheduled/index.ts';
@@ -33,6 +32,7 @@ import { resolveMachine } from './ssh/ssh-config.ts';
 import { Journal } from './state/journal.ts';
 import { followPromotions } from './state/promotions.ts';
 import { SnapshotFolder } from './state/snapshots.ts';
+import { whyUnwritable } from './state/writable.ts';
 
 export { whyAtRest } from '../jobs/scheduled/at-rest.ts';
 
@@ -222,7 +222,8 @@ export async function openApp(configFile: string, logLevel?: string): Promise<Ap
 
   const redact = redactor([...secrets, ...clusters.flatMap(({ kube }) => kube.secrets)]);
   const log = createLog(logLevel ?? config.logLevel, redact);
-  mkdirSync(stateDir, { recursive: true, mode: 0o700 });
+  const problem = whyUnwritable(stateDir);
+  if (problem) log.error(`${problem} Only reads and rollbacks work until that is over`);
   const journal = new Journal(stateDir, redact, log);
   const shared = { stateDir, redact, log, journal };
   const runs = await RunSystem.open({

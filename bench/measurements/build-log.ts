@@ -1,6 +1,6 @@
 import { stat } from 'node:fs/promises';
 import { join } from 'node:path';
-import { runFolder } from '../../src/runs/engine/advance.ts';
+import { runFolder } from '../../src/state/run-folders.ts';
 import { alternate, check, type Measurement } from '../measurement.ts';
 import { Releases } from '../releases.ts';
 import { FLAT, peakMiB } from '../resident.ts';

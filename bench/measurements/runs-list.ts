@@ -30,6 +30,7 @@ export const runsList: Measurement = {
     redis.on('error', () => undefined);
     const store = new RunStore(redis, {
       retryMode: 'wait',
+      whyUnrecordable: async () => undefined,
       keepMs: 24 * HOUR,
       mostOpenRuns: 1,
       redact: (text) => text,

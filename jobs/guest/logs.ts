@@ -1,8 +1,7 @@
-import { mkdir, writeFile } from 'node:fs/promises';
-import { join } from 'node:path';
 import { z } from 'zod';
 import { lastLines } from '../../src/common/format.ts';
 import { findGuest } from '../../src/config/inventory.ts';
+import { saveAttachment } from '../../src/state/run-folders.ts';
 import { readGuestLog } from '../steps/nix/logs.ts';
 import type { Runbook } from '../world.ts';
 
@@ -19,8 +18,7 @@ export const guestLogs: Runbook<{ guest: string }> = {
     const { host } = findGuest(world.config, guest);
     const log = redact(await readGuestLog(world, guest, LINES));
     const attachment = `microvm-${guest}.log`;
-    await mkdir(folder, { recursive: true, mode: 0o700 });
-    await writeFile(join(folder, attachment), `${log}\n`);
+    await saveAttachment(folder(), attachment, `${log}\n`);
     return {
       blocks: [{ heading: `microvm@${guest} on ${host}` }, { code: lastLines(log, 6) || 'No entries' }],
       attachment,

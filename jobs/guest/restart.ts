@@ -19,6 +19,7 @@ export const guestRestart: Runbook<z.output<typeof input>> = {
   version: 2,
   kind: 'change',
   input,
+  isRollback: ({ action }) => action === 'rollback',
   title: ({ guest, action }) => `${VERBS[action]} ${guest}`,
 
   async run(run, { guest, action }) {

@@ -1,5 +1,5 @@
 import { z } from 'zod';
-import type { Block } from '../../src/common/blocks.ts';
+import { type Block, listed } from '../../src/common/blocks.ts';
 import { Refusal, raise, UsageError } from '../../src/common/errors.ts';
 import { formatDuration } from '../../src/common/format.ts';
 import { normalise } from '../../src/common/names.ts';
@@ -64,9 +64,12 @@ export const runsShow: Runbook<OneRun> = {
   title: ({ id }) => `Show run ${id}`,
   async run(context, { id }) {
     const { world, requester } = context;
+    const damage: string[] = [];
+    const noteDamage = (problem: string): void => void damage.push(problem);
+    const gaps = (): Block[] => listed('⚠️ The timeline has gaps:', damage);
     const run = await world.client.find(id, requester).catch(async (error) => {
       // The journal outlives the run's record.
-      const entries = /^\w{7}$/.test(id) ? await timelineOf(world, { id: normalise(id) }) : [];
+      const entries = /^\w{7}$/.test(id) ? await timelineOf(world, { id: normalise(id) }, noteDamage) : [];
       const cluster = z.string().safeParse(entries[0]?.cluster).data;
       return error instanceof UnreadableRun || entries.length === 0 || !holds(requester, 'viewer', cluster)
         ? raise(error)
@@ -78,11 +81,13 @@ export const runsShow: Runbook<OneRun> = {
         blocks: [
           `Run ${id} is no longer in Redis. Its last known state is ${state}.`,
           { code: run[0]?.text ?? '' },
+          ...gaps(),
         ],
         result: { id: normalise(id), command: run[0]?.text, state },
         attachment: await saveTimeline(context, run),
       };
     }
+    const timeline = await timelineOf(world, run, noteDamage);
     const steps = run.phases.flatMap((phase) => [...phase.steps, ...phase.recovery]);
     const now = run.prompt
       ? ['', 'Waiting for an answer to:', ...run.prompt.blocks]
@@ -96,8 +101,9 @@ export const runsShow: Runbook<OneRun> = {
         ...steps.map(stepLine),
         ...now,
         ...(run.report ? ['', ...run.report.blocks] : []),
+        ...gaps(),
       ],
-      attachment: await saveTimeline(context, await timelineOf(world, run)),
+      attachment: await saveTimeline(context, timeline),
       result: {
         ...summaryOf(run),
         steps: steps.map(({ id, title, status, note = null }) => ({ id, title, status, note })),

@@ -1,9 +1,8 @@
-import { mkdir, writeFile } from 'node:fs/promises';
-import { join } from 'node:path';
 import { z } from 'zod';
 import { printable } from '../../src/common/format.ts';
 import { MINUTE } from '../../src/common/time.ts';
 import type { StoredEntry } from '../../src/state/journal.ts';
+import { saveAttachment } from '../../src/state/run-folders.ts';
 import type { Context, World } from '../world.ts';
 
 const remoteCall = z.object({ system: z.string(), target: z.string(), changes: z.boolean() });
@@ -12,12 +11,16 @@ const remoteCall = z.object({ system: z.string(), target: z.string(), changes: z
 export async function timelineOf(
   world: World,
   { id, createdAt }: { id: string; createdAt?: number },
+  onDamage?: (problem: string) => void,
 ): Promise<StoredEntry[]> {
   const entries: StoredEntry[] = [];
-  for await (const entry of world.journal.read({
-    run: id,
-    since: createdAt ? new Date(createdAt - MINUTE) : undefined,
-  })) {
+  for await (const entry of world.journal.read(
+    {
+      run: id,
+      since: createdAt ? new Date(createdAt - MINUTE) : undefined,
+    },
+    onDamage,
+  )) {
     const call = remoteCall.safeParse(entry.details).data;
     if (call?.system !== 'ssh' || call.changes) entries.push(entry);
   }
@@ -40,7 +43,6 @@ function describe({ at, type, text, by, details }: StoredEntry): string {
 
 /** Returns the name of the file, to attach. */
 export async function saveTimeline({ folder }: Context, entries: StoredEntry[]): Promise<string> {
-  await mkdir(folder, { recursive: true, mode: 0o700 });
-  await writeFile(join(folder, 'timeline.txt'), `Times are UTC.\n\n${entries.map(describe).join('\n')}`);
+  await saveAttachment(folder(), 'timeline.txt', `Times are UTC.\n\n${entries.map(describe).join('\n')}`);
   return 'timeline.txt';
 }

@@ -3,6 +3,7 @@ import { etcdSnapshot } from '../etcd/snapshot.ts';
 import type { World } from '../world.ts';
 import { whyAtRest } from './at-rest.ts';
 import { watchCluster } from './watch.ts';
+import { watchStateFolder } from './watch-state-folder.ts';
 
 async function startScheduledSnapshot(world: World, cluster: string, occasion: string): Promise<void> {
   const channel = world.config.discord?.channel;
@@ -29,9 +30,7 @@ async function startScheduledSnapshot(world: World, cluster: string, occasion: s
   );
 }
 
-/** What the bot does unasked. The watch needs a channel to speak in. */
-export function scheduledJobsOf(world: World): ScheduledJob[] {
-  const channel = world.config.discord?.channel;
+function clusterJobsOf(world: World, channel: string | undefined): ScheduledJob[] {
   return Object.entries(world.config.clusters).flatMap(([cluster, { etcd, watch }]) => {
     const jobs: ScheduledJob[] = [];
     const pattern = etcd.snapshots.schedule;
@@ -49,4 +48,20 @@ export function scheduledJobsOf(world: World): ScheduledJob[] {
       });
     return jobs;
   });
+}
+
+/** What the bot does unasked. The watch needs a channel to speak in. */
+export function scheduledJobsOf(world: World): ScheduledJob[] {
+  const channel = world.config.discord?.channel;
+  const intervals = Object.values(world.config.clusters).flatMap(({ watch }) =>
+    watch.enabled ? watch.every : [],
+  );
+  const jobs = clusterJobsOf(world, channel);
+  if (channel && intervals.length > 0)
+    jobs.push({
+      id: 'state-folder',
+      when: { every: Math.min(...intervals) },
+      run: () => watchStateFolder(world, channel),
+    });
+  return jobs;
 }

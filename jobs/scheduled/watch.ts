@@ -194,7 +194,11 @@ export async function watchCluster(world: World, clusterName: string, channel: s
   const topic = `watch:${clusterName}`;
   const lookedAt = Date.now();
   const observation = await observe(world, cluster);
-  if (isRebuilt(observation)) await retirementOf(world.config, clusterName).remove();
+  // The state folder has a watch of its own, and its faults must not end this one.
+  if (isRebuilt(observation))
+    await retirementOf(world.config, clusterName)
+      .remove()
+      .catch(() => undefined);
 
   // Read only now, so that it has what an overlapping look found.
   const memory = memorySchema.parse(await world.notices.memory(topic));

@@ -8,6 +8,7 @@ import type { Runbook, World } from '../world.ts';
 import {
   forgetPause,
   labelOf,
+  readPauses,
   recordPause,
   type Selection,
   selection,
@@ -29,6 +30,8 @@ function requirePausable({ metadata, spec }: Workload): void {
 }
 
 async function observe(world: World, selected: Selection): Promise<Pause> {
+  // A damaged record is refused before the plan.
+  await readPauses(world, selected);
   const running = (await selectWorkloads(world, selected)).filter(({ spec }) => spec.replicas > 0);
   for (const workload of running) requirePausable(workload);
   const reconcilers = await readReconcilers(world.cluster(selected.cluster).kube, selected.namespace);

@@ -1,7 +1,8 @@
 import { z } from 'zod';
+import { messageOf } from '../../src/common/errors.ts';
 import { pickName } from '../../src/common/names.ts';
 import { listNamespaces, listWorkloads, type Workload } from '../../src/kube/workloads.ts';
-import { skipped } from '../../src/runs/api/index.ts';
+import { skipped, warned } from '../../src/runs/api/index.ts';
 import { pausesOf } from '../../src/state/pauses.ts';
 import type { Scaled } from '../steps/scale.ts';
 import type { Step, World } from '../world.ts';
@@ -37,9 +38,11 @@ export async function selectWorkloads(
 }
 
 async function rewrite(world: World, selected: Selection, drop: Scaled[], add: Scaled[]): Promise<void> {
-  const others = (await readPauses(world, selected)).filter(
+  const recorded = await readPauses(world, selected);
+  const others = recorded.filter(
     (kept) => !drop.some(({ kind, name }) => kind === kept.kind && name === kept.name),
   );
+  if (others.length === recorded.length && add.length === 0) return;
   const workloads = [...others, ...add];
   const file = pausesOf(world.config, selected);
   await (workloads.length > 0 ? file.write({ workloads }) : file.remove());
@@ -59,6 +62,11 @@ export function forgetPause(selected: Selection, workloads: Scaled[]): Step {
     id: 'forget-pause',
     title: 'Forget the recorded replicas',
     effect: 'reversible',
-    act: ({ world }) => rewrite(world, selected, workloads, []).then(() => skipped()),
+    // The replicas are back by now, and a record that is left over only shows as overtaken.
+    act: ({ world }) =>
+      rewrite(world, selected, workloads, []).then(
+        () => skipped(),
+        (error) => warned(messageOf(error)),
+      ),
   };
 }

@@ -31,9 +31,7 @@ export async function audit({ config: file, run, since }: AuditOptions): Promise
   const filter = { run: run && normalise(run), since: since === undefined ? undefined : startOf(since) };
   // As in `slipway audit | head`.
   process.stdout.on('error', () => process.exit());
-  for await (const entry of journal.read(filter, (place) =>
-    console.error(`${place}: skipped a damaged line`),
-  )) {
+  for await (const entry of journal.read(filter, (problem) => console.error(problem))) {
     if (!process.stdout.write(`${JSON.stringify(entry)}\n`)) await once(process.stdout, 'drain');
   }
 }

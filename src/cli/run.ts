@@ -7,7 +7,7 @@ import { allGuests } from '../config/inventory.ts';
 import { parseCommand } from '../dispatch/command-text.ts';
 import { type App, openApp } from '../main.ts';
 import type { Run } from '../runs/api/record.ts';
-import { runFolder } from '../runs/engine/advance.ts';
+import { runFolder } from '../state/run-folders.ts';
 import { Screen } from './screen.ts';
 import { Session } from './session.ts';
 

@@ -1,7 +1,7 @@
 import { open } from 'node:fs/promises';
 import { basename, join } from 'node:path';
 import { RESTJSONErrorCodes as Code, DiscordAPIError, HTTPError, RateLimitError } from 'discord.js';
-import { runFolder } from '../runs/engine/advance.ts';
+import { runFolder } from '../state/run-folders.ts';
 
 export interface Attachment {
   name: string;

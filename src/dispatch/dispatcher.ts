@@ -121,6 +121,7 @@ export class CommandDispatcher<W> {
       runbookVersion: runbook.version,
       kind: runbook.kind,
       harmless: runbook.harmless ?? false,
+      isRollback: runbook.isRollback?.(input),
       command: formatCommand(command, values),
       title: runbook.title(input),
       cluster,

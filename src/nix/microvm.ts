@@ -76,17 +76,37 @@ export async function readUnitLog(host: SshClient, guest: string, lines: number)
   return lastLines(log, lines);
 }
 
-/** Keeps these runners from the garbage collector. Of the guest's other roots, only those of the `good` ones stay. */
-export function rootRunners(host: SshClient, guest: string, runners: string[], good: string[]): Script {
-  const roots = `${host.paths.gcRoots}/slipway/${guest}`;
+const rootsOf = (host: SshClient, guest: string): string => `${host.paths.gcRoots}/slipway/${guest}`;
+
+/** The runners that have a GC root, the one that got it last first. */
+export async function readRootedRunners(host: SshClient, guest: string): Promise<string[]> {
+  const roots = rootsOf(host, guest);
+  const found = await host.output(
+    'Listing GC roots',
+    sh`[ ! -d ${roots} ] || find ${roots} -type l -printf '%T@ %l\n'`,
+  );
+  return [...found.matchAll(/^([\d.]+) (.+)$/gm)]
+    .sort(([, a], [, b]) => Number(b) - Number(a))
+    .map(([, , runner = '']) => runner);
+}
+
+/**
+ * Keeps these runners from the garbage collector. Of the guest's other roots, only those of the `good` ones stay, or
+ * all if those are unknown. A root is never made again, so that its age tells when its runner came.
+ */
+export function rootRunners(host: SshClient, guest: string, runners: string[], good?: string[]): Script {
+  const roots = rootsOf(host, guest);
   const folder = folderOf(host, guest);
-  return sh`
+  const add = sh`
     mkdir -p ${roots}
     cd ${roots}
     for runner in ${runners}; do
-      ln -sfT "$runner" "$(basename "$runner")"
+      root=$(basename "$runner")
+      [ "$(readlink "./$root")" = "$runner" ] || ln -sfT "$runner" "$root"
       nix-store --check-validity "$runner"
-    done
+    done`;
+  if (!good) return add;
+  return sh`${add}
     for root in *; do
       for kept in ${[...runners, ...good]} "$(readlink ${folder}/current)" "$(readlink ${folder}/booted)"; do
         [ "$(readlink "./$root")" != "$kept" ] || continue 2

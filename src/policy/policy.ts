@@ -1,5 +1,6 @@
 import type { Config } from '../config/schema.ts';
 import { freezeOf } from '../state/freezes.ts';
+import { UnreadableState } from '../state/state-file.ts';
 import { type Scope, scopeOf, type Touch } from './scope.ts';
 import { strictest, type TwoPersonRule } from './two-person.ts';
 
@@ -7,6 +8,8 @@ import { strictest, type TwoPersonRule } from './two-person.ts';
 export interface Restriction {
   kind: 'read-only' | 'frozen';
   reason: string;
+  /** A freeze's file is there, and can't be read. It holds, but not against a rollback. */
+  isDamaged?: boolean;
 }
 
 /** What the clusters' owners allow. The engine asks, and a runbook never does. */
@@ -28,7 +31,11 @@ export async function restrictionsOn(config: Config, clusters: string[]): Promis
     );
   const frozen = await Promise.all(
     clusters.map(async (cluster): Promise<Restriction[]> => {
-      const freeze = await freezeOf(config, cluster).read();
+      const freeze = await freezeOf(config, cluster).inspect();
+      if (freeze instanceof UnreadableState) {
+        const reason = `${cluster} counts as frozen until an admin types /unfreeze. ${freeze.message}`;
+        return [{ kind: 'frozen', reason, isDamaged: true }];
+      }
       return freeze
         ? [{ kind: 'frozen', reason: `${freeze.by} has frozen ${cluster}: ${freeze.reason}` }]
         : [];

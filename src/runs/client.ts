@@ -1,5 +1,5 @@
 import { randomInt } from 'node:crypto';
-import { raise, Unreachable, UsageError } from '../common/errors.ts';
+import { messageOf, Refusal, raise, Unreachable, UsageError } from '../common/errors.ts';
 import { normalise, unknownName } from '../common/names.ts';
 import { type Actor, holds } from '../policy/roles.ts';
 import { joinScopes } from '../policy/scope.ts';
@@ -17,6 +17,7 @@ export type NewRun = Pick<
   | 'runbookVersion'
   | 'kind'
   | 'harmless'
+  | 'isRollback'
   | 'command'
   | 'title'
   | 'cluster'
@@ -79,8 +80,21 @@ export class RunClient {
       [, id] = await Promise.all([this.journal.record(entry), create(deadline)]);
     } else {
       // Written first, so that no change ever starts unrecorded. The time that takes is not held against Redis.
-      await (run.harmless ? this.journal.record(entry) : this.journal.require(entry));
-      id = await create(await this.#writeDeadline());
+      await this.journal.record(entry);
+      try {
+        await this.#requireRecordable(run);
+        id = await create(await this.#writeDeadline());
+      } catch (error) {
+        const { cluster } = run;
+        await this.journal.record({
+          type: 'outcome',
+          run: run.id,
+          cluster,
+          text: 'not started',
+          details: messageOf(error),
+        });
+        throw error;
+      }
     }
     // The record is what counts: a worker's sweep adds the job if this fails.
     if (id === run.id) void this.queues.enqueue(run).catch(() => undefined);
@@ -133,6 +147,11 @@ export class RunClient {
       if (run && hasStopped(run)) return run;
     }
     return undefined;
+  }
+
+  async #requireRecordable({ harmless, dryRun, isRollback }: Run): Promise<void> {
+    const problem = harmless || dryRun || isRollback ? undefined : await this.store.whyUnrecordable();
+    if (problem) throw new Refusal(`${problem} Nothing was started. Reads and /guest rollback still work.`);
   }
 
   #writeDeadline(): Promise<number | undefined> {

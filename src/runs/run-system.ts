@@ -5,6 +5,7 @@ import type { Log } from '../common/log.ts';
 import type { Redact } from '../common/redact.ts';
 import { SECOND, withDeadline } from '../common/time.ts';
 import type { Journal } from '../state/journal.ts';
+import { whyRecordsUnwritable } from '../state/writable.ts';
 import { RunClient } from './client.ts';
 import type { Engine } from './engine/advance.ts';
 import { type ScheduledJob, ScheduledJobs } from './engine/scheduled-jobs.ts';
@@ -48,8 +49,10 @@ export class RunSystem {
     private readonly settings: Settings,
     private readonly embedded?: EmbeddedRedis,
   ) {
+    const whyUnrecordable = async (): Promise<string | undefined> =>
+      (await settings.journal.flush()) ?? whyRecordsUnwritable(settings.stateDir) ?? embedded?.problem;
     const storeFor = (retryMode: RetryMode): RunStore =>
-      new RunStore(clients[retryMode], { ...settings, retryMode });
+      new RunStore(clients[retryMode], { ...settings, retryMode, whyUnrecordable });
     const queues = new RunQueues(clients.wait, settings.log);
     this.#parts = { connection: clients.wait, store: storeFor('wait'), queues, changes };
     this.client = new RunClient(storeFor('failFast'), queues, changes, settings.journal);
@@ -61,7 +64,7 @@ export class RunSystem {
     const embedded = settings.redisUrl ? undefined : new EmbeddedRedis(settings.stateDir, settings.log);
     await embedded?.start();
     const connect = (retryMode: RetryMode): Redis =>
-      connectRedis(settings.redisUrl ?? embedded?.socket ?? '', retryMode, settings.log);
+      connectRedis(embedded ? () => embedded.socket : (settings.redisUrl ?? ''), retryMode, settings.log);
     const clients = { wait: connect('wait'), failFast: connect('failFast'), subscriber: connect('wait') };
     try {
       const ready = Promise.all(Object.values(clients).map((client) => once(client, 'ready')));
@@ -114,6 +117,7 @@ export class RunSystem {
     );
     const others = (await this.#present(PRESENCE.process).catch(() => 1)) - 1;
     for (const client of Object.values(this.clients)) client.disconnect();
+    if (this.settings.journal.isBehind) await this.settings.journal.flush();
     await this.embedded?.release(others <= 0);
   }
 

@@ -1,13 +1,13 @@
 import { createHash } from 'node:crypto';
 import { existsSync } from 'node:fs';
 import type { ServerHostKeyAlgorithm } from 'ssh2';
-import { z } from 'zod';
 import { Refusal, raise } from '../common/errors.ts';
 import { MOST_BYTES, readBytes, requireSize, whyUnreadable } from '../common/file-limits.ts';
 import { runProgram } from '../common/program.ts';
 import { SECOND } from '../common/time.ts';
 import type { SshLogin } from '../config/inventory.ts';
-import { StateFile } from '../state/state-file.ts';
+import { approvedKeyOf } from '../state/approved-keys.ts';
+import { UnreadableState } from '../state/state-file.ts';
 import { sshFile } from './ssh-files.ts';
 
 const ALGORITHMS: Record<string, ServerHostKeyAlgorithm[]> = {
@@ -34,6 +34,8 @@ export interface KnownKeys {
   /** Only the kinds on record are offered, or a server with several would show one that isn't. */
   algorithms: ServerHostKeyAlgorithm[];
   trusted: HostKey[];
+  /** To add to a refusal, if the approved key can't be read. */
+  damage: string;
   trustIn(key: HostKey): Trust;
   objectionTo(key: Buffer): Refusal | undefined;
 }
@@ -114,17 +116,16 @@ async function revokedByList(
   return revoked;
 }
 
-const approval = z.object({ key: z.string(), replaces: z.array(z.string()) });
-
-function approvalOf({ stateDir, name }: SshLogin): StateFile<z.output<typeof approval>> | undefined {
-  if (!stateDir) return undefined;
-  return new StateFile({ stateDir }, `host-keys/${encodeURIComponent(name)}`, approval);
-}
-
 /** What is on record for a machine, which may be nothing. */
 export async function keysOnRecord(login: SshLogin): Promise<KnownKeys> {
-  const [lines, approved] = await Promise.all([linesOf(login), approvalOf(login)?.read()]);
-  const { name, pinnedKey } = login;
+  const { name, pinnedKey, stateDir } = login;
+  const [lines, stored] = await Promise.all([
+    linesOf(login),
+    stateDir ? approvedKeyOf({ stateDir }, name).inspect() : undefined,
+  ]);
+  // A damaged approval counts as withdrawn, so that it cuts off no machine that `known_hosts` vouches for.
+  const [approved, damage] =
+    stored instanceof UnreadableState ? [undefined, ` ${stored.message}`] : [stored, ''];
   const listed = lines.filter(
     ({ marker, type, key }) => !marker && type in ALGORITHMS && !approved?.replaces.includes(key),
   );
@@ -143,6 +144,7 @@ export async function keysOnRecord(login: SshLogin): Promise<KnownKeys> {
   return {
     algorithms: [...new Set(candidates.flatMap(({ type }) => ALGORITHMS[type] ?? []))],
     trusted: candidates.filter((key) => trustIn(key) === 'trusted'),
+    damage,
     trustIn,
     objectionTo(blob: Buffer): Refusal | undefined {
       const presented = hostKeyOf(blob);
@@ -154,7 +156,7 @@ export async function keysOnRecord(login: SshLogin): Promise<KnownKeys> {
           ? `is revoked in ${[login.knownHosts, login.revokedHostKeys].filter(Boolean).join(' or ')}`
           : `is not the one ${expected}`;
       return new HostKeyRefusal(
-        `The host key of ${name} (${presented.fingerprint}) ${fault}, so Slipway did not log in.`,
+        `The host key of ${name} (${presented.fingerprint}) ${fault}, so Slipway did not log in.${damage}`,
         login,
         trust,
       );
@@ -171,7 +173,7 @@ export async function knownKeys(login: SshLogin): Promise<KnownKeys> {
     ? "Slipway can't check host certificates, so add the machine's own key beside the @cert-authority line."
     : `Connect to ${knownHostsName(login)} once with ssh, and check the fingerprint.`;
   throw new HostKeyRefusal(
-    `${login.name} has no host key in ${login.knownHosts}. ${remedy}`,
+    `${login.name} has no host key in ${login.knownHosts}. ${remedy}${keys.damage}`,
     login,
     'unknown',
   );
@@ -182,6 +184,6 @@ export async function approveHostKey(login: SshLogin, { key, fingerprint }: Host
   if ((await keysOnRecord({ ...login, pinnedKey: key })).trusted.length === 0)
     throw new HostKeyRefusal(`The host key ${fingerprint} of ${login.name} is revoked.`, login, 'revoked');
   const replaces = (await linesOf(login)).filter(({ marker }) => !marker).map((line) => line.key);
-  const file = approvalOf(login) ?? raise(new Error(`${login.name} has no state folder`));
-  await file.write({ key, replaces });
+  const stateDir = login.stateDir ?? raise(new Error(`${login.name} has no state folder`));
+  await approvedKeyOf({ stateDir }, login.name).write({ key, replaces });
 }

@@ -7,6 +7,8 @@ export type Deployment = z.output<typeof deployment>;
 const deployments = z.object({
   /** Newest first. */
   runners: z.array(deployment),
+  /** A runner that a deploy is booting or has left unproven, and the one that it replaced. */
+  unproven: z.object({ runner: z.string(), replaces: z.string() }).optional(),
   /** The run of `/guest stop` whose cordon the next start lifts. */
   stoppedBy: z.string().optional(),
   stoppedAt: z.number().optional(),

@@ -1,12 +1,14 @@
-import { createReadStream } from 'node:fs';
-import { type FileHandle, mkdir, open, readdir } from 'node:fs/promises';
+import { readdir, stat } from 'node:fs/promises';
 import { join } from 'node:path';
-import { createInterface } from 'node:readline';
 import { z } from 'zod';
-import { codeOf, Refusal } from '../common/errors.ts';
+import { codeOf } from '../common/errors.ts';
+import { MOST_BYTES, OverLimit, requireModest, tooLarge } from '../common/file-limits.ts';
 import type { Log } from '../common/log.ts';
 import { type Redact, redactDeep } from '../common/redact.ts';
 import type { Actor } from '../policy/roles.ts';
+import { linesOf } from './journal-file.ts';
+import { JournalWriter } from './journal-writer.ts';
+import { causeOf } from './writable.ts';
 
 const FORMAT = 1;
 
@@ -28,6 +30,8 @@ export interface Entry {
   /** The UIDs, member IDs, store paths and commits that a question or an approval is bound to. */
   identities?: unknown;
   details?: unknown;
+  /** Of the run's record in Redis, once this had happened. */
+  revision?: number;
 }
 
 const storedEntry = z.looseObject({
@@ -36,27 +40,27 @@ const storedEntry = z.looseObject({
   type: z.string(),
   text: z.string().default(''),
   run: z.string().optional(),
+  cluster: z.string().optional(),
   by: z.looseObject({ name: z.string() }).optional(),
+  revision: z.number().optional(),
 });
 export type StoredEntry = z.output<typeof storedEntry>;
+
+export const positionSchema = z.object({ file: z.string(), offset: z.number(), line: z.number() });
+/** How far the journal has been read. */
+export type Position = z.output<typeof positionSchema>;
 
 export interface Filter {
   run?: string;
   since?: Date;
-}
-
-interface Batch {
-  month: string;
-  text: string;
-  mustSync: boolean;
+  /** Reading starts here, and moves it on past each whole line. */
+  position?: Position;
 }
 
 /** JSON Lines in the state folder, a file for each month. Slipway only ever appends, and deletes nothing. */
 export class Journal {
   readonly #folder: string;
-  /** What has come in during the write under way. It goes out together, under one sync. */
-  #waiting?: { batch: Batch; written: Promise<void> };
-  #lastWrite: Promise<unknown> = Promise.resolve();
+  readonly #writer: JournalWriter;
 
   constructor(
     stateDir: string,
@@ -64,96 +68,71 @@ export class Journal {
     private readonly log: Log,
   ) {
     this.#folder = join(stateDir, 'journal');
+    this.#writer = new JournalWriter(this.#folder);
   }
 
-  /** For what must not go ahead unrecorded. */
-  async require(...entries: Entry[]): Promise<void> {
-    try {
-      await this.#append(entries);
-    } catch (error) {
-      throw new Refusal(
-        `Can't write the audit journal in ${this.#folder} (${codeOf(error)}), so nothing was started.`,
-      );
-    }
-  }
-
-  /** For a run under way: a full disk must not stop a rollback. The entry goes to the log instead. */
+  /** Never fails, since a full disk must not stop a rollback. The entries then go to the log, and are written later. */
   async record(...entries: Entry[]): Promise<void> {
-    await this.#append(entries).catch((error) =>
-      this.log.error({ err: error, entries }, "Can't write the audit journal"),
-    );
-  }
-
-  /** Oldest first. `onDamage` hears of a line that a crash or a full disk cut short. */
-  async *read({ run, since }: Filter = {}, onDamage?: (place: string) => void): AsyncGenerator<StoredEntry> {
-    const from = since?.toISOString() ?? '';
-    const files = (await readdir(this.#folder).catch(() => [])).filter(
-      (name) => name.endsWith('.jsonl') && name >= from.slice(0, 7),
-    );
-    for (const file of files.sort()) {
-      let number = 0;
-      for await (const line of createInterface({ input: createReadStream(join(this.#folder, file)) })) {
-        number += 1;
-        if (!line || (run && !line.includes(run))) continue;
-        const entry = parse(line);
-        if (!entry) onDamage?.(`${join(this.#folder, file)}:${number}`);
-        else if ((!run || entry.run === run) && entry.at >= from) yield entry;
-      }
-    }
-  }
-
-  async #append(entries: Entry[]): Promise<void> {
     if (entries.length === 0) return;
     const at = new Date().toISOString();
     const lines = entries.map(({ by, ...entry }) => {
       const stored = { format: FORMAT, at, ...entry, by: by && { via: by.via, id: by.id, name: by.name } };
-      return `${JSON.stringify(redactDeep(stored, this.redact))}\n`;
+      return JSON.stringify(redactDeep(stored, this.redact));
     });
-    this.#waiting ??= this.#nextWrite();
-    const { batch, written } = this.#waiting;
-    batch.month = at.slice(0, 7);
-    batch.text += lines.join('');
-    batch.mustSync ||= entries.some(
+    const mustSync = entries.some(
       ({ type }) => type === 'approval' || type === 'intent' || type === 'outcome',
     );
-    await written;
+    const problem = await this.#writer.append(lines, mustSync);
+    if (problem) this.log.error({ entries }, problem);
   }
 
-  #nextWrite(): { batch: Batch; written: Promise<void> } {
-    const batch = { month: '', text: '', mustSync: false };
-    const written = this.#lastWrite.then(() => {
-      this.#waiting = undefined;
-      return this.#write(batch);
+  /** Writes whatever is overdue. Returns why not, if the journal takes no entries. */
+  flush(): Promise<string | undefined> {
+    return this.#writer.append([]);
+  }
+
+  get isBehind(): boolean {
+    return this.#writer.isBehind;
+  }
+
+  /** Oldest first. What can't be read is skipped, and `onDamage` gets a sentence that names it. */
+  async *read(filter: Filter = {}, onDamage?: (problem: string) => void): AsyncGenerator<StoredEntry> {
+    const from = filter.since?.toISOString() ?? '';
+    const position = filter.position ?? { file: '', offset: 0, line: 0 };
+    const names = await readdir(this.#folder).catch((error) => {
+      if (codeOf(error) !== 'ENOENT') onDamage?.(`Can't read ${this.#folder}: ${causeOf(error)}.`);
+      return [];
     });
-    this.#lastWrite = written.catch(() => undefined);
-    return { batch, written };
-  }
-
-  async #write({ month, text, mustSync }: Batch): Promise<void> {
-    const file = await this.#open(`${month}.jsonl`);
-    try {
-      const { size } = await file.stat();
-      const { buffer } = await file.read(Buffer.from('\n'), 0, 1, Math.max(0, size - 1));
-      // One write, so that workers don't interleave; and on a fresh line, so that a torn one spoils no other.
-      const bytes = Buffer.from((String(buffer) === '\n' ? '' : '\n') + text);
-      const { bytesWritten } = await file.write(bytes);
-      if (bytesWritten < bytes.length) throw Object.assign(new Error('short write'), { code: 'ENOSPC' });
-      if (mustSync) await file.datasync();
-    } finally {
-      await file.close();
+    const isWanted = (name: string): boolean =>
+      /^\d{4}-\d\d.*\.jsonl$/.test(name) && name >= from.slice(0, 7) && name >= position.file;
+    for (const file of names.filter(isWanted).sort()) {
+      const path = join(this.#folder, file);
+      try {
+        const isCut = file === position.file && (await stat(path)).size < position.offset;
+        if (file !== position.file || isCut) Object.assign(position, { file, offset: 0, line: 0 });
+        for await (const { bytes, end } of linesOf(path, position.offset)) {
+          if (end === undefined && filter.position) break;
+          Object.assign(position, { offset: end, line: position.line + 1 });
+          if (bytes?.length === 0 || (filter.run && bytes && !bytes.includes(filter.run))) continue;
+          const entry = parse(bytes);
+          if (typeof entry === 'string') onDamage?.(`${path}:${position.line}: ${entry}`);
+          else if ((!filter.run || entry.run === filter.run) && entry.at >= from) yield entry;
+        }
+      } catch (error) {
+        onDamage?.(`Can't read ${path}: ${causeOf(error)}.`);
+      }
     }
-  }
-
-  #open(name: string): Promise<FileHandle> {
-    const openFile = (): Promise<FileHandle> => open(join(this.#folder, name), 'a+', 0o600);
-    return openFile().catch(() => mkdir(this.#folder, { recursive: true, mode: 0o700 }).then(openFile));
   }
 }
 
-function parse(line: string): StoredEntry | undefined {
+/** The entry, or why the line is skipped. */
+function parse(bytes: Buffer | undefined): StoredEntry | string {
   try {
-    return storedEntry.parse(JSON.parse(line));
-  } catch {
-    return undefined;
+    if (!bytes) throw tooLarge(MOST_BYTES.journalLine);
+    const stored = JSON.parse(bytes.toString());
+    requireModest(stored);
+    return storedEntry.parse(stored);
+  } catch (error) {
+    return `skipped a damaged line${error instanceof OverLimit ? `: ${error.message}` : ''}`;
   }
 }

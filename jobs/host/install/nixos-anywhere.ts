@@ -38,8 +38,8 @@ async function failureOf(
   { loginMs }: Timeouts,
 ): Promise<Failure> {
   const log = step.redact(stdout);
-  await mkdir(step.folder, { recursive: true, mode: 0o700 });
-  await writeFile(join(step.folder, ATTACHMENT), log, { mode: 0o600 });
+  await mkdir(step.folder(), { recursive: true, mode: 0o700 });
+  await writeFile(join(step.folder(), ATTACHMENT), log, { mode: 0o600 });
   const latest = latestStepIn(log) ?? 'its start';
   const how =
     {
@@ -79,7 +79,7 @@ export async function runNixosAnywhere(
     ...timeouts,
   };
   const { script, env } = await withLogin(step, phases.includes('kexec') ? login : installer, (machine) =>
-    installCommand(order, machine, { stateDir, folder: join(step.folder, 'bin') }),
+    installCommand(order, machine, { stateDir, folder: join(step.folder(), 'bin') }),
   );
   const here = fromHere(stateDir, host, env);
   const stopShowing = showProgress(step, logOfChange(here, step.changeId));

@@ -105,7 +105,7 @@ export async function buildPhase<T>(
     async act(context) {
       const attachment = `build-${order.name}.log`;
       const log = new BuildLog(
-        join(context.folder, attachment),
+        join(context.folder(), attachment),
         lineRedactor(context.redact),
         context.progress,
       );

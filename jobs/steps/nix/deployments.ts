@@ -3,6 +3,7 @@ import { truncate } from '../../../src/common/format.ts';
 import { type Memo, skipped, warned } from '../../../src/runs/api/index.ts';
 import type { Deployment, Deployments } from '../../../src/state/deployments.ts';
 import { deploymentsOf } from '../../../src/state/deployments.ts';
+import { UnreadableState } from '../../../src/state/state-file.ts';
 import type { Step, StepContext, World } from '../../world.ts';
 
 /** Each of them keeps its GC root on the host. */
@@ -27,9 +28,11 @@ export const historyOf = ({ config }: World, machine: string): Promise<Deploymen
     .read()
     .catch(() => undefined);
 
-/** The runners that have passed their gates, and that a rollback can go back to. */
-export async function goodRunnersOf({ config }: World, guest: string): Promise<string[]> {
-  return (await deploymentsOf(config, guest).read())?.runners.map(({ runner }) => runner) ?? [];
+/** The runners that a rollback can go back to. Nothing if the record is damaged, and then any might be one. */
+export async function goodRunnersOf({ config }: World, guest: string): Promise<string[] | undefined> {
+  const history = await deploymentsOf(config, guest).inspect();
+  if (history instanceof UnreadableState) return undefined;
+  return [history?.runners.map(({ runner }) => runner) ?? [], history?.unproven?.replaces ?? []].flat();
 }
 
 async function edit(
@@ -39,6 +42,21 @@ async function edit(
 ): Promise<void> {
   const file = deploymentsOf(config, machine);
   await file.write(change({ runners: [], ...(await file.read()) }));
+}
+
+/** Makes a restart note the way back first, so that `/guest rollback` finds it even if the run is lost with Redis. */
+export function notingWayBack(restart: Step, guest: string, runner: string, previous?: string): Step {
+  return {
+    ...restart,
+    async act(step) {
+      const { unproven } = (await deploymentsOf(step.world.config, guest).read()) ?? {};
+      const replaces = unproven && unproven.runner === previous ? unproven.replaces : previous;
+      const isNoted = unproven?.runner === runner && unproven.replaces === replaces;
+      if (replaces && replaces !== runner && !isNoted)
+        await edit(step.world, guest, (history) => ({ ...history, unproven: { runner, replaces } }));
+      return await restart.act(step);
+    },
+  };
 }
 
 /** Set when one of a machine's gates has failed and the run went on. */
@@ -67,17 +85,17 @@ export async function recordFailure(
  * chose the runner, and the history of deploys stays as it is.
  */
 export function recordDeployment(machine: string, now: Deployment, previous?: string): Step {
-  const passed = ({ runners, failed, stoppedBy: _, stoppedAt: __, ...rest }: Deployments): Deployments => ({
-    ...rest,
+  // What a rollback leaves, or what never passed its gates, is no runner to go back to.
+  const goodBefore = ({ runners, unproven }: Deployments): string | undefined => {
+    if (runners[0]?.runner === now.runner || (!now.commit && previous !== now.runner)) return undefined;
+    return unproven && unproven.runner === previous ? unproven.replaces : previous;
+  };
+  const passed = (history: Deployments): Deployments => ({
     runners:
-      !previous && !now.commit && runners.some(({ runner }) => runner === now.runner)
-        ? runners
-        : afterDeployment(
-            runners,
-            { ...now, at: Date.now() },
-            runners[0]?.runner === now.runner ? undefined : previous,
-          ),
-    failed: failed?.filter(({ runner }) => runner !== now.runner),
+      !previous && !now.commit && history.runners.some(({ runner }) => runner === now.runner)
+        ? history.runners
+        : afterDeployment(history.runners, { ...now, at: Date.now() }, goodBefore(history)),
+    failed: history.failed?.filter(({ runner }) => runner !== now.runner),
   });
   return {
     id: 'record',

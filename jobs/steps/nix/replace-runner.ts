@@ -6,6 +6,7 @@ import { readBakedRunner } from '../../../src/nix/microvm.ts';
 import { hasStorePath } from '../../../src/nix/nix.ts';
 import type { StepRecord, Touch } from '../../../src/runs/api/index.ts';
 import { skipped } from '../../../src/runs/api/index.ts';
+import { deploymentsOf } from '../../../src/state/deployments.ts';
 import { removalOf } from '../../../src/state/removals.ts';
 import type { Context, Step, World } from '../../world.ts';
 import { factsFrom, type MachineFacts, observeMachine, ownFailureOf } from '../disruption/observe.ts';
@@ -16,7 +17,7 @@ import { passHealthGates, stillFailing } from '../gates/pass.ts';
 import { workloadsNotBack } from '../workloads/wait.ts';
 import type { Build } from './build.ts';
 import { copyRunner, keepRunners } from './copy.ts';
-import { recordDeployment } from './deployments.ts';
+import { notingWayBack, recordDeployment } from './deployments.ts';
 import { quoteBootLog } from './logs.ts';
 import { restartOn } from './restart-guest.ts';
 import { downgradeIn, failedBefore } from './runner-warnings.ts';
@@ -85,6 +86,8 @@ export async function observeReplacement(
   };
   if (isCurrent) return replacement;
 
+  // A deploy must note its way back, so a damaged record is refused before the plan.
+  if (wanted.build) await deploymentsOf(world.config, guest).read();
   if (facts.verdict) requireAllowed(facts.verdict);
   const warning = await (wanted.build
     ? checkSecondCluster(world, seen, wanted.build, installed !== undefined)
@@ -152,9 +155,10 @@ export function restartOnRunner(facts: Replacement): Step[] {
       ...returnToService([{ ...facts, drain: undefined }]),
     ];
   if (facts.isCurrent) return [];
+  const restart = restartOn(facts, wanted.runner);
   return [
     ...takeGuestOutOfService(facts, 'restart'),
-    restartOn(facts, wanted.runner),
+    wanted.build ? notingWayBack(restart, subject.name, wanted.runner, previous) : restart,
     ...passHealthGates(facts, { runner: wanted.runner, asks: previous === wanted.runner }),
     record,
     ...(wanted.build ? [forgetRemoval(facts)] : []),

@@ -3,10 +3,10 @@ import { findGuest } from '../../../src/config/inventory.ts';
 import { memberOnNode } from '../../../src/etcd/view.ts';
 import { missingImages } from '../../../src/nix/microvm.ts';
 import type { EvaluatedGuest } from '../../../src/nix/nix.ts';
-import { deploymentsOf } from '../../../src/state/deployments.ts';
 import type { Context, World } from '../../world.ts';
 import type { Evidence } from '../disruption/verdict.ts';
 import { evaluateGuest, pin } from './build.ts';
+import { historyOf } from './deployments.ts';
 
 type Volumes = EvaluatedGuest['volumes'];
 
@@ -73,7 +73,7 @@ export async function checkSecondClusterAsInstalled(
   if (evidence.machine.role !== 'server' || evidence.datastore === 'etcd' || evidence.datastore === 'sqlite')
     return undefined;
   const guest = findGuest(world.config, evidence.machine.name);
-  const commit = (await deploymentsOf(world.config, guest.name).read())?.runners[0]?.commit;
+  const commit = (await historyOf(world, guest.name))?.runners[0]?.commit;
   const described = await pin(context, guest.cluster, commit)
     .then((pinned) => evaluateGuest(context, guest, pinned))
     .catch(() => ({ joinsCluster: false, volumes: [] }));

@@ -1,10 +1,12 @@
-import { accessSync, constants, existsSync } from 'node:fs';
+import { accessSync, constants, existsSync, statfsSync } from 'node:fs';
 import { dirname } from 'node:path';
 import { runProgram } from '../../common/program.ts';
 import { SECOND } from '../../common/time.ts';
 import { machineNames } from '../../config/inventory.ts';
 import type { Config } from '../../config/schema.ts';
 import { readRedisSettings } from '../../runs/store/redis-settings.ts';
+import { findDamage } from '../../state/damage.ts';
+import { recordFolders } from '../../state/writable.ts';
 import { examine, type Finding, failed, ok, skipAll, type Verdict, warning } from './finding.ts';
 
 const isInstalled = (...argv: string[]): Promise<boolean> =>
@@ -27,11 +29,18 @@ async function programs(config: Config): Promise<Verdict> {
     : failed(`Not on the PATH: ${missing.join(', ')}`, 'Install them, or add their folder to programs.path.');
 }
 
-function stateFolder(stateDir: string): Verdict {
+/** It writes nothing there. */
+async function stateFolder(config: Config, stateDir: string): Promise<Verdict> {
   let nearest = stateDir;
   while (!existsSync(nearest)) nearest = dirname(nearest);
-  accessSync(`${nearest}/`, constants.W_OK | constants.X_OK);
-  return ok(stateDir);
+  for (const folder of [nearest, ...recordFolders(stateDir).slice(1)])
+    accessSync(`${folder}/`, constants.W_OK | constants.X_OK);
+  const { bavail, blocks } = statfsSync(nearest);
+  if (blocks > 0 && bavail === 0) return failed(`The disk of ${stateDir} is full`, 'Free some space on it.');
+  const damage = await findDamage({ ...config, stateDir });
+  return damage.length > 0
+    ? failed(damage.map(({ problem }) => problem).join('\n'), 'Restore each from a backup, or delete it.')
+    : ok(stateDir);
 }
 
 export function checkThisMachine(config: Config, stateDir: string): Promise<Finding[]> {
@@ -42,7 +51,7 @@ export function checkThisMachine(config: Config, stateDir: string): Promise<Find
       subject,
       'state folder',
       `Give ${stateDir} to the user who runs Slipway, or change stateDir.`,
-      () => stateFolder(stateDir),
+      () => stateFolder(config, stateDir),
     ),
   ]);
 }

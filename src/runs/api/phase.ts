@@ -74,6 +74,8 @@ export interface Runbook<W, Input = unknown> {
   kind: RunKind;
   /** It changes no cluster and no machine, so it is allowed on a read-only cluster. Reads always are. */
   harmless?: boolean;
+  /** It is the way back, so it goes ahead even when it can't be recorded. */
+  isRollback?(input: Input): boolean;
   input: z.ZodType<Input>;
   title(input: Input): string;
   /** Replayed from the top on every resume, so a change keeps all its effects inside phases. */

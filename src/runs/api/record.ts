@@ -133,6 +133,8 @@ export const runSchema = z.object({
   kind,
   /** Allowed on a read-only or frozen cluster, and with no confirmation. */
   harmless: z.boolean(),
+  /** It is the way back, so no fault of the state folder's stops it. */
+  isRollback: z.boolean().optional(),
   /** The full text of the command. */
   command: z.string(),
   title: z.string(),

@@ -24,6 +24,11 @@ export function isRecovering(run: Run): boolean {
   return run.phases.some((phase) => phase.status === 'recovering');
 }
 
+/** It was asked for as a rollback, or is taking back a machine that it had finished. */
+export function isGoingBack({ isRollback = false, board = [], phases }: Run): boolean {
+  return isRollback || board.some(({ undo }) => undo !== undefined && undo === phases.at(-1)?.id);
+}
+
 /** Past the point of no return, and neither in a wait nor at a question that may be left. */
 export function isBoundToFinish({ committed, prompt, phases }: Run): boolean {
   const isWaiting = phases.some(({ steps }) =>

@@ -22,8 +22,8 @@ export interface Context<W> {
   requester: Actor;
   /** Aborts on a cancel, a freeze, a shutdown, or when another worker has taken the run. */
   signal: AbortSignal;
-  /** Where a file goes that a failure or a report attaches. */
-  folder: string;
+  /** Where a file goes that a failure or a report attaches. It is in memory while the disk takes no writes. */
+  folder(): string;
   redact: Redact;
   progress(text: string): void;
 }

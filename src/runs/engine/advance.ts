@@ -1,4 +1,3 @@
-import { join } from 'node:path';
 import type { Block } from '../../common/blocks.ts';
 import { Failure, Unreachable, UsageError } from '../../common/errors.ts';
 import type { Log } from '../../common/log.ts';
@@ -6,6 +5,7 @@ import type { Redact } from '../../common/redact.ts';
 import { SECOND, sleep } from '../../common/time.ts';
 import type { Policy } from '../../policy/policy.ts';
 import type { Journal } from '../../state/journal.ts';
+import { writableRunFolder } from '../../state/run-folders.ts';
 import type { DisruptionGuard } from '../api/disruption.ts';
 import type { Runbook } from '../api/phase.ts';
 import { Recovered } from '../api/phase.ts';
@@ -37,10 +37,6 @@ export interface Engine<W> {
 
 /** Outlasts an election, and the 15 s for which etcd can hold a member's reads after a change of leader. */
 const GUARD_TIMEOUT_MS = 20 * SECOND;
-
-export function runFolder(stateDir: string, runId: string): string {
-  return join(stateDir, 'runs', runId);
-}
 
 /** Takes a run as far as it can go now. Returns once it has stopped, and throws `Park` if it must wait. */
 export async function advance<W>(engine: Engine<W>, claim: Claim): Promise<void> {
@@ -88,7 +84,7 @@ async function replay<W>(engine: Engine<W>, claim: Claim, standing: Block[]): Pr
       runId: claim.run.id,
       requester: claim.run.requester,
       signal: claim.signal(mode),
-      folder: runFolder(engine.stateDir, claim.run.id),
+      folder: () => writableRunFolder(engine.stateDir, claim.run.id),
       redact: engine.redact,
       progress: (text) => claim.progress(text),
     }),

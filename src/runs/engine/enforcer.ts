@@ -4,7 +4,7 @@ import type { Policy } from '../../policy/policy.ts';
 import { AccessDenied, requireRoleOnAll } from '../../policy/roles.ts';
 import type { Journal } from '../../state/journal.ts';
 import type { Disruption } from '../api/disruption.ts';
-import { hasChangedAnything } from '../api/status.ts';
+import { hasChangedAnything, isGoingBack } from '../api/status.ts';
 import type { Claim } from './claim.ts';
 
 /** What the code that is running may send. With none, it may only look. */
@@ -24,7 +24,17 @@ export class Enforcer {
 
   /** Why no new change may begin now, if none may. */
   async restriction(clusters = this.claim.run.scope.clusters): Promise<string | undefined> {
-    return (await this.policy.restrictionsOn(clusters))[0]?.reason;
+    const restrictions = await this.policy.restrictionsOn(clusters);
+    if (isGoingBack(this.claim.run)) return restrictions.find(({ isDamaged }) => !isDamaged)?.reason;
+    return restrictions[0]?.reason ?? (await this.claim.store.whyUnrecordable());
+  }
+
+  /** The faults of the state folder's that would stop any other change, for a rollback's plan to tell. */
+  async waivedFaults(clusters: string[]): Promise<string[]> {
+    if (!this.claim.run.isRollback) return [];
+    const damaged = (await this.policy.restrictionsOn(clusters)).filter(({ isDamaged }) => isDamaged);
+    const faults = [...damaged.map(({ reason }) => reason), (await this.claim.store.whyUnrecordable()) ?? []];
+    return faults.flat().map((fault) => `${fault} A rollback goes ahead regardless.`);
   }
 
   async isFrozen(): Promise<boolean> {

@@ -110,7 +110,7 @@ export class PhaseRunner<W, Facts> {
 
   /** Nothing if the phase changes nothing, or if earlier confirmations cover all that it touches and destroys. */
   async #planToConfirm(own: Plan | undefined, steps: Step<W>[], touched: Scope): Promise<Plan | undefined> {
-    const { approvals } = this.execution;
+    const { approvals, enforcer } = this.execution;
     const changes =
       !this.#run.harmless && steps.some(({ effect, disrupts }) => effect !== 'read' || disrupts);
     const isDeclared = isWithin(touched, this.#run.scope);
@@ -120,7 +120,11 @@ export class PhaseRunner<W, Facts> {
     if (!own && !approvals.hasConfirmedPlan)
       throw new Error(`The phase ${this.phase.id} would change something that no plan has shown`);
     const all = [...steps, ...(own?.laterSteps ?? [])];
-    const warnings = [...(own?.warnings ?? []), ...(await this.#vet(all))];
+    const warnings = [
+      ...(own?.warnings ?? []),
+      ...(await this.#vet(all)),
+      ...(await enforcer.waivedFaults(touched.clusters)),
+    ];
     // A step with a consent shows its losses there.
     const destroys = lossesOf(steps.filter(({ consent }) => !consent));
     const isCovered =

@@ -1,13 +1,15 @@
 import { readdir, rm } from 'node:fs/promises';
+import { join } from 'node:path';
 import { DelayedError, type Job, Queue, Worker } from 'bullmq';
 import type { Redis } from 'ioredis';
 import { MINUTE, pause, SECOND } from '../../common/time.ts';
+import { runFolderParents } from '../../state/run-folders.ts';
 import type { Run } from '../api/record.ts';
 import { hasEnded } from '../api/status.ts';
 import type { Changes } from '../store/changes.ts';
 import { QUEUE_PREFIX, type RunQueues } from '../store/queues.ts';
 import { Disowned, type RunStore } from '../store/store.ts';
-import { advance, type Engine, runFolder } from './advance.ts';
+import { advance, type Engine } from './advance.ts';
 import { Claim } from './claim.ts';
 import { Park } from './interruptions.ts';
 
@@ -140,9 +142,9 @@ export class Workers<W> {
     const { store } = this.parts;
     const { stateDir } = this.engine;
     await store.unlistExpired();
-    for (const id of await store.expiredAmong(await readdir(runFolder(stateDir, '')).catch(() => []))) {
-      await rm(runFolder(stateDir, id), { recursive: true, force: true });
-    }
+    for (const parent of runFolderParents(stateDir))
+      for (const id of await store.expiredAmong(await readdir(parent).catch(() => [])))
+        await rm(join(parent, id), { recursive: true, force: true });
   }
 
   /** Gives a job to any run that lost its own. */
@@ -152,6 +154,7 @@ export class Workers<W> {
     for (let sweeps = 0; !signal.aborted; sweeps += 1) {
       try {
         for (const run of await store.activeRuns()) await queues.enqueue(run);
+        if (this.engine.journal.isBehind) await this.engine.journal.flush();
         if (sweeps % SWEEPS_PER_CLEAN_UP === 0) await this.#cleanUp();
       } catch (error) {
         if (!signal.aborted) this.engine.log.warn({ err: error }, 'Sweep failed');

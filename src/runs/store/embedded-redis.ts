@@ -1,20 +1,27 @@
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
-import { closeSync, mkdirSync, openSync } from 'node:fs';
+import { closeSync, createReadStream, fstatSync, openSync, statSync } from 'node:fs';
 import { readFile } from 'node:fs/promises';
 import { connect } from 'node:net';
 import { join } from 'node:path';
-import { Failure, raise } from '../../common/errors.ts';
+import { text } from 'node:stream/consumers';
+import { Failure, messageOf, raise } from '../../common/errors.ts';
 import { lastLines } from '../../common/format.ts';
 import type { Log } from '../../common/log.ts';
 import { runProgram, signalProcess } from '../../common/program.ts';
 import { pause, SECOND } from '../../common/time.ts';
+import { RedisData } from './redis-data.ts';
 
 const LONGEST_SOCKET_PATH = 100;
 const START_TIMEOUT_MS = 20 * SECOND;
 const STOP_TIMEOUT_MS = 10 * SECOND;
 /** Time for a service manager to restart the bot. A later one only has to start Redis again. */
 const UNUSED_FOR_MS = 15 * SECOND;
+/** After a move back to the disk has failed, since each try stops Redis. */
+const STAY_IN_MEMORY_MS = 30 * SECOND;
+/** In Redis's log, when it exits because of what is in its files. */
+const DAMAGED =
+  /(reading|loading)[^\n]* (append only file|AOF|RDB)|AOF manifest|append log file[^\n]* exist/i;
 
 const SETTINGS = {
   port: '0',
@@ -55,32 +62,68 @@ function notInstalled(program: string): Failure {
   return new Failure(`${program} is not on the PATH. Install it, or set redis.url in the config.`);
 }
 
+/** Node has no flock(2). The lock belongs to the open file, so it stays with us after the program exits. */
+async function lock(descriptor: number, kind: '--shared' | '--exclusive', waitMs: number): Promise<boolean> {
+  const flock = spawn('flock', [kind, '--wait', String(waitMs / SECOND), '3'], {
+    stdio: ['ignore', 'ignore', 'ignore', descriptor],
+  });
+  const [code] = await once(flock, 'exit').catch(() => raise(notInstalled('flock')));
+  return code === 0;
+}
+
+function openIfPossible(path: string, flags: 'r' | 'a'): number | undefined {
+  try {
+    return openSync(path, flags, 0o600);
+  } catch {
+    return undefined;
+  }
+}
+
+/** False once the file has been deleted, as with its folder. */
+const isStillThere = (descriptor: number): boolean => fstatSync(descriptor).nlink > 0;
+
 /** A `redis-server` in the state folder. It outlives a crash of the bot for a while, and the next bot reattaches. */
 export class EmbeddedRedis {
-  readonly socket: string;
-  readonly #folder: string;
+  readonly #data: RedisData;
   readonly #released = new AbortController();
   #supervision?: Promise<void>;
-  #usersLock?: number;
+  #usersLock?: { folder: string; descriptor: number };
+  #openFolder?: { folder: string; descriptor: number };
+  #staysInMemoryUntil = 0;
+  /** What people have yet to be told. */
+  readonly news: string[] = [];
 
   constructor(
-    stateDir: string,
+    private readonly stateDir: string,
     private readonly log: Log,
     private readonly unusedForMs = UNUSED_FOR_MS,
   ) {
-    this.#folder = join(stateDir, 'redis');
-    mkdirSync(this.#folder, { recursive: true, mode: 0o700 });
-    const socket = join(this.#folder, SETTINGS.unixsocket);
+    this.#data = new RedisData(stateDir);
+  }
+
+  /** It moves with the data. */
+  get socket(): string {
+    const { folder } = this.#data;
+    const socket = join(folder, SETTINGS.unixsocket);
+    if (Buffer.byteLength(socket) <= LONGEST_SOCKET_PATH) return socket;
     // A socket's path is limited in length, but a folder's descriptor gives any folder a short one.
-    this.socket =
-      Buffer.byteLength(socket) <= LONGEST_SOCKET_PATH
-        ? socket
-        : `/proc/self/fd/${openSync(this.#folder, 'r')}/${SETTINGS.unixsocket}`;
+    if (this.#openFolder?.folder !== folder || !isStillThere(this.#openFolder.descriptor)) {
+      const descriptor = openIfPossible(folder, 'r');
+      if (descriptor === undefined) return socket;
+      if (this.#openFolder) closeSync(this.#openFolder.descriptor);
+      this.#openFolder = { folder, descriptor };
+    }
+    return `/proc/self/fd/${this.#openFolder.descriptor}/${SETTINGS.unixsocket}`;
+  }
+
+  /** Why what Redis holds would not outlast a reboot, if it would not. */
+  get problem(): string | undefined {
+    if (!this.#data.inMemory) return undefined;
+    return this.#data.whyNotOnDisk() ?? `Redis has yet to move from memory back to ${this.#data.onDisk}.`;
   }
 
   /** Starts it unless it is running, and again whenever it dies. */
   async start(): Promise<void> {
-    await this.#joinUsers();
     await this.#ensureRunning();
     this.#supervision = this.#supervise();
   }
@@ -89,23 +132,33 @@ export class EmbeddedRedis {
   async release(shutDown: boolean): Promise<void> {
     this.#released.abort();
     await this.#supervision;
-    if (this.#usersLock !== undefined) closeSync(this.#usersLock);
-    this.#usersLock = undefined;
-    if (!shutDown || !(await this.#isListening())) return;
-    const pid = Number(await readFile(join(this.#folder, SETTINGS.pidfile), 'utf8').catch(() => ''));
+    this.#leaveUsers();
+    if (shutDown) await this.#stop();
+  }
+
+  async #stop(): Promise<void> {
+    if (!(await this.#isListening())) return;
+    const pid = Number(await readFile(join(this.#data.folder, SETTINGS.pidfile), 'utf8').catch(() => ''));
     if (!pid || !signalProcess(pid, 'SIGTERM')) return;
     const deadline = Date.now() + STOP_TIMEOUT_MS;
     while (Date.now() < deadline && (await this.#isListening())) await pause(25);
   }
 
-  /** Node has no flock(2). The lock belongs to the open file, so it stays with us after the program exits. */
   async #joinUsers(): Promise<void> {
-    this.#usersLock = openSync(join(this.#folder, USERS_LOCK), 'a', 0o600);
-    const flock = spawn('flock', ['--shared', '--wait', String(STOP_TIMEOUT_MS / SECOND), '3'], {
-      stdio: ['ignore', 'ignore', 'ignore', this.#usersLock],
-    });
-    const [code] = await once(flock, 'exit').catch(() => raise(notInstalled('flock')));
-    if (code !== 0) throw new Failure(`Can't lock ${join(this.#folder, USERS_LOCK)}.`);
+    const { folder } = this.#data;
+    if (this.#usersLock?.folder === folder && isStillThere(this.#usersLock.descriptor)) return;
+    this.#leaveUsers();
+    const descriptor =
+      openIfPossible(join(folder, USERS_LOCK), 'a') ?? openIfPossible(join(folder, USERS_LOCK), 'r');
+    if (descriptor === undefined) return;
+    this.#usersLock = { folder, descriptor };
+    if (!(await lock(descriptor, '--shared', STOP_TIMEOUT_MS)))
+      throw new Failure(`Can't lock ${join(folder, USERS_LOCK)}.`);
+  }
+
+  #leaveUsers(): void {
+    if (this.#usersLock) closeSync(this.#usersLock.descriptor);
+    this.#usersLock = undefined;
   }
 
   async #supervise(): Promise<void> {
@@ -116,31 +169,94 @@ export class EmbeddedRedis {
     }
   }
 
+  get #mayMoveToDisk(): boolean {
+    return (
+      Boolean(this.#data.inMemory) && Date.now() >= this.#staysInMemoryUntil && !this.#data.whyNotOnDisk()
+    );
+  }
+
   async #ensureRunning(): Promise<void> {
-    if (await this.#isListening()) return;
+    await this.#joinUsers();
+    if (!this.#mayMoveToDisk && (await this.#isListening())) return;
     await runProgram(['redis-server', '--version'], { timeoutMs: 10 * SECOND }).catch(() =>
       raise(notInstalled('redis-server')),
     );
-    const deadline = Date.now() + START_TIMEOUT_MS;
-    for (let tries = 0; Date.now() < deadline; tries += 1) {
-      if (tries % 40 === 0) this.#spawn();
-      await pause(25);
-      if (await this.#isListening()) return;
+    // One process at a time moves the data and starts Redis. A folder can be locked even when it is read-only.
+    const turn = openIfPossible(this.stateDir, 'r');
+    try {
+      if (turn !== undefined) await lock(turn, '--exclusive', START_TIMEOUT_MS);
+      if (this.#mayMoveToDisk) await this.#moveToDisk();
+      if (!(await this.#isListening())) await this.#launch();
+    } finally {
+      if (turn !== undefined) closeSync(turn);
     }
-    const log = await readFile(join(this.#folder, SETTINGS.logfile), 'utf8').catch(() => '');
-    throw new Failure(`Redis did not start in ${this.#folder}.\n${lastLines(log, 5)}`);
   }
 
-  /** The lock keeps two servers off one append-only file, when the bot and a terminal start together. */
-  #spawn(): void {
+  async #moveToDisk(): Promise<void> {
+    try {
+      await this.#stop();
+      if (await this.#isListening()) throw new Error('it did not stop');
+      await this.#data.moveToDisk();
+      this.log.info(`Redis is back in ${this.#data.onDisk}`);
+    } catch (error) {
+      this.#staysInMemoryUntil = Date.now() + STAY_IN_MEMORY_MS;
+      this.log.warn({ err: error }, 'Redis stays in memory');
+    }
+  }
+
+  async #moveToMemoryIfNeeded(): Promise<void> {
+    const problem = !this.#data.inMemory && this.#data.whyNotOnDisk();
+    if (!problem) return;
+    await this.#data
+      .moveToMemory()
+      .catch((error) =>
+        raise(new Failure(`${problem} Redis can't run in memory either: ${messageOf(error)}`)),
+      );
+    this.log.error(`${problem} Until that is over, Redis runs in memory, for reads and rollbacks`);
+  }
+
+  async #launch(): Promise<void> {
+    const deadline = Date.now() + START_TIMEOUT_MS;
+    let said = '';
+    while (Date.now() < deadline) {
+      await this.#moveToMemoryIfNeeded();
+      await this.#joinUsers();
+      const logFile = join(this.#data.folder, SETTINGS.logfile);
+      const logged = statSync(logFile, { throwIfNoEntry: false })?.size ?? 0;
+      let hasExited = false;
+      this.#spawn(() => {
+        hasExited = true;
+      });
+      while (!hasExited && Date.now() < deadline) {
+        await pause(25);
+        if (await this.#hasLoaded()) return;
+      }
+      said = await text(createReadStream(logFile, { start: logged })).catch(() => '');
+      if (hasExited && DAMAGED.test(said)) await this.#setAside(said);
+      else await pause(250);
+    }
+    throw new Failure(`Redis did not start in ${this.#data.folder}.\n${lastLines(said, 5)}`);
+  }
+
+  async #setAside(said: string): Promise<void> {
+    const kept = await this.#data.setAside();
+    this.log.error({ redisLog: lastLines(said, 5), kept }, "Redis can't load its data");
+    this.news.push(
+      `Redis could not load its data, and has started empty. The damaged copy is ${kept.join(' and ')}.`,
+    );
+  }
+
+  /** The lock keeps two servers off one append-only file. */
+  #spawn(onExit: () => void): void {
     const settings = Object.entries(SETTINGS).flatMap(([key, value]) => [`--${key}`, value]);
     const keeper = ['/bin/sh', '-c', KEEPER, 'slipway-redis', String(this.unusedForMs / SECOND)];
     spawn('flock', ['--nonblock', '--no-fork', 'redis.lock', ...keeper, ...settings], {
-      cwd: this.#folder,
+      cwd: this.#data.folder,
       detached: true,
       stdio: 'ignore',
     })
       .on('error', (error) => this.log.error({ err: error }, 'Redis does not start'))
+      .on('close', onExit)
       .unref();
   }
 
@@ -150,6 +266,20 @@ export class EmbeddedRedis {
         socket.destroy();
         resolve(true);
       }).on('error', () => resolve(false));
+    });
+  }
+
+  /** Redis listens before it reads its files, and may yet exit over them. */
+  #hasLoaded(): Promise<boolean> {
+    return new Promise((resolve) => {
+      const socket = connect(this.socket, () => socket.write('PING\r\n'))
+        .setTimeout(SECOND, () => socket.destroy())
+        .on('data', (reply) => {
+          resolve(String(reply).startsWith('+PONG'));
+          socket.destroy();
+        })
+        .on('error', () => undefined)
+        .on('close', () => resolve(false));
     });
   }
 }

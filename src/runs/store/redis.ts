@@ -1,4 +1,5 @@
-import { Redis, type RedisOptions } from 'ioredis';
+import { connect, type Socket } from 'node:net';
+import { AbstractConnector, Redis, type RedisOptions } from 'ioredis';
 import { z } from 'zod';
 import type { Log } from '../../common/log.ts';
 
@@ -21,9 +22,32 @@ const RETRY_MODES = {
   },
 } satisfies Record<RetryMode, RedisOptions>;
 
-/** `address` is a URL or the path of a Unix socket. */
-export function connectRedis(address: string, retryMode: RetryMode, log: Log): Redis {
-  const redis = new Redis(address, { ...RETRY_MODES[retryMode], retryStrategy: () => 250 });
+const DISCONNECT_TIMEOUT_MS = 2000;
+
+/** BullMQ copies a client's options for its own connections, so a path in them could not be changed later. */
+function connectorTo(socketPath: () => string): RedisOptions['Connector'] {
+  return class extends AbstractConnector {
+    constructor() {
+      super(DISCONNECT_TIMEOUT_MS);
+    }
+
+    async connect(): Promise<Socket> {
+      this.connecting = true;
+      this.stream = connect(socketPath()).once('error', (error) => {
+        this.firstError = error;
+      });
+      return this.stream;
+    }
+  };
+}
+
+/** `address` is a URL, the path of a Unix socket, or a function that gives the path at each connection. */
+export function connectRedis(address: string | (() => string), retryMode: RetryMode, log: Log): Redis {
+  const options = { ...RETRY_MODES[retryMode], retryStrategy: () => 250 };
+  const redis =
+    typeof address === 'string'
+      ? new Redis(address, options)
+      : new Redis({ ...options, Connector: connectorTo(address) });
   redis.on('error', (error) => log.debug({ err: error }, 'Redis connection error'));
   if (retryMode === 'failFast') logOutages(redis, log);
   return redis;

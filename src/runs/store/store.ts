@@ -30,6 +30,7 @@ interface StoreSettings {
   mostOpenRuns: number;
   redact: Redact;
   journal: Journal;
+  whyUnrecordable(): Promise<string | undefined>;
 }
 
 interface Write {
@@ -48,6 +49,11 @@ export class RunStore {
     private readonly redis: Redis,
     private readonly settings: StoreSettings,
   ) {}
+
+  /** Why a change would leave no lasting record, if it would not. It names the file or folder. */
+  whyUnrecordable(): Promise<string | undefined> {
+    return this.settings.whyUnrecordable();
+  }
 
   /** The moment, on Redis's clock, after which a `failFast` caller has stopped waiting for its write. */
   async writeDeadline(): Promise<number | undefined> {
