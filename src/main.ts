@@ -1,8 +1,10 @@
 import { delimiter } from 'node:path';
 import { commands } from '../commands/index.ts';
+import { reportLosses } from '../jobs/runs/lost/index.ts';
 import { scheduledJobsOf } from '../jobs/scheduled/index.ts';
 import { disruptionGuard } from '../jobs/steps/disruption/guard.ts';
 import type { Cluster, World } from '../jobs/world.ts';
+import type { Block } from './common/blocks.ts';
 import { dialDirectly, parseAddress } from './common/dial.ts';
 import { Failure, messageOf } from './common/errors.ts';
 import { MOST_BYTES, readBytes, whyUnreadable } from './common/file-limits.ts';
@@ -46,6 +48,8 @@ export interface App {
   startWorking(): Promise<void>;
   /** The scheduled snapshots and the watch. */
   startScheduledJobs(): Promise<void>;
+  /** Compares the journal with Redis, and returns what it has told the channel. */
+  reportLosses(): Promise<Block[][]>;
   close(): Promise<void>;
 }
 
@@ -268,6 +272,7 @@ export async function openApp(configFile: string, logLevel?: string): Promise<Ap
       for (const { recent } of clusters) void Promise.all([recent.nodes.get(), recent.members.get()]);
       await runs.startScheduledJobs(scheduledJobsOf(world));
     },
+    reportLosses: () => reportLosses(world, () => runs.takeRedisNews()),
     async close() {
       await runs.close();
       disconnect();

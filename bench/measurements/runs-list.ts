@@ -31,6 +31,7 @@ export const runsList: Measurement = {
     const store = new RunStore(redis, {
       retryMode: 'wait',
       whyUnrecordable: async () => undefined,
+      journalledRevision: () => undefined,
       keepMs: 24 * HOUR,
       mostOpenRuns: 1,
       redact: (text) => text,

@@ -6,6 +6,7 @@ import { normalise } from '../../src/common/names.ts';
 import { holds } from '../../src/policy/roles.ts';
 import type { Run } from '../../src/runs/api/index.ts';
 import { hasEnded, STATE_MARKS, stepLine, UnreadableRun } from '../../src/runs/api/index.ts';
+import { LOST } from '../../src/state/run-index.ts';
 import type { Runbook } from '../world.ts';
 import { saveTimeline, timelineOf } from './timeline.ts';
 
@@ -76,11 +77,15 @@ export const runsShow: Runbook<OneRun> = {
         : entries;
     });
     if (Array.isArray(run)) {
-      const state = run.findLast(({ type }) => type === 'outcome')?.text ?? 'unknown';
+      const outcome = run.findLast(({ type }) => type === 'outcome');
+      const state = outcome?.text ?? 'unknown';
+      const loss =
+        state === LOST ? ['', `As of ${outcome?.at}:`, ...String(outcome?.details).split('\n')] : [];
       return {
         blocks: [
           `Run ${id} is no longer in Redis. Its last known state is ${state}.`,
           { code: run[0]?.text ?? '' },
+          ...loss,
           ...gaps(),
         ],
         result: { id: normalise(id), command: run[0]?.text, state },

@@ -21,8 +21,8 @@ export function attemptOn(
   { part = '', input = '', timeoutMs = step.world.config.runs.changeTimeout } = {},
 ): Promise<ProgramResult> {
   return applyChange(typeof machine === 'string' ? step.world.ssh(machine) : machine, {
-    async ticket() {
-      const { id, fence } = await step.ticket();
+    async ticket(above) {
+      const { id, fence } = await step.ticket(above);
       return { id: id + part, fence };
     },
     startWithinMs: TICKET_LIFE_MS,

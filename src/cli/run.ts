@@ -53,6 +53,7 @@ export async function run(text: string, options: RunOptions): Promise<number> {
       clusters: Object.keys(app.config.clusters),
       guests: allGuests(app.config).map(({ name }) => name),
     });
+    if (!(await app.runs.hasWorker().catch(() => true))) await session.tellOfLosses();
     const announceIn = app.config.discord?.channel;
     const channel = announceIn === undefined ? undefined : { id: announceIn, isThread: false };
     const submitted = await app.dispatcher.submit(command.name, values, session.actor, {

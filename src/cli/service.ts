@@ -1,5 +1,7 @@
+import { plainText } from '../common/blocks.ts';
 import { UsageError } from '../common/errors.ts';
 import type { Log } from '../common/log.ts';
+import { pause, SECOND } from '../common/time.ts';
 import { VERSION } from '../common/version.ts';
 import { listenAddress } from '../config/monitoring.ts';
 import type { App } from '../main.ts';
@@ -9,6 +11,8 @@ export interface ServiceOptions {
   config: string;
   listen?: string;
 }
+
+const COMPARE_EVERY_MS = 2 * SECOND;
 
 export function checkListenFlag(listen: string | undefined): void {
   const problem = listenAddress.optional().safeParse(listen).error?.issues[0];
@@ -24,6 +28,19 @@ function logWhatNodeReports(log: Log): void {
   });
 }
 
+/** Again and again, and not only after a reconnect, since Redis can also be emptied while it runs. */
+async function watchRedis(app: App, signal: AbortSignal): Promise<void> {
+  while (!signal.aborted) {
+    try {
+      for (const blocks of await app.reportLosses()) app.log.error(plainText(blocks));
+      await app.runs.restoreSchedules();
+    } catch (error) {
+      app.log.debug({ err: error }, 'The journal was not compared with Redis');
+    }
+    await pause(COMPARE_EVERY_MS, signal);
+  }
+}
+
 /** What the bot and a worker share: a log that is all JSON, the monitoring pages, and an orderly end. */
 export async function runService(
   app: App,
@@ -33,6 +50,7 @@ export async function runService(
   const { config, runs, log } = app;
   const clusters = Object.keys(config.clusters);
   let stopMonitoring: (() => void) | undefined;
+  const stopping = new AbortController();
   logWhatNodeReports(log);
   log.info({ version: VERSION, pid: process.pid, stateDir: config.stateDir, clusters }, 'Starting');
   try {
@@ -45,8 +63,10 @@ export async function runService(
         log,
       );
     }
+    void watchRedis(app, stopping.signal);
     await serve();
   } finally {
+    stopping.abort();
     stopMonitoring?.();
     await app.close();
     log.info('Stopped');

@@ -1,6 +1,6 @@
 import { userInfo } from 'node:os';
 import { plainText } from '../common/blocks.ts';
-import { messageOf, UsageError } from '../common/errors.ts';
+import { Failure, messageOf } from '../common/errors.ts';
 import { pause, SECOND } from '../common/time.ts';
 import type { App } from '../main.ts';
 import type { Actor } from '../policy/roles.ts';
@@ -58,6 +58,11 @@ export class Session {
     }
   }
 
+  /** Only of those that no bot has told of. */
+  async tellOfLosses(): Promise<void> {
+    for (const blocks of await this.app.reportLosses().catch(() => [])) this.#tell(`${plainText(blocks)}\n`);
+  }
+
   /** With no bot up, leaving now would strand a rollback that this process has picked up. */
   async finishOtherWork(): Promise<void> {
     if (!this.app.runs.isWorking) return;
@@ -71,7 +76,12 @@ export class Session {
     for await (const _ of runs.client.changes.of(id, over)) {
       if (!runs.isWorking && !(await runs.hasWorker().catch(() => true))) await this.app.startWorking();
       const run = await runs.store.get(id);
-      if (!run) throw new UsageError(`Run ${id} is no longer stored.`);
+      if (!run) {
+        await this.tellOfLosses();
+        throw new Failure(`Redis has lost run ${id}. To see what it did:`, {
+          details: [{ code: `/runs show ${id}` }],
+        });
+      }
       const isNewPrompt = this.#asking?.number !== run.prompt?.number;
       if (isNewPrompt) this.#asking?.withdrawn.abort();
       for (const event of await runs.store.events(id, cursor)) {

@@ -4,7 +4,7 @@ import { MINUTE, pause, SECOND, withTimeLimit } from '../common/time.ts';
 import { hasEnded } from '../runs/api/status.ts';
 import type { RunSystem } from '../runs/run-system.ts';
 import { Drawing, type View, viewSchema } from './drawing.ts';
-import { render } from './markdown.ts';
+import { CONTENT_LIMIT, render } from './markdown.ts';
 
 /**
  * Discord allows five messages in five seconds in a channel. Step lines take four at most, which leaves one for
@@ -59,11 +59,13 @@ export class Projector {
   async #postNotice(signal: AbortSignal): Promise<boolean> {
     const notice = await this.runs.notices.oldest();
     if (!notice) return false;
+    const mention = notice.ping ? `\n<@${notice.ping}>` : '';
+    const { content } = render(notice.blocks, CONTENT_LIMIT - mention.length);
     const body = {
-      content: render(notice.blocks).content,
+      content: content + mention,
       nonce: notice.id,
       enforce_nonce: true,
-      allowed_mentions: { parse: [] },
+      allowed_mentions: notice.ping ? { users: [notice.ping] } : { parse: [] },
     };
     await this.rest.post(Routes.channelMessages(notice.channel), { body });
     await this.runs.notices.remove(notice);

@@ -7,6 +7,7 @@ import type { Entry, Journal } from '../state/journal.ts';
 import { type Choice, RUN_FORMAT, type Run } from './api/record.ts';
 import { hasStopped } from './api/status.ts';
 import { answer, type Click, pressable, requestCancel, requestPause, resume } from './engine/transitions.ts';
+import type { LostRuns } from './lost-runs.ts';
 import type { Changes } from './store/changes.ts';
 import type { RunQueues } from './store/queues.ts';
 import type { Edit, RunStore } from './store/store.ts';
@@ -42,6 +43,7 @@ export class RunClient {
     private readonly queues: RunQueues,
     readonly changes: Changes,
     private readonly journal: Journal,
+    readonly lost: LostRuns,
   ) {}
 
   /** Starts one run however often the same `requestId` arrives. */
@@ -61,12 +63,14 @@ export class RunClient {
       answers: {},
       committed: false,
     };
+    const { kind, title, channel, isRollback } = run;
     const entry: Entry = {
       type: 'request',
       run: run.id,
       cluster: run.cluster,
       by: run.requester,
       text: run.command,
+      details: run.kind === 'change' ? { kind, title, channel, isRollback } : undefined,
     };
     const create = (notAfter: number | undefined): Promise<string> =>
       this.store.create(run, requestId, notAfter).catch((error) => {

@@ -5,11 +5,13 @@ import type { Log } from '../common/log.ts';
 import type { Redact } from '../common/redact.ts';
 import { SECOND, withDeadline } from '../common/time.ts';
 import type { Journal } from '../state/journal.ts';
+import { RunIndex } from '../state/run-index.ts';
 import { whyRecordsUnwritable } from '../state/writable.ts';
 import { RunClient } from './client.ts';
 import type { Engine } from './engine/advance.ts';
 import { type ScheduledJob, ScheduledJobs } from './engine/scheduled-jobs.ts';
 import { type WorkerParts, Workers } from './engine/workers.ts';
+import { LostRuns } from './lost-runs.ts';
 import { Changes } from './store/changes.ts';
 import { EmbeddedRedis } from './store/embedded-redis.ts';
 import { Notices } from './store/notices.ts';
@@ -41,6 +43,7 @@ export class RunSystem {
   readonly notices: Notices;
   #jobs?: ScheduledJobs;
   readonly #parts: WorkerParts;
+  readonly #index: RunIndex;
   #stopWorkers?: () => Promise<void>;
 
   private constructor(
@@ -51,11 +54,17 @@ export class RunSystem {
   ) {
     const whyUnrecordable = async (): Promise<string | undefined> =>
       (await settings.journal.flush()) ?? whyRecordsUnwritable(settings.stateDir) ?? embedded?.problem;
+    this.#index = new RunIndex(settings, settings.journal);
+    const journalledRevision = (id: string): number | undefined => this.#index.get(id)?.revision;
+    // So that it is current by the time that Redis is back, with whatever data.
+    clients.wait.on('reconnecting', () => this.isWorking && void this.#index.catchUp());
     const storeFor = (retryMode: RetryMode): RunStore =>
-      new RunStore(clients[retryMode], { ...settings, retryMode, whyUnrecordable });
+      new RunStore(clients[retryMode], { ...settings, retryMode, whyUnrecordable, journalledRevision });
     const queues = new RunQueues(clients.wait, settings.log);
     this.#parts = { connection: clients.wait, store: storeFor('wait'), queues, changes };
-    this.client = new RunClient(storeFor('failFast'), queues, changes, settings.journal);
+    const store = storeFor('failFast');
+    const lost = new LostRuns(this.#index, store, settings.journal, settings.keepMs);
+    this.client = new RunClient(store, queues, changes, settings.journal, lost);
     this.notices = new Notices(clients.wait, settings.redact);
     this.views = new ViewStore(clients.wait);
   }
@@ -91,12 +100,23 @@ export class RunSystem {
     const workers = new Workers(engine, this.#parts);
     this.#stopWorkers = () => workers.stop();
     await this.clients.subscriber.subscribe(PRESENCE.worker);
+    await this.#index.catchUp();
     await workers.start(async () => (await this.#present(PRESENCE.worker)) === 1);
   }
 
   async startScheduledJobs(jobs: ScheduledJob[]): Promise<void> {
     this.#jobs = new ScheduledJobs(this.clients.wait, jobs, this.settings.log);
     await this.#jobs.schedule();
+  }
+
+  /** The schedules are kept in Redis, and go with its data. */
+  async restoreSchedules(): Promise<void> {
+    await this.#jobs?.scheduleIfMissing();
+  }
+
+  /** What has happened to the embedded Redis's data since the last call. */
+  takeRedisNews(): string[] {
+    return this.embedded?.news.splice(0) ?? [];
   }
 
   async hasWorker(): Promise<boolean> {

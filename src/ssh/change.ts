@@ -8,9 +8,9 @@ import { type Script, sh } from './shell.ts';
 export interface Change {
   /**
    * A change with the ticket's id happens at most once on a machine, and a machine that has seen a higher fencing
-   * number refuses it. Called once the machine's clock has been read.
+   * number refuses it. Called once the machine's clock has been read, with the number that it has.
    */
-  ticket(): Promise<{ id: string; fence: number }>;
+  ticket(above: number): Promise<{ id: string; fence: number }>;
   /** The machine refuses the change if it could not begin this soon after the ticket. */
   startWithinMs: number;
   script: Script;
@@ -56,8 +56,11 @@ function underLock({ script, timeoutMs }: Change, marker: string, fence: number,
  */
 export async function applyChange(machine: ChangeTarget, change: Change): Promise<ProgramResult> {
   const { signal, timeoutMs } = change;
-  const now = Number(await machine.output('Reading the clock', sh`date +%s`, { signal }));
-  const { id, fence } = await change.ticket();
+  const read = sh`date +%s; cat ${machine.paths.slipway}/fence 2> /dev/null || true`;
+  const [now = 0, seen] = (await machine.output('Reading the clock', read, { signal }))
+    .split('\n')
+    .map(Number);
+  const { id, fence } = await change.ticket(seen && Number.isSafeInteger(seen) ? seen : 0);
   const marker = `markers/${id}`;
   const locked = underLock(change, marker, fence, now + Math.floor(change.startWithinMs / SECOND));
   const output = await machine.output(

@@ -24,7 +24,7 @@ const slipway = (...args) => [
 ];
 const terminal = (...args) => runProgram(slipway(...args), { timeoutMs: 200_000 });
 const booted = () => lab.link('worker-1', 'booted');
-const heard = (text) => until(`the watch to say "${text}"`, () => lab.notices.join('\n').includes(text));
+const heard = (text) => expect.poll(() => lab.notices.join('\n')).toContain(text);
 
 async function startBot() {
   await until('the gateway to be free', () => !lab.discord.gateway.isConnected);
@@ -82,7 +82,7 @@ describe('a full disk', () => {
     disk.fill();
     await run.ends('rolled-back');
     await expectInServiceOn(good);
-    await heard(`${stateDir}/journal/`);
+    await heard('the disk is full');
   });
 
   test('stops changes with the name of a file, and says that a freeze was not stored', async () => {

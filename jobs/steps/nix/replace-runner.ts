@@ -34,6 +34,8 @@ export interface Replacement extends MachineFacts {
   previous?: string;
   /** The runner that was built is booted already, and the guest is healthy. */
   isCurrent: boolean;
+  /** The lost run whose cordon it has. That is lifted once it is well, since nothing else would. */
+  lostCordoner?: string;
   diff?: ClosureDiff;
   /** What the host's next activation would install. */
   bakedRunner?: string;
@@ -75,8 +77,12 @@ export async function observeReplacement(
   ]);
   const previous = isInStore ? installed : undefined;
   const isCurrent = wanted.build !== undefined && seen.vm.booted === wanted.runner && !ownFailureOf(facts);
+  const cordoner = facts.node?.cordonedBy;
+  const lostCordoner = cordoner && (await world.client.lost.includes(cordoner)) ? cordoner : undefined;
   const replacement: Replacement = {
     ...facts,
+    lostCordoner,
+    liftsCordon: facts.liftsCordon || lostCordoner !== undefined,
     wanted,
     previous,
     bakedRunner,
@@ -137,7 +143,7 @@ function forgetRemoval({ subject: { cluster, node } }: MachineFacts): Step {
   };
 }
 
-/** Its host has started it since `/guest stop`, and only the stop's cordon is left. */
+/** Its host has started it since `/guest stop`, or a lost run has, and only their cordon is left. */
 export const isOnlyCordoned = ({ isCurrent, liftsCordon }: Replacement): boolean => isCurrent && liftsCordon;
 
 /** From the runner being on the host to the guest being back in service. */

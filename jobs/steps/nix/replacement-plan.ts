@@ -50,12 +50,12 @@ function describeSafetyNet(facts: Replacement): Block[] {
 }
 
 export function planReplacement(facts: Replacement): Plan | undefined {
-  const { subject, wanted, verdict, drain, node } = facts;
+  const { subject, wanted, verdict, drain, node, lostCordoner } = facts;
   if (isOnlyCordoned(facts))
     return {
       blocks: [
         { heading: `Uncordon ${subject.name}?` },
-        'It runs, but still has the cordon of /guest stop. It is gated, and not restarted.',
+        `It runs, but still has the cordon of ${lostCordoner ? `the lost run ${lostCordoner}` : '/guest stop'}. It is gated, and not restarted.`,
       ],
       label: 'Confirm uncordon',
       boundTo: [subject, node?.uid, wanted.runner],
@@ -75,6 +75,7 @@ export function planReplacement(facts: Replacement): Plan | undefined {
       : describeClosure(facts)),
     ...(drain ? [{ heading: 'Pods' }, ...describeDrain(drain)] : []),
     ...(node?.wasCordoned && !facts.liftsCordon ? [`${node.name} is cordoned already, and stays so.`] : []),
+    ...(lostCordoner ? [`The cordon of the lost run ${lostCordoner} is lifted once it is well.`] : []),
     { heading: 'etcd' },
     ...(!verdict
       ? ['No effect: it is not a member.']

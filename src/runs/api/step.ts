@@ -74,8 +74,11 @@ export interface StepContext<W> extends Context<W> {
   /** The phase is past its point of no return. */
   isCommitted(): boolean;
   isDowntimeConfirmed(cluster: string): boolean;
-  /** Records the intent once more. Throws if the run has been cancelled or belongs to another worker. */
-  ticket(): Promise<Ticket>;
+  /**
+   * Records the intent once more. Throws if the run has been cancelled or belongs to another worker. `above` is the
+   * fencing number that the machine has.
+   */
+  ticket(above?: number): Promise<Ticket>;
   remember<T>(memo: Memo<T>, value: T | undefined): Promise<void>;
   recall<T>(memo: Memo<T>): T | undefined;
   /** Adds a line to the run's thread. */

@@ -1,10 +1,11 @@
 import { randomUUID } from 'node:crypto';
+import { raise } from '../../common/errors.ts';
 import { truncate } from '../../common/format.ts';
 import { pause } from '../../common/time.ts';
 import type { PhaseRecord, Run } from '../api/record.ts';
 import { hasStopped } from '../api/status.ts';
 import type { Changes } from '../store/changes.ts';
-import { Disowned, type Edit, type RunStore } from '../store/store.ts';
+import { Disowned, type Edit, RunGone, type RunStore } from '../store/store.ts';
 import type { Mode } from './execution.ts';
 import { Cancelled, Park, Stop } from './interruptions.ts';
 
@@ -27,16 +28,18 @@ export class Claim {
     public run: Run,
   ) {}
 
-  /** Nothing if the run has stopped. */
+  /** Nothing if the run has stopped, or is gone. */
   static async take(store: RunStore, id: string): Promise<Claim | undefined> {
     const owner = randomUUID();
-    const run = await store.update(id, (draft) => {
-      if (hasStopped(draft)) return;
-      draft.owner = owner;
-      // Nothing holds a read back, and this spares it a write to the disk.
-      if (draft.kind === 'read') draft.state = 'running';
-    });
-    return run.owner === owner ? new Claim(store, owner, run) : undefined;
+    const run = await store
+      .update(id, (draft) => {
+        if (hasStopped(draft)) return;
+        draft.owner = owner;
+        // Nothing holds a read back, and this spares it a write to the disk.
+        if (draft.kind === 'read') draft.state = 'running';
+      })
+      .catch((error) => (error instanceof RunGone ? undefined : raise(error)));
+    return run?.owner === owner ? new Claim(store, owner, run) : undefined;
   }
 
   /** Recovery ignores a cancel, since it is how a cancel is carried out. */
@@ -69,10 +72,12 @@ export class Claim {
 
   async write(edit: Edit): Promise<void> {
     this.#dropProgress();
-    this.run = await this.store.update(this.run.id, (run, effects) => {
-      if (run.owner !== this.owner) throw new Disowned();
-      edit(run, effects);
-    });
+    this.run = await this.store
+      .update(this.run.id, (run, effects) => {
+        if (run.owner !== this.owner) throw new Disowned();
+        edit(run, effects);
+      })
+      .catch((error) => raise(error instanceof RunGone ? new Disowned() : error));
   }
 
   /** Shown on the card. Written at most every so often, and never waited for. */
@@ -113,8 +118,8 @@ export class Claim {
     return this.store.takeLocks(this.run.id, this.owner, names);
   }
 
-  nextFence(): Promise<number> {
-    return this.store.nextFence(this.run.id, this.owner);
+  nextFence(above = 0): Promise<number> {
+    return this.store.nextFence(this.run.id, this.owner, above);
   }
 }
 

@@ -51,6 +51,10 @@ export class ScheduledJobs {
     }
   }
 
+  async scheduleIfMissing(): Promise<void> {
+    if ((await this.#queue.getJobSchedulersCount()) < this.jobs.length) await this.schedule();
+  }
+
   async stop(): Promise<void> {
     await Promise.all([this.#worker.close(), this.#queue.close()]);
   }

@@ -29,10 +29,10 @@ export function stepContext<W>(
     hasBegun: () => ledger.record.begunAt !== undefined,
     isCommitted: () => claim.run.committed,
     isDowntimeConfirmed: (cluster) => approvals.haveShown({ downtimeIn: [cluster] }),
-    async ticket() {
+    async ticket(above) {
       if (!isActing()) throw new Error(`The step ${step.id} tried a change while it was only looking`);
       await ledger.recordIntent(Date.now() + TICKET_LIFE_MS);
-      return { id: changeId, fence: await claim.nextFence() };
+      return { id: changeId, fence: await claim.nextFence(above) };
     },
     remember: (memo, value) =>
       claim.write((run) => {

@@ -95,7 +95,12 @@ export class StepLedger<W> {
     if (this.place.mode === 'forward' && run.cancelledBy) throw new Cancelled();
     if (record.status !== 'started' && record.effect !== 'read') {
       const approvals = Object.values(run.answers).filter(({ choice }) => choice === 'confirm');
-      const details = { approvedBy: approvals.map(({ by }) => by.name) };
+      const details = {
+        approvedBy: approvals.map(({ by }) => by.name),
+        // Should Redis lose the run, these say which machines to look at.
+        disturbs: phaseIn(run, this.place.phaseId).disturbs,
+        machines: run.scope.machines,
+      };
       effects.audit({ type: 'intent', text: record.title, identities: approvals.at(-1)?.boundTo, details });
     }
     record.status = 'started';

@@ -2,16 +2,21 @@ import { randomBytes } from 'node:crypto';
 import type { Redis } from 'ioredis';
 import type { Block } from '../../common/blocks.ts';
 import { type Redact, redactDeep } from '../../common/redact.ts';
-import { PREFIX } from './redis.ts';
+import { HOUR } from '../../common/time.ts';
+import { PREFIX, runScript } from './redis.ts';
+import { POST_ONCE } from './scripts.ts';
 
 export interface Notice {
   id: string;
   channel: string;
   blocks: Block[];
+  /** The Discord user to mention. */
+  ping?: string;
 }
 
 const OUTBOX = `${PREFIX}notices`;
 const MOST_WAITING = 100;
+const TOLD_FOR_MS = 30 * 24 * HOUR;
 
 /** Messages that belong to no run, kept until Discord has taken them. */
 export class Notices {
@@ -29,17 +34,27 @@ export class Notices {
   async post(channel: string, blocks: Block[], topic: string, memory: unknown): Promise<void> {
     const write = this.redis.multi().set(`${PREFIX}memory:${topic}`, JSON.stringify(memory));
     if (blocks.length > 0) {
-      const notice: Notice = {
-        id: randomBytes(10).toString('hex'),
-        channel,
-        blocks: redactDeep(blocks, this.redact),
-      };
       write
-        .rpush(OUTBOX, JSON.stringify(notice))
+        .rpush(OUTBOX, this.#encode({ channel, blocks }))
         .ltrim(OUTBOX, -MOST_WAITING, -1)
         .publish(`${PREFIX}undrawn`, 'notices');
     }
     await write.exec();
+  }
+
+  /** For what several processes may find. True for the first of them, even if it has no channel to post in. */
+  async postOnce(
+    topic: string,
+    { channel, ...notice }: Omit<Notice, 'id' | 'channel'> & { channel?: string },
+  ): Promise<boolean> {
+    const encoded = channel ? this.#encode({ channel, ...notice }) : '';
+    const [status] = await runScript(this.redis, POST_ONCE, topic, encoded, String(TOLD_FOR_MS));
+    return status === 'ok';
+  }
+
+  #encode({ blocks, ...rest }: Omit<Notice, 'id'>): string {
+    const id = randomBytes(10).toString('hex');
+    return JSON.stringify({ id, ...rest, blocks: redactDeep(blocks, this.redact) });
   }
 
   async oldest(): Promise<Notice | undefined> {

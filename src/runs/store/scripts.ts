@@ -5,6 +5,15 @@ local time = redis.call('TIME')
 local now = time[1] * 1000 + math.floor(time[2] / 1000)
 `;
 
+const RELEASE_LOCKS = `
+redis.call('ZREM', prefix .. 'lock-queue', id)
+redis.call('HDEL', prefix .. 'lock-wishes', id)
+local locks = redis.call('HGETALL', prefix .. 'locks')
+for i = 1, #locks, 2 do
+  if locks[i + 1] == id then redis.call('HDEL', prefix .. 'locks', locks[i]) end
+end
+`;
+
 /**
  * Compare-and-set of one run, with its events, indexes and locks.
  * ARGV: prefix, id, expected revision, record, events, options.
@@ -37,14 +46,7 @@ if options.drawn then
   redis.call('HSET', prefix .. 'undrawn', id, ARGV[3] + 1)
   redis.call('PUBLISH', prefix .. 'undrawn', id)
 end
-if options.releaseLocks then
-  redis.call('ZREM', prefix .. 'lock-queue', id)
-  redis.call('HDEL', prefix .. 'lock-wishes', id)
-  local locks = redis.call('HGETALL', prefix .. 'locks')
-  for i = 1, #locks, 2 do
-    if locks[i + 1] == id then redis.call('HDEL', prefix .. 'locks', locks[i]) end
-  end
-end
+if options.releaseLocks then ${RELEASE_LOCKS} end
 if options.keepMs then
   redis.call('SREM', prefix .. 'active', id)
   redis.call('SREM', prefix .. 'open', id)
@@ -56,6 +58,19 @@ end
 redis.call('PUBLISH', prefix .. 'changed', id)
 if options.stopped then redis.call('PUBLISH', prefix .. 'stopped', id) end
 return {'ok', id}
+`;
+
+/** Deletes every trace of a run. ARGV: prefix, id. */
+export const FORGET = `
+local prefix, id = ARGV[1], ARGV[2]
+${RELEASE_LOCKS}
+redis.call('DEL', prefix .. 'run:' .. id, prefix .. 'events:' .. id, prefix .. 'view:' .. id)
+redis.call('SREM', prefix .. 'active', id)
+redis.call('SREM', prefix .. 'open', id)
+redis.call('ZREM', prefix .. 'changes', id)
+redis.call('HDEL', prefix .. 'undrawn', id)
+redis.call('PUBLISH', prefix .. 'changed', id)
+return {'ok'}
 `;
 
 /**
@@ -88,14 +103,24 @@ return {'ok'}
 `;
 
 /**
- * The next fencing number, for the run's owner only. It follows the clock, so it still rises after
- * Redis has lost its data. ARGV: prefix, id, owner.
+ * The next fencing number, for the run's owner only. It follows the clock and the machine's own number, so it
+ * still rises after Redis has lost its data. ARGV: prefix, id, owner, the machine's number.
  */
 export const NEXT_FENCE = `${NOW}
 if redis.call('HGET', ARGV[1] .. 'run:' .. ARGV[2], 'owner') ~= ARGV[3] then return {'disowned'} end
-local fence = string.format('%.0f', math.max(now, (redis.call('GET', ARGV[1] .. 'fence') or 0) + 1))
+local fence = string.format('%.0f', math.max(now, (redis.call('GET', ARGV[1] .. 'fence') or 0) + 1, ARGV[4] + 1))
 redis.call('SET', ARGV[1] .. 'fence', fence)
 return {'ok', fence}
+`;
+
+/** Queues a notice, unless its topic has had one. ARGV: prefix, topic, notice, for how long that is remembered. */
+export const POST_ONCE = `
+if not redis.call('SET', ARGV[1] .. 'told:' .. ARGV[2], '', 'NX', 'PX', ARGV[4]) then return {'told'} end
+if ARGV[3] ~= '' then
+  redis.call('RPUSH', ARGV[1] .. 'notices', ARGV[3])
+  redis.call('PUBLISH', ARGV[1] .. 'undrawn', 'notices')
+end
+return {'ok'}
 `;
 
 /** Clears a run's "undrawn" mark unless it has changed since. ARGV: prefix, id, revision. */

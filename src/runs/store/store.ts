@@ -8,10 +8,13 @@ import type { Run, RunEvent, StoredEvent } from '../api/record.ts';
 import { hasEnded, hasStopped, isQuiet, UnreadableRun } from '../api/status.ts';
 import { decodeEvent, decodeRun } from './formats.ts';
 import { FAIL_FAST_TIMEOUT_MS, PREFIX, type RetryMode, runScript } from './redis.ts';
-import { COMMIT, NEXT_FENCE, TAKE_LOCKS } from './scripts.ts';
+import { COMMIT, FORGET, NEXT_FENCE, TAKE_LOCKS } from './scripts.ts';
 
 /** Another worker has the run now. Whoever gets this must touch nothing more. */
 export class Disowned extends Error {}
+
+/** Its record has expired, or Redis has lost it. */
+export class RunGone extends UsageError {}
 
 /** What an edit does besides changing the record. All of it lands in one atomic write. */
 export interface Effects {
@@ -31,6 +34,8 @@ interface StoreSettings {
   redact: Redact;
   journal: Journal;
   whyUnrecordable(): Promise<string | undefined>;
+  /** The highest revision of a run that the journal has. */
+  journalledRevision(id: string): number | undefined;
 }
 
 interface Write {
@@ -80,14 +85,26 @@ export class RunStore {
     return json === null ? undefined : decodeRun(id, json);
   }
 
+  /** As `get`, but a record that is older than the journal is dropped. */
+  async getCurrent(id: string): Promise<Run | undefined> {
+    return (await this.#readCurrent(id))?.run;
+  }
+
+  /** Redis may come back with old data. A run that went on from there would repeat steps, or undo a cancel. */
+  async #readCurrent(id: string): Promise<{ run: Run; revision: string } | undefined> {
+    const journalled = this.settings.journalledRevision(id) ?? 0;
+    const [json, revision] = await this.redis.hmget(`${PREFIX}run:${id}`, 'record', 'revision');
+    if (!json || !revision) return undefined;
+    const run = decodeRun(id, json);
+    if (Number(revision) >= journalled) return { run, revision };
+    await runScript(this.redis, FORGET, id);
+    return undefined;
+  }
+
   async update(id: string, edit: Edit): Promise<Run> {
     for (;;) {
-      const [[json, revision], notAfter] = await Promise.all([
-        this.redis.hmget(`${PREFIX}run:${id}`, 'record', 'revision'),
-        this.writeDeadline(),
-      ]);
-      if (!json || !revision) throw new UsageError(`Run ${id} is no longer stored.`);
-      const run = decodeRun(id, json);
+      const [stored, notAfter] = await Promise.all([this.#readCurrent(id), this.writeDeadline()]);
+      const { run, revision } = stored ?? raise(new RunGone(`Run ${id} is no longer stored.`));
       const before = JSON.stringify(run);
       const write: Write = {
         revision,
@@ -99,7 +116,8 @@ export class RunStore {
       };
       edit(run, {
         emit: (event) => write.events.push(event),
-        audit: (entry) => write.entries.push({ run: id, cluster: run.cluster, ...entry }),
+        audit: (entry) =>
+          write.entries.push({ run: id, cluster: run.cluster, revision: Number(revision) + 1, ...entry }),
         releaseLocks: () => {
           write.releaseLocks = true;
         },
@@ -193,8 +211,8 @@ export class RunStore {
     return await this.redis.zrange(`${PREFIX}lock-queue`, '0', '-1');
   }
 
-  async nextFence(id: string, owner: string): Promise<number> {
-    return Number(await this.#asOwner(NEXT_FENCE, id, owner));
+  async nextFence(id: string, owner: string, above: number): Promise<number> {
+    return Number(await this.#asOwner(NEXT_FENCE, id, owner, String(above)));
   }
 
   async #asOwner(script: string, ...args: string[]): Promise<string | undefined> {
