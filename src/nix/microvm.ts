@@ -78,7 +78,7 @@ export async function readUnitLog(host: SshClient, guest: string, lines: number)
 
 const rootsOf = (host: SshClient, guest: string): string => `${host.paths.gcRoots}/slipway/${guest}`;
 
-/** The runners that have a GC root, the one that got it last first. */
+/** The runners that have a GC root, the latest deployed first. */
 export async function readRootedRunners(host: SshClient, guest: string): Promise<string[]> {
   const roots = rootsOf(host, guest);
   const found = await host.output(
@@ -92,9 +92,14 @@ export async function readRootedRunners(host: SshClient, guest: string): Promise
 
 /**
  * Keeps these runners from the garbage collector. Of the guest's other roots, only those of the `good` ones stay, or
- * all if those are unknown. A root is never made again, so that its age tells when its runner came.
+ * all if those are unknown. A deploy makes its roots anew and nothing else does, so their ages give the order of deploys.
  */
-export function rootRunners(host: SshClient, guest: string, runners: string[], good?: string[]): Script {
+export function rootRunners(
+  host: SshClient,
+  guest: string,
+  runners: string[],
+  { good, isDeploy }: { good?: string[]; isDeploy: boolean },
+): Script {
   const roots = rootsOf(host, guest);
   const folder = folderOf(host, guest);
   const add = sh`
@@ -102,7 +107,7 @@ export function rootRunners(host: SshClient, guest: string, runners: string[], g
     cd ${roots}
     for runner in ${runners}; do
       root=$(basename "$runner")
-      [ "$(readlink "./$root")" = "$runner" ] || ln -sfT "$runner" "$root"
+      if ${String(isDeploy)} || [ "$(readlink "./$root")" != "$runner" ]; then ln -sfT "$runner" "$root"; fi
       nix-store --check-validity "$runner"
     done`;
   if (!good) return add;

@@ -147,19 +147,22 @@ describe('the embedded Redis', () => {
 
 describe('a Redis of your own', () => {
   let tap;
+  const isGating = ({ id, begunAt }) => id.includes('gate-') && begunAt;
+  const flushAt = (isReached) =>
+    new Promise((resolve) => {
+      tap.onWrite = ({ phases }) => {
+        if (!phases.at(-1)?.steps.some(isReached)) return;
+        tap.onWrite = undefined;
+        resolve(tap.cli('flushall'));
+      };
+    });
 
   test("is flushed while a good release is gated: deploying it again lifts the lost run's cordon, with no boot", async () => {
     tap = await tapRedis(lab, patient);
     const restarts = lab.restartsOf('worker-1');
     const waiting = await lab.start('/node cordon worker-2');
     await waiting.prompt();
-    const flushed = new Promise((resolve) => {
-      tap.onWrite = ({ phases }) => {
-        if (!phases.at(-1)?.steps.some(({ id, begunAt }) => id.startsWith('gate-') && begunAt)) return;
-        tap.onWrite = undefined;
-        resolve(tap.cli('flushall'));
-      };
-    });
+    const flushed = flushAt(isGating);
     await lab.flake.release('worker-1', 'good');
     const run = await lab.start('/deploy worker-1');
     await run.confirm();
@@ -177,14 +180,7 @@ describe('a Redis of your own', () => {
   });
 
   test("is flushed in a drain: the notice names the Node, and a person's cordon is not taken for the run's", async () => {
-    const flushed = new Promise((resolve) => {
-      tap.onWrite = ({ phases }) => {
-        if (!phases.at(-1)?.steps.some(({ id, status }) => id.endsWith('cordon') && status === 'done'))
-          return;
-        tap.onWrite = undefined;
-        resolve(tap.cli('flushall'));
-      };
-    });
+    const flushed = flushAt(({ id, status }) => id.endsWith('cordon') && status === 'done');
     const run = await lab.start('/node drain worker-2');
     await run.confirm();
     await flushed;
@@ -193,6 +189,29 @@ describe('a Redis of your own', () => {
     await lab.kubectl('cordon', 'worker-2');
     await confirmed('/guest restart worker-2');
     expect((await lab.node('worker-2')).cordoned).toBe(true);
+  });
+
+  test("is flushed in a host's switch: the notice tells what it runs, and its timer reverts that", async () => {
+    const before = lab.systemOf('host-b');
+    await lab.flake.release('host-b', 'good');
+    const flushed = flushAt(isGating);
+    const run = await lab.start('/host switch host-b ref:main');
+    await run.confirm();
+    await flushed;
+    const { running } = lab.systemOf('host-b');
+    expect(running).not.toBe(before.running);
+    expect((await noticeOf(run)).content).toContain(
+      `host-b runs ${shortPath(running)}, and would boot ${shortPath(before.running)}`,
+    );
+    await expect.poll(() => lab.systemOf('host-b')).toEqual(before);
+  });
+
+  test("is flushed in a server's restart: the notice tells of its etcd member", async () => {
+    const flushed = flushAt(({ id, status }) => id.includes('gate-member') && status === 'done');
+    const run = await lab.start('/guest restart master-1');
+    await run.confirm({ typed: 'master-1' });
+    await flushed;
+    expect((await noticeOf(run)).content).toMatch(/master-1 runs .*Its etcd member is healthy/);
   });
 
   test('the watch goes on afterwards', async () => {

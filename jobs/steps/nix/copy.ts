@@ -27,6 +27,7 @@ export function keepRunners(
   { name: guest, host }: Subject,
   runner: string,
   previous: string | undefined,
+  isDeploy = true,
 ): Step {
   return {
     id: 'keep-runners',
@@ -38,12 +39,10 @@ export function keepRunners(
         step,
         host,
         'Adding GC roots',
-        rootRunners(
-          machine,
-          guest,
-          previous ? [previous, runner] : [runner],
-          await goodRunnersOf(step.world, guest),
-        ),
+        rootRunners(machine, guest, previous ? [previous, runner] : [runner], {
+          good: await goodRunnersOf(step.world, guest),
+          isDeploy,
+        }),
         `.${guest}`,
       );
       await verifyRunner(machine, runner);

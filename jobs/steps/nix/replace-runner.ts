@@ -177,7 +177,7 @@ export function replaceRunner(facts: Replacement): Step[] {
   if (facts.isCurrent) return restartOnRunner(facts);
   return [
     ...(wanted.build ? [copyRunner(subject, wanted.runner)] : []),
-    keepRunners(subject, wanted.runner, previous),
+    keepRunners(subject, wanted.runner, previous, wanted.build !== undefined),
     ...restartOnRunner(facts),
   ];
 }
