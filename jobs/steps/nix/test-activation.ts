@@ -49,7 +49,7 @@ async function armAndActivate(
       rest,
       [guest, { booted, before }],
       index,
-    ) => sh`${rootRunners(machine, guest, [booted ?? before, before], good[index] ?? [])}
+    ) => sh`${rootRunners(machine, guest, [booted ?? before, before], { good: good[index], isDeploy: true })}
       ${rest}`,
     sh`${activation.arm(facts.oldSystem, currents, revertAfterMs, limitMs)}
       ${activation.begin(facts.build.toplevel, Object.fromEntries(repointed), limitMs)}`,
