@@ -1,6 +1,6 @@
 import { appendFileSync, cpSync, readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { describe, expect, test } from 'vitest';
+import { beforeAll, describe, expect, test } from 'vitest';
 import { USERS } from '../../lab/discord/guild.ts';
 import { until } from '../../lab/wait.ts';
 import { pause } from '../../src/common/time.ts';
@@ -147,6 +147,9 @@ describe('the embedded Redis', () => {
 
 describe('a Redis of your own', () => {
   let tap;
+  beforeAll(async () => {
+    tap = await tapRedis(lab, patient);
+  });
   const isGating = ({ id, begunAt }) => id.includes('gate-') && begunAt;
   const flushAt = (isReached) =>
     new Promise((resolve) => {
@@ -158,7 +161,6 @@ describe('a Redis of your own', () => {
     });
 
   test("is flushed while a good release is gated: deploying it again lifts the lost run's cordon, with no boot", async () => {
-    tap = await tapRedis(lab, patient);
     const restarts = lab.restartsOf('worker-1');
     const waiting = await lab.start('/node cordon worker-2');
     await waiting.prompt();
@@ -214,8 +216,12 @@ describe('a Redis of your own', () => {
     expect((await noticeOf(run)).content).toMatch(/master-1 runs .*Its etcd member is healthy/);
   });
 
-  test('the watch goes on afterwards', async () => {
+  test('is flushed with the schedules in it, and the watch goes on', async () => {
+    await tap.cli('flushall');
+    const told = lab.notices.length;
     await lab.fleet.powerOff('host-b');
-    await expect.poll(() => lab.notices.join('\n'), { timeout: 120_000 }).toContain('worker-2 is not Ready');
+    await expect
+      .poll(() => lab.notices.slice(told).join('\n'), { timeout: 120_000 })
+      .toContain('worker-2 is not Ready');
   });
 });
