@@ -1,12 +1,13 @@
-import { mkdirSync } from 'node:fs';
-import { readFile } from 'node:fs/promises';
 import { delimiter } from 'node:path';
 import { commands } from '../commands/index.ts';
+import { reportLosses } from '../jobs/runs/lost/index.ts';
 import { scheduledJobsOf } from '../jobs/scheduled/index.ts';
 import { disruptionGuard } from '../jobs/steps/disruption/guard.ts';
 import type { Cluster, World } from '../jobs/world.ts';
+import type { Block } from './common/blocks.ts';
 import { dialDirectly, parseAddress } from './common/dial.ts';
-import { messageOf } from './common/errors.ts';
+import { Failure, messageOf } from './common/errors.ts';
+import { MOST_BYTES, readBytes, whyUnreadable } from './common/file-limits.ts';
 import { createLog, type Log } from './common/log.ts';
 import { unknownName } from './common/names.ts';
 import { Recent } from './common/recent.ts';
@@ -33,6 +34,7 @@ import { resolveMachine } from './ssh/ssh-config.ts';
 import { Journal } from './state/journal.ts';
 import { followPromotions } from './state/promotions.ts';
 import { SnapshotFolder } from './state/snapshots.ts';
+import { whyUnwritable } from './state/writable.ts';
 
 export { whyAtRest } from '../jobs/scheduled/at-rest.ts';
 
@@ -46,6 +48,8 @@ export interface App {
   startWorking(): Promise<void>;
   /** The scheduled snapshots and the watch. */
   startScheduledJobs(): Promise<void>;
+  /** Compares the journal with Redis, and returns what it has told the channel. */
+  reportLosses(): Promise<Block[][]>;
   close(): Promise<void>;
 }
 
@@ -54,6 +58,14 @@ const NODE_LIST_TIMEOUT_MS = 1.5 * SECOND;
 
 const serversOf = (config: ClusterConfig): NodeMachine[] =>
   nodeMachines(config).filter(({ role }) => role === 'server');
+
+function readPem(file: string): Buffer {
+  try {
+    return readBytes(file, MOST_BYTES.secret);
+  } catch (error) {
+    throw new Failure(`Can't read ${file}, of etcd.direct (${whyUnreadable(error)})`);
+  }
+}
 
 /** An agent can be promoted while the bot runs, so the servers are looked up at each use. */
 function wayToEtcd(
@@ -70,9 +82,9 @@ function wayToEtcd(
           dial: dialDirectly,
         })),
       credentials: async () => ({
-        ca: await readFile(direct.ca),
-        cert: await readFile(direct.cert),
-        key: await readFile(direct.key),
+        ca: readPem(direct.ca),
+        cert: readPem(direct.cert),
+        key: readPem(direct.key),
       }),
     };
   }
@@ -214,7 +226,8 @@ export async function openApp(configFile: string, logLevel?: string): Promise<Ap
 
   const redact = redactor([...secrets, ...clusters.flatMap(({ kube }) => kube.secrets)]);
   const log = createLog(logLevel ?? config.logLevel, redact);
-  mkdirSync(stateDir, { recursive: true, mode: 0o700 });
+  const problem = whyUnwritable(stateDir);
+  if (problem) log.error(`${problem} Only reads and rollbacks work until that is over`);
   const journal = new Journal(stateDir, redact, log);
   const shared = { stateDir, redact, log, journal };
   const runs = await RunSystem.open({
@@ -259,6 +272,7 @@ export async function openApp(configFile: string, logLevel?: string): Promise<Ap
       for (const { recent } of clusters) void Promise.all([recent.nodes.get(), recent.members.get()]);
       await runs.startScheduledJobs(scheduledJobsOf(world));
     },
+    reportLosses: () => reportLosses(world, () => runs.takeRedisNews()),
     async close() {
       await runs.close();
       disconnect();

@@ -76,17 +76,42 @@ export async function readUnitLog(host: SshClient, guest: string, lines: number)
   return lastLines(log, lines);
 }
 
-/** Keeps these runners from the garbage collector. Of the guest's other roots, only those of the `good` ones stay. */
-export function rootRunners(host: SshClient, guest: string, runners: string[], good: string[]): Script {
-  const roots = `${host.paths.gcRoots}/slipway/${guest}`;
+const rootsOf = (host: SshClient, guest: string): string => `${host.paths.gcRoots}/slipway/${guest}`;
+
+/** The runners that have a GC root, the latest deployed first. */
+export async function readRootedRunners(host: SshClient, guest: string): Promise<string[]> {
+  const roots = rootsOf(host, guest);
+  const found = await host.output(
+    'Listing GC roots',
+    sh`[ ! -d ${roots} ] || find ${roots} -type l -printf '%T@ %l\n'`,
+  );
+  return [...found.matchAll(/^([\d.]+) (.+)$/gm)]
+    .sort(([, a], [, b]) => Number(b) - Number(a))
+    .map(([, , runner = '']) => runner);
+}
+
+/**
+ * Keeps these runners from the garbage collector. Of the guest's other roots, only those of the `good` ones stay, or
+ * all if those are unknown. A deploy makes its roots anew and nothing else does, so their ages give the order of deploys.
+ */
+export function rootRunners(
+  host: SshClient,
+  guest: string,
+  runners: string[],
+  { good, isDeploy }: { good?: string[]; isDeploy: boolean },
+): Script {
+  const roots = rootsOf(host, guest);
   const folder = folderOf(host, guest);
-  return sh`
+  const add = sh`
     mkdir -p ${roots}
     cd ${roots}
     for runner in ${runners}; do
-      ln -sfT "$runner" "$(basename "$runner")"
+      root=$(basename "$runner")
+      if ${String(isDeploy)} || [ "$(readlink "./$root")" != "$runner" ]; then ln -sfT "$runner" "$root"; fi
       nix-store --check-validity "$runner"
-    done
+    done`;
+  if (!good) return add;
+  return sh`${add}
     for root in *; do
       for kept in ${[...runners, ...good]} "$(readlink ${folder}/current)" "$(readlink ${folder}/booted)"; do
         [ "$(readlink "./$root")" != "$kept" ] || continue 2

@@ -1,13 +1,13 @@
 import { createHash } from 'node:crypto';
 import { existsSync } from 'node:fs';
-import { readFile } from 'node:fs/promises';
 import type { ServerHostKeyAlgorithm } from 'ssh2';
-import { z } from 'zod';
-import { codeOf, Refusal, raise } from '../common/errors.ts';
+import { Refusal, raise } from '../common/errors.ts';
+import { MOST_BYTES, readBytes, requireSize, whyUnreadable } from '../common/file-limits.ts';
 import { runProgram } from '../common/program.ts';
 import { SECOND } from '../common/time.ts';
 import type { SshLogin } from '../config/inventory.ts';
-import { StateFile } from '../state/state-file.ts';
+import { approvedKeyOf } from '../state/approved-keys.ts';
+import { UnreadableState } from '../state/state-file.ts';
 import { sshFile } from './ssh-files.ts';
 
 const ALGORITHMS: Record<string, ServerHostKeyAlgorithm[]> = {
@@ -34,6 +34,8 @@ export interface KnownKeys {
   /** Only the kinds on record are offered, or a server with several would show one that isn't. */
   algorithms: ServerHostKeyAlgorithm[];
   trusted: HostKey[];
+  /** To add to a refusal, if the approved key can't be read. */
+  damage: string;
   trustIn(key: HostKey): Trust;
   objectionTo(key: Buffer): Refusal | undefined;
 }
@@ -70,6 +72,7 @@ type Line = HostKey & { marker?: string };
 
 /** OpenSSH does the look-up, so hashed names, ports and wildcards mean what they mean to `ssh`. */
 async function linesFor(entry: string, files: string[]): Promise<Line[]> {
+  for (const file of files) requireSize(file, MOST_BYTES.hostKeys);
   const found = await Promise.all(
     files
       .filter((file) => existsSync(file))
@@ -87,15 +90,21 @@ async function linesOf(login: SshLogin): Promise<Line[]> {
   return [...lines, ...(await linesFor(login.address.toLowerCase(), filesOf(login)))];
 }
 
+function readRevoked(file: string): string {
+  try {
+    return readBytes(file, MOST_BYTES.hostKeys).toString('latin1');
+  } catch (error) {
+    throw new Refusal(`Can't read ${file}, the SSH config's RevokedHostKeys (${whyUnreadable(error)})`);
+  }
+}
+
 /** `RevokedHostKeys` names a list of public keys, or a revocation list in OpenSSH's own format. */
 async function revokedByList(
   { revokedHostKeys: file, stateDir }: SshLogin,
   keys: HostKey[],
 ): Promise<string[]> {
   if (!file) return [];
-  const list = await readFile(file, 'latin1').catch((error) =>
-    raise(new Refusal(`Can't read ${file}, the SSH config's RevokedHostKeys (${codeOf(error)})`)),
-  );
+  const list = readRevoked(file);
   const revoked: string[] = [];
   for (const { type, key } of keys) {
     const isListed = async (): Promise<boolean> => {
@@ -107,17 +116,16 @@ async function revokedByList(
   return revoked;
 }
 
-const approval = z.object({ key: z.string(), replaces: z.array(z.string()) });
-
-function approvalOf({ stateDir, name }: SshLogin): StateFile<z.output<typeof approval>> | undefined {
-  if (!stateDir) return undefined;
-  return new StateFile({ stateDir }, `host-keys/${encodeURIComponent(name)}`, approval);
-}
-
 /** What is on record for a machine, which may be nothing. */
 export async function keysOnRecord(login: SshLogin): Promise<KnownKeys> {
-  const [lines, approved] = await Promise.all([linesOf(login), approvalOf(login)?.read()]);
-  const { name, pinnedKey } = login;
+  const { name, pinnedKey, stateDir } = login;
+  const [lines, stored] = await Promise.all([
+    linesOf(login),
+    stateDir ? approvedKeyOf({ stateDir }, name).inspect() : undefined,
+  ]);
+  // A damaged approval counts as withdrawn, so that it cuts off no machine that `known_hosts` vouches for.
+  const [approved, damage] =
+    stored instanceof UnreadableState ? [undefined, ` ${stored.message}`] : [stored, ''];
   const listed = lines.filter(
     ({ marker, type, key }) => !marker && type in ALGORITHMS && !approved?.replaces.includes(key),
   );
@@ -136,6 +144,7 @@ export async function keysOnRecord(login: SshLogin): Promise<KnownKeys> {
   return {
     algorithms: [...new Set(candidates.flatMap(({ type }) => ALGORITHMS[type] ?? []))],
     trusted: candidates.filter((key) => trustIn(key) === 'trusted'),
+    damage,
     trustIn,
     objectionTo(blob: Buffer): Refusal | undefined {
       const presented = hostKeyOf(blob);
@@ -147,7 +156,7 @@ export async function keysOnRecord(login: SshLogin): Promise<KnownKeys> {
           ? `is revoked in ${[login.knownHosts, login.revokedHostKeys].filter(Boolean).join(' or ')}`
           : `is not the one ${expected}`;
       return new HostKeyRefusal(
-        `The host key of ${name} (${presented.fingerprint}) ${fault}, so Slipway did not log in.`,
+        `The host key of ${name} (${presented.fingerprint}) ${fault}, so Slipway did not log in.${damage}`,
         login,
         trust,
       );
@@ -164,7 +173,7 @@ export async function knownKeys(login: SshLogin): Promise<KnownKeys> {
     ? "Slipway can't check host certificates, so add the machine's own key beside the @cert-authority line."
     : `Connect to ${knownHostsName(login)} once with ssh, and check the fingerprint.`;
   throw new HostKeyRefusal(
-    `${login.name} has no host key in ${login.knownHosts}. ${remedy}`,
+    `${login.name} has no host key in ${login.knownHosts}. ${remedy}${keys.damage}`,
     login,
     'unknown',
   );
@@ -175,6 +184,6 @@ export async function approveHostKey(login: SshLogin, { key, fingerprint }: Host
   if ((await keysOnRecord({ ...login, pinnedKey: key })).trusted.length === 0)
     throw new HostKeyRefusal(`The host key ${fingerprint} of ${login.name} is revoked.`, login, 'revoked');
   const replaces = (await linesOf(login)).filter(({ marker }) => !marker).map((line) => line.key);
-  const file = approvalOf(login) ?? raise(new Error(`${login.name} has no state folder`));
-  await file.write({ key, replaces });
+  const stateDir = login.stateDir ?? raise(new Error(`${login.name} has no state folder`));
+  await approvedKeyOf({ stateDir }, login.name).write({ key, replaces });
 }

@@ -6,6 +6,7 @@ import { readBakedRunner } from '../../../src/nix/microvm.ts';
 import { hasStorePath } from '../../../src/nix/nix.ts';
 import type { StepRecord, Touch } from '../../../src/runs/api/index.ts';
 import { skipped } from '../../../src/runs/api/index.ts';
+import { deploymentsOf } from '../../../src/state/deployments.ts';
 import { removalOf } from '../../../src/state/removals.ts';
 import type { Context, Step, World } from '../../world.ts';
 import { factsFrom, type MachineFacts, observeMachine, ownFailureOf } from '../disruption/observe.ts';
@@ -16,7 +17,7 @@ import { passHealthGates, stillFailing } from '../gates/pass.ts';
 import { workloadsNotBack } from '../workloads/wait.ts';
 import type { Build } from './build.ts';
 import { copyRunner, keepRunners } from './copy.ts';
-import { recordDeployment } from './deployments.ts';
+import { notingWayBack, recordDeployment } from './deployments.ts';
 import { quoteBootLog } from './logs.ts';
 import { restartOn } from './restart-guest.ts';
 import { downgradeIn, failedBefore } from './runner-warnings.ts';
@@ -33,6 +34,8 @@ export interface Replacement extends MachineFacts {
   previous?: string;
   /** The runner that was built is booted already, and the guest is healthy. */
   isCurrent: boolean;
+  /** The lost run whose cordon it has. That is lifted once it is well, since nothing else would. */
+  lostCordoner?: string;
   diff?: ClosureDiff;
   /** What the host's next activation would install. */
   bakedRunner?: string;
@@ -74,8 +77,12 @@ export async function observeReplacement(
   ]);
   const previous = isInStore ? installed : undefined;
   const isCurrent = wanted.build !== undefined && seen.vm.booted === wanted.runner && !ownFailureOf(facts);
+  const cordoner = facts.node?.cordonedBy;
+  const lostCordoner = cordoner && (await world.client.lost.includes(cordoner)) ? cordoner : undefined;
   const replacement: Replacement = {
     ...facts,
+    lostCordoner,
+    liftsCordon: facts.liftsCordon || lostCordoner !== undefined,
     wanted,
     previous,
     bakedRunner,
@@ -85,6 +92,8 @@ export async function observeReplacement(
   };
   if (isCurrent) return replacement;
 
+  // A deploy must note its way back, so a damaged record is refused before the plan.
+  if (wanted.build) await deploymentsOf(world.config, guest).read();
   if (facts.verdict) requireAllowed(facts.verdict);
   const warning = await (wanted.build
     ? checkSecondCluster(world, seen, wanted.build, installed !== undefined)
@@ -134,7 +143,7 @@ function forgetRemoval({ subject: { cluster, node } }: MachineFacts): Step {
   };
 }
 
-/** Its host has started it since `/guest stop`, and only the stop's cordon is left. */
+/** Its host has started it since `/guest stop`, or a lost run has, and only their cordon is left. */
 export const isOnlyCordoned = ({ isCurrent, liftsCordon }: Replacement): boolean => isCurrent && liftsCordon;
 
 /** From the runner being on the host to the guest being back in service. */
@@ -152,9 +161,10 @@ export function restartOnRunner(facts: Replacement): Step[] {
       ...returnToService([{ ...facts, drain: undefined }]),
     ];
   if (facts.isCurrent) return [];
+  const restart = restartOn(facts, wanted.runner);
   return [
     ...takeGuestOutOfService(facts, 'restart'),
-    restartOn(facts, wanted.runner),
+    wanted.build ? notingWayBack(restart, subject.name, wanted.runner, previous) : restart,
     ...passHealthGates(facts, { runner: wanted.runner, asks: previous === wanted.runner }),
     record,
     ...(wanted.build ? [forgetRemoval(facts)] : []),
@@ -167,7 +177,7 @@ export function replaceRunner(facts: Replacement): Step[] {
   if (facts.isCurrent) return restartOnRunner(facts);
   return [
     ...(wanted.build ? [copyRunner(subject, wanted.runner)] : []),
-    keepRunners(subject, wanted.runner, previous),
+    keepRunners(subject, wanted.runner, previous, wanted.build !== undefined),
     ...restartOnRunner(facts),
   ];
 }

@@ -22,8 +22,8 @@ export interface Context<W> {
   requester: Actor;
   /** Aborts on a cancel, a freeze, a shutdown, or when another worker has taken the run. */
   signal: AbortSignal;
-  /** Where a file goes that a failure or a report attaches. */
-  folder: string;
+  /** Where a file goes that a failure or a report attaches. It is in memory while the disk takes no writes. */
+  folder(): string;
   redact: Redact;
   progress(text: string): void;
 }
@@ -74,8 +74,11 @@ export interface StepContext<W> extends Context<W> {
   /** The phase is past its point of no return. */
   isCommitted(): boolean;
   isDowntimeConfirmed(cluster: string): boolean;
-  /** Records the intent once more. Throws if the run has been cancelled or belongs to another worker. */
-  ticket(): Promise<Ticket>;
+  /**
+   * Records the intent once more. Throws if the run has been cancelled or belongs to another worker. `above` is the
+   * fencing number that the machine has.
+   */
+  ticket(above?: number): Promise<Ticket>;
   remember<T>(memo: Memo<T>, value: T | undefined): Promise<void>;
   recall<T>(memo: Memo<T>): T | undefined;
   /** Adds a line to the run's thread. */
