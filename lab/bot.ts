@@ -115,6 +115,8 @@ export function labConfig({ site, fleet, flake, pki, ssh, labUrl, confirmWithin 
 export class LabBot {
   readonly configFile: string;
   readonly env: NodeJS.ProcessEnv;
+  /** The program that the next start runs. A test may put another build here. */
+  program = SLIPWAY;
   process?: LabProcess;
   #isWanted = false;
 
@@ -131,7 +133,7 @@ export class LabBot {
     this.#isWanted = true;
     const started = this.site.processes.start(
       'bot',
-      [process.execPath, SLIPWAY, 'start', '--config', this.configFile],
+      [process.execPath, this.program, 'start', '--config', this.configFile],
       { env: this.env },
     );
     this.process = started;

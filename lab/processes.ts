@@ -1,4 +1,5 @@
 import { type ChildProcess, spawn } from 'node:child_process';
+import { EventEmitter } from 'node:events';
 import { closeSync, mkdirSync, openSync } from 'node:fs';
 import { join } from 'node:path';
 import { signalProcess } from '../src/common/program.ts';
@@ -39,6 +40,7 @@ export class LabProcess {
 
 /** Starts the lab's processes, logs their output, and makes sure that none outlives the lab. */
 export class Processes {
+  readonly events = new EventEmitter<{ started: [process: LabProcess, logName: string] }>();
   readonly #running = new Set<LabProcess>();
   #isClosed = false;
 
@@ -63,6 +65,7 @@ export class Processes {
     const started = new LabProcess(child);
     this.#running.add(started);
     void started.exited.then(() => this.#running.delete(started));
+    this.events.emit('started', started, logName);
     return started;
   }
 

@@ -87,27 +87,25 @@ export class Installation {
   }
 
   putOnMachine(): void {
-    const { machine, site, service } = this;
+    const { machine } = this;
     this.cis.putOnMachine();
     machine.simulate('systemd-tmpfiles', (args) => this.#tmpfiles(args));
     machine.simulate('pgrep', (args) => this.#pgrep(args));
     machine.simulate('ip', (args) => this.#ip(args));
     machine.systemd.onReload = () => this.#loadUnits();
     if (this.#declared) writeFileSync(machine.path('etc/NIXOS'), '');
-    else {
-      mkdirSync(dirname(this.uninstaller), { recursive: true });
-      machine.simulate('uninstall', () => this.#uninstall(), this.uninstaller);
-      const { role, name } = service.spec;
-      writeInstallerFiles(machine, {
-        program: site.program,
-        unit: this.#unit,
-        role,
-        joins: name !== site.topology.nodes.find((node) => node.role === 'server')?.name,
-        token: role === 'server' ? service.joinToken : 'agents-only',
-      });
-    }
+    else this.#writeInstallerFiles();
     machine.simulate('killall', () => this.#killall(), this.killall);
     this.#loadUnits();
+  }
+
+  /** What running the installer again does: it writes its files, and enables and starts the service. */
+  reinstall(): void {
+    this.#writeInstallerFiles();
+    this.machine.simulate('killall', () => this.#killall(), this.killall);
+    this.#enabled.add(this.#unit);
+    this.#loadUnits();
+    this.#start(this.#unit);
   }
 
   /** At power-on. A node that was never uninstalled rejoins. */
@@ -137,6 +135,20 @@ export class Installation {
     if (!this.#declared) rmSync(this.killall, { force: true });
     rmSync(unitFile(this.machine, this.#unit), { force: true });
     this.#loadUnits();
+  }
+
+  #writeInstallerFiles(): void {
+    const { machine, site, service } = this;
+    const { role, name } = service.spec;
+    mkdirSync(dirname(this.uninstaller), { recursive: true });
+    machine.simulate('uninstall', () => this.#uninstall(), this.uninstaller);
+    writeInstallerFiles(machine, {
+      program: site.program,
+      unit: this.#unit,
+      role,
+      joins: name !== site.topology.nodes.find((node) => node.role === 'server')?.name,
+      token: role === 'server' ? service.joinToken : 'agents-only',
+    });
   }
 
   #present(): string[] {

@@ -1,5 +1,5 @@
 import { randomUUID } from 'node:crypto';
-import { once } from 'node:events';
+import { EventEmitter, once } from 'node:events';
 import { existsSync, rmSync, writeFileSync } from 'node:fs';
 import { appendFile, mkdir, symlink, writeFile } from 'node:fs/promises';
 import { createServer, type Server, type Socket } from 'node:net';
@@ -48,10 +48,14 @@ export class LabMachine {
   readonly systemd = new Systemd();
   /** Every simulated program that was run, as typed. */
   readonly history: string[] = [];
+  /** Tells of each simulated program as it is run, and of the power going on or off. */
+  readonly events = new EventEmitter<{ ran: [line: string]; power: [] }>();
   bootId = '';
   isOn = false;
   /** It runs, but no SSH connection gets through. */
   isUnreachable = false;
+  /** The same, for a cause outside the machine, which no boot or activation clears. */
+  isSshCut = false;
   #installerSshd?: InstallerSshd;
   readonly #programs = new Map<string, Program>();
   readonly #connections = new Set<Socket>();
@@ -150,7 +154,9 @@ export class LabMachine {
   }
 
   async execute([name = '', ...args]: string[]): Promise<Reply> {
-    this.history.push([name, ...args].join(' '));
+    const line = [name, ...args].join(' ');
+    this.history.push(line);
+    this.events.emit('ran', line);
     return (await this.#programs.get(name)?.(args)) ?? { code: 127, stderr: `${name}: not found\n` };
   }
 
@@ -163,10 +169,12 @@ export class LabMachine {
     writeFileSync(this.paths.bootId, `${this.bootId}\n`);
     rmSync(this.path('run/systemd'), { recursive: true, force: true });
     this.isOn = true;
+    this.events.emit('power');
   }
 
   powerOff(): void {
     this.isOn = false;
+    this.events.emit('power');
     this.cutConnections();
   }
 
@@ -186,7 +194,7 @@ export class LabMachine {
   /** One sshd for each connection, as inetd would do it, so the lab can cut any of them. */
   #serve(socket: Socket): void {
     socket.on('error', () => socket.destroy());
-    if (!this.isOn || this.isUnreachable || this.site.stopping.signal.aborted) {
+    if (!this.isOn || this.isUnreachable || this.isSshCut || this.site.stopping.signal.aborted) {
       socket.resetAndDestroy();
       return;
     }
