@@ -18,6 +18,7 @@ interface Options {
   seed: number;
   minutes: number;
   keepGoing?: boolean;
+  keepFiles?: boolean;
 }
 
 const EXIT = { passed: 0, violated: 1, usage: 2, broke: 3, interrupted: 130 };
@@ -78,7 +79,7 @@ async function soak(options: Options): Promise<number> {
       return EXIT.broke;
     }
   }
-  await removeTree(dir);
+  if (!options.keepFiles) await removeTree(dir);
   console.log(`\n${signal.aborted ? 'Interrupted' : 'Passed'} with seed ${options.seed}.`);
   return signal.aborted ? EXIT.interrupted : EXIT.passed;
 }
@@ -90,6 +91,7 @@ await new Command('npm run soak --')
   .option('--seed <number>', 'the same seed makes the same choices', parseSeed, randomInt(1_000_000))
   .option('--minutes <number>', 'how long people and faults go on', parseMinutes, 10)
   .option('--keep-going', 'go on after a violation')
+  .option('--keep-files', "keep the lab's folder, whatever the outcome")
   .exitOverride(({ exitCode }) => process.exit(exitCode === 0 ? 0 : EXIT.usage))
   .action(async (options: Options) => {
     process.exitCode = await soak(options);

@@ -9,9 +9,9 @@ import { anAdmin, anyone } from './crowd.ts';
 
 /** How likely each sort of button is, for someone who may do anything, wants the run done, or wants it over. */
 const MOODS = {
-  fickle: { confirm: 12, primary: 5, red: 2, plain: 1.5 },
-  intent: { confirm: 100, primary: 5, red: 2, plain: 1 },
-  leaving: { confirm: 1, primary: 1, red: 0.1, plain: 20 },
+  fickle: { confirm: 12, primary: 5, red: 2, plain: 5, wayOut: 1 },
+  intent: { confirm: 100, primary: 5, red: 2, plain: 5, wayOut: 0.5 },
+  leaving: { confirm: 1, primary: 1, red: 0.1, plain: 3, wayOut: 20 },
 };
 export type Mood = keyof typeof MOODS;
 
@@ -21,10 +21,11 @@ const IGNORE_MS = 40 * SECOND;
 function sortOf({ label, style }: Button): keyof (typeof MOODS)[Mood] {
   if (label.startsWith('Confirm')) return 'confirm';
   if (style === BUTTON_STYLE.danger) return 'red';
+  if (/^(Cancel|Leave)/.test(label)) return 'wayOut';
   return style === BUTTON_STYLE.primary ? 'primary' : 'plain';
 }
 
-/** By its colour and the word "Confirm" alone, so a new question needs no change here. */
+/** By its colour and its first word alone, so a new question needs no change here. */
 export function chooseButton(buttons: Button[], mood: Mood, random: Random): Button {
   return random.pick(buttons, (button) => MOODS[mood][sortOf(button)]);
 }

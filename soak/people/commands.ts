@@ -72,7 +72,7 @@ const CHANGES: Record<string, [number, Draw]> = {
   'etcd defrag': [2, plain],
   'etcd remove-member': [1, on(SERVERS)],
   'etcd snapshot': [1, plain],
-  freeze: [2, () => ({ options: 'reason:soak' })],
+  freeze: [1, () => ({ options: 'reason:soak' })],
 };
 
 const HAS_NO_DRY_RUN = ['etcd snapshot', 'freeze'];
