@@ -1,9 +1,15 @@
 import { z } from 'zod';
 import { raise, Unreachable } from '../../src/common/errors.ts';
-import { chooseLeader, describeTolerance, isHealthy, judgePromotion } from '../../src/etcd/quorum.ts';
+import {
+  chooseLeader,
+  describeTolerance,
+  hostRisksWith,
+  isHealthy,
+  judgePromotion,
+} from '../../src/etcd/quorum.ts';
 import type { MemberRef, Outcome } from '../../src/runs/api/index.ts';
 import { done, retry, retryThenRefuse } from '../../src/runs/api/index.ts';
-import { findMember, observeEtcd, plannedMember, refTo } from '../steps/etcd/observe.ts';
+import { findMember, observeEtcd, plannedMember, reachEtcd, refTo } from '../steps/etcd/observe.ts';
 import { quorumRefusal, requireAllowed } from '../steps/etcd/quorum.ts';
 import { takeSnapshot } from '../steps/etcd/snapshot.ts';
 import type { Runbook, Step, StepContext } from '../world.ts';
@@ -17,7 +23,7 @@ async function isVoter({ world }: StepContext, member: MemberRef): Promise<boole
 }
 
 async function objection({ world }: StepContext, member: MemberRef): Promise<Outcome | undefined> {
-  const view = await observeEtcd(world, member.cluster);
+  const view = await reachEtcd(world, member.cluster);
   const learner = plannedMember(view, member);
   const verdict = judgePromotion(view, learner);
   if (verdict.decision === 'refused') return retryThenRefuse(quorumRefusal(verdict));
@@ -71,9 +77,12 @@ export const etcdPromote: Runbook<z.output<typeof input>> = {
         const view = await observeEtcd(world, cluster);
         const member = findMember(view, typed);
         const verdict = member.learner ? requireAllowed(judgePromotion(view, member)) : undefined;
+        const risks = hostRisksWith(view.members, member).map((risk) => `⚠️ ${risk}`);
         return {
           member: refTo(cluster, member),
-          effect: verdict && `etcd: ${verdict.reason} ${describeTolerance(verdict.toleratedAfter)}`,
+          effect:
+            verdict &&
+            `etcd: ${verdict.reason} ${risks.join(' ') || describeTolerance(verdict.toleratedAfter)}`,
         };
       },
       touches: () => [{ cluster }],

@@ -314,10 +314,11 @@ describe('the disruption guard', () => {
 
   test('hands over as a step of its own, so a refusal afterwards undoes nothing', async () => {
     const handOver = {
-      status: 'hand-over',
+      status: 'prepare',
+      id: 'hand-over',
       title: 'Move',
       note: 'Moved',
-      act: async () => engine.effects.push('move'),
+      act: async () => void engine.effects.push('move'),
     };
     engine.disruptionGuard.check = async () => (engine.effects.length === 0 ? handOver : refuse());
     const id = await engine.confirmed({
