@@ -1,5 +1,5 @@
 import type { EventOf, SoakEvent } from '../events.ts';
-import { type Consent, overrides, standsAt } from './consent.ts';
+import { answers, type Consent, overrides, standsAt } from './consent.ts';
 import { type Judgement, UNSEEN_MS } from './judgement.ts';
 
 type Pod = EventOf<'pod'>;
@@ -39,10 +39,17 @@ class Overrides {
   }
 }
 
+/** Someone who confirmed a plan that gave this very number, or a lower one. */
+function confirmedAs(plans: Consent[], app: string, left: number, at: number): Consent | undefined {
+  const said = new RegExp(`fewer than two Ready replicas:[^⚠]*?/${app} \\(leaves [0-${left}] of`);
+  return plans.find((plan) => standsAt(plan, at) && said.test(plan.question));
+}
+
 /** Slipway never takes a three-replica app below two. Nobody else in a soak evicts its pods or stops a machine. */
 export function judgeReplicas(events: readonly SoakEvent[]): Judgement[] {
   const serving = new Serving();
   const overridden = new Overrides(overrides(events));
+  const plans = answers(events).filter(({ label }) => label.startsWith('Confirm'));
   const failedAt = new Map<string, { app: string; at: number }>();
   const judgements: Judgement[] = [];
   for (const event of events) {
@@ -58,7 +65,7 @@ export function judgeReplicas(events: readonly SoakEvent[]): Judgement[] {
       const unseen = [...failedAt.values()].filter(
         (other) => other.app === pod.app && at - other.at < UNSEEN_MS,
       );
-      const override = overridden.spendOn(pod, at);
+      const override = overridden.spendOn(pod, at) ?? confirmedAs(plans, pod.app, left, at);
       const act =
         event.type === 'pod'
           ? `evicted ${pod.name} from ${pod.node}`

@@ -127,6 +127,32 @@ describe('with three members', () => {
   });
 });
 
+describe('with slow apps', () => {
+  const lab = useLab(k3s(server(1), worker(2), worker(3), worker(4)));
+  beforeAll(() => installApps(lab.lab));
+
+  test("the check of replicas catches a rolling reboot that doesn't wait for them", async () => {
+    const script = async () => {
+      const run = await start('cluster reboot', undefined, 'role:worker');
+      await answer(run, 'Confirm');
+      await until('an end or a loss', () => run.hasEnded || session.findings.some(isViolation), {
+        timeoutMs: 200_000,
+      });
+    };
+    const findings = await play(lab, [], script);
+    expect(violationsIn(findings)).toEqual([]);
+    expect(heldIn(findings, 'replicas').length).toBeGreaterThanOrEqual(3);
+    const patches = [
+      ['jobs/steps/workloads/wait.js', 'if (disturbed.length === 0)', 'if (true)'],
+      ['jobs/steps/workloads/record.js', 'if (starting && mayWait)', 'if (false)'],
+      ['jobs/steps/drain/moves.js', 'fewest < 2', 'false'],
+    ];
+    expect(violationsIn(await play(lab, patches, script))[0]).toMatch(
+      /^replicas: Slipway evicted .* with 1 of 3 replicas/,
+    );
+  }, 400_000);
+});
+
 describe('with workers to remove', () => {
   const lab = useLab(k3s(server(1), worker(2), worker(3), worker(4), worker(5)));
 

@@ -117,12 +117,21 @@ describe('replicas', () => {
   });
   const power = (machine, boot) => ({ type: 'power', machine, boot });
   const [evict, ready] = ['evicted', 'ready'].map((state) => (name, rest) => pod(name, state, rest));
+  const thin = (left) =>
+    press('Confirm drain', {
+      question: `fewer than two Ready replicas:\n• soak/ledger (leaves ${left} of 3 Ready)`,
+    });
   const red = (rest) => press('Go on anyway', { isRed: true, question: 'soak/ledger has 2 of 3', ...rest });
 
   table(
     judgeReplicas,
     [[...'abcd'].map((node) => power(node, 'first')), ['a1', 'b1', 'c1'].map((name) => ready(name)), 1],
     [
+      [
+        'a confirmed plan excuses the number that it gave, and no lower',
+        [evict('a1'), thin(1), evict('b1'), evict('c1')],
+        'held excused violated',
+      ],
       ['one may go, and counts once', [evict('a1'), evict('a1')], 'held'],
       ['the next may go once its replacement is Ready', [evict('a1'), ready('d1'), evict('b1')], 'held held'],
       ['and not while it is starting', [evict('a1'), pod('d1', 'unready'), evict('b1')], 'held violated'],
