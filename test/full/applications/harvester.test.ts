@@ -87,7 +87,7 @@ test("a shutdown and a start leave a removed node out, and a VM that can't be pl
   const run = await lab.start('/cluster start');
   await run.confirm();
   const question = await run.prompt();
-  expect(question.content).toMatch(/Not every VM runs[\s\S]*default\/wiki can't be placed/);
+  expect(question.content).toMatch(/Not every VM runs[\s\S]*default\/wiki can't be scheduled/);
   await run.press(question, 'Go on regardless');
   expect((await run.ends('succeeded')).content).not.toMatch(/Restored:\n.*VM/);
   expect((await lab.vm('wiki')).node).toBeUndefined();
