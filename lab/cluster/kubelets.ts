@@ -158,13 +158,7 @@ export class Kubelets {
       isReady(pod) &&
       !('lab/exit' in annotations) &&
       pod.status.containerStatuses?.every(({ containerID }) => containerID?.includes(boot.bootId));
-    if (
-      boot.fault ||
-      boot.startsNoPods ||
-      'lab/stalled' in annotations ||
-      isFresh ||
-      hasEnded(pod)
-    )
+    if (boot.fault || boot.startsNoPods || 'lab/stalled' in annotations || isFresh || hasEnded(pod))
       return undefined;
     return this.#startPod(pod, boot);
   }

@@ -9,7 +9,7 @@ import { isReplicaOf } from '../../../src/kube/replicas.ts';
 import type { Memo, Outcome, Retry } from '../../../src/runs/api/index.ts';
 import { done, skipped, warned } from '../../../src/runs/api/index.ts';
 import type { Step, StepContext } from '../../world.ts';
-import { replicasBefore } from '../workloads/record.ts';
+import { recordLatecomers, replicasBefore } from '../workloads/record.ts';
 import type { DrainFacts } from './facts.ts';
 import { evictedFrom, isDrained, lookAtNode, type NodeLook, podsLeft, uidsOf } from './look.ts';
 import { podLosses } from './losses.ts';
@@ -59,7 +59,7 @@ export async function drainUntilEmpty(
           `${fullName(pod)}: ${reason}, so nothing would recreate it. Move or delete it yourself.`,
       );
       if (refused.length > 0) return await askAboutStuckDrain(step, target, { blockers: refused, skipLabel });
-      const keepUp = (step.recall(replicasBefore(target.name)) ?? []).filter((replicas) => {
+      const keepUp = (await recordLatecomers(step, target, pods)).filter((replicas) => {
         const own = pods.filter((pod) => isReplicaOf(replicas, pod));
         return step.answerTo(stuckKey(target, step), uidsOf(own)) !== 'evict';
       });

@@ -1,6 +1,7 @@
 import { Unreachable } from '../../../src/common/errors.ts';
 import { MINUTE } from '../../../src/common/time.ts';
 import { listPods } from '../../../src/kube/nodes.ts';
+import type { Pod } from '../../../src/kube/objects.ts';
 import {
   isReplicaOf,
   isServing,
@@ -19,6 +20,22 @@ export const replicasBefore = (node: string): Memo<Replicas[]> => ({
   key: `replicas/${node}`,
   isShared: true,
 });
+
+/** The record, with the workloads of those pods that have come to the node since it was made. */
+export async function recordLatecomers(
+  step: StepContext,
+  target: ClusterNode,
+  pods: readonly Pod[],
+): Promise<Replicas[]> {
+  const known = step.recall(replicasBefore(target.name)) ?? [];
+  const late = pods.filter((pod) => !known.some((replicas) => isReplicaOf(replicas, pod)));
+  if (replicasOn(target.name, late).length === 0) return known;
+  const added = replicasOn(target.name, await listPods(apiFor(step, target))).filter((replicas) =>
+    late.some((pod) => isReplicaOf(replicas, pod)),
+  );
+  await step.remember(replicasBefore(target.name), [...known, ...added]);
+  return [...known, ...added];
+}
 
 /** A pod that has been starting for longer counts as broken. */
 const LONGEST_START_MS = 2 * MINUTE;

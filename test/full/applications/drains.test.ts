@@ -167,7 +167,7 @@ describe('while others act', () => {
     spec: podSpec({ nodeName, ...spec }),
   });
 
-  test('a node that someone uncordons in mid-drain ends cordoned and empty', async () => {
+  test('a node that someone uncordons in mid-drain ends cordoned and empty, and a workload that came is not lost unsaid', async () => {
     await blockDrainOf(lab, 'worker-1');
     const run = await confirmed('/node drain worker-1');
     const stuck = await run.prompt();
@@ -177,6 +177,11 @@ describe('while others act', () => {
     await run.press(stuck, 'Keep waiting');
     await expect.poll(async () => (await lab.node('worker-1')).cordoned).toBe(true);
     await expect.poll(() => lab.podsOn('worker-1', 'default')).toEqual([]);
+    const question = await run.prompt();
+    expect(question.content).toMatch(
+      /default\/late has 0 of 1 Ready:\n• default\/late-\S+ can't be scheduled/,
+    );
+    await run.press(question, 'Go on regardless');
     await run.ends('succeeded');
     expect(run.text).toContain('Someone had uncordoned worker-1');
   });
