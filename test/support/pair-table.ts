@@ -118,5 +118,5 @@ export const PAIRS = [
   ),
 ];
 
-/** They set a flag or a setting, and look at no guest. */
-export const WITHOUT_PAIRS = ['freeze', 'unfreeze', 'harvester-promotion'];
+/** They set a flag, and look at no guest. */
+export const WITHOUT_PAIRS = ['freeze', 'unfreeze'];

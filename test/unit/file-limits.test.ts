@@ -122,7 +122,7 @@ test("an SSH config's includes have its limit, and its other faults are told in 
 });
 
 test('the manual states each limit', () => {
-  const table = /## Limits on files\n[^#]*/.exec(readFileSync('docs/configuration.md', 'utf8'))[0];
+  const table = /## Limits on files\n(?:(?!\n#).)*/s.exec(readFileSync('docs/configuration.md', 'utf8'))[0];
   const stated = [...table.matchAll(/^\|[^|]+\| (\d+ MiB)/gm)].map(([, size]) => size);
   expect(stated).toEqual(Object.values(MOST_BYTES).map(formatBytes));
 });
