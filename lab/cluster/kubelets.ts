@@ -38,6 +38,8 @@ const now = (): string => new Date().toISOString().replace(/\.\d+/, '');
 export class Kubelets {
   readonly #boots = new Map<string, KubeletBoot>();
   readonly #busy = new Set<string>();
+  /** The boot in which each slow pod has started. The watch may still show it starting. */
+  readonly #startedIn = new Map<string, string>();
   #pods: ReadonlyMap<string, Pod> = new Map();
 
   constructor(
@@ -178,7 +180,7 @@ export class Kubelets {
     const path = `/api/v1/namespaces/${namespace}/pods/${name}`;
     const exit = z.enum(['Succeeded', 'Failed']).safeParse(annotations['lab/exit']).data;
     const status = exit ? 'False' : 'True';
-    if (annotations['lab/start-ms'] && !exit) {
+    if (annotations['lab/start-ms'] && !exit && this.#startedIn.get(uid) !== boot.bootId) {
       const conditions = [
         { type: 'PodScheduled', status: 'True', lastTransitionTime: now() },
         { type: 'Ready', status: 'False', reason: 'ContainersNotReady', lastTransitionTime: now() },
@@ -186,6 +188,7 @@ export class Kubelets {
       await this.api.merge(`${path}/status`, { metadata: { uid }, status: { conditions } });
       await pause(Number(annotations['lab/start-ms']), this.signal);
       if (this.#boots.get(boot.node) !== boot || this.#pods.get(uid)?.metadata.deletionTimestamp) return;
+      this.#startedIn.set(uid, boot.bootId);
     }
     await this.api.merge(`${path}/status`, {
       metadata: { uid },

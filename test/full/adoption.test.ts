@@ -398,7 +398,9 @@ describe('doctor', () => {
       'cluster lab: rights': expect.stringMatching(
         /may not create pods\/eviction => .*kubectl apply -f \S+rbac.yaml/,
       ),
-      'cluster lab: etcd': expect.stringMatching(/No member answers.* => .*TCP forwarding in its sshd, or Bash/),
+      'cluster lab: etcd': expect.stringMatching(
+        /No member answers.* => .*TCP forwarding in its sshd, or Bash/,
+      ),
     });
 
     const printed = await slipway('cluster', ['doctor', '--config', file]);

@@ -194,9 +194,9 @@ describe('while others act', () => {
     const ownerReferences = [
       { apiVersion: 'example.test/v1', kind: 'Cache', name: 'cache', uid, controller: true },
     ];
-    await lab.apply(
-      placedOn('worker-1', 'cache-0', { volumes: [{ name: 'data', emptyDir: {} }] }, { ownerReferences }),
-    );
+    // It never turns Ready, so the run has no replica to wait for afterwards.
+    const metadata = { ownerReferences, annotations: { 'lab/stalled': '' } };
+    await lab.apply(placedOn('worker-1', 'cache-0', { volumes: [{ name: 'data', emptyDir: {} }] }, metadata));
     await relax();
     await run.press(stuck, 'Keep waiting');
 
