@@ -165,7 +165,7 @@ describe('with workers to remove', () => {
       await endOf(run);
     };
     expect(violationsIn(await play(lab, [], script))).toEqual([]);
-    const patch = ['jobs/steps/drain/cordon.js', 'undo: [uncordonNode(target)],', ''];
+    const patch = ['jobs/steps/drain/cordon.js', '!(await hasCordon(step, target, whose))', 'true'];
     const findings = await play(lab, [patch], script);
     await lab.kubectl('uncordon', 'worker-2');
     expect(violationsIn(findings)).toEqual([
