@@ -58,15 +58,20 @@ async function observe(context: Context, { cluster: name, role }: Input): Promis
     ready.filter(({ isGuest, host }) => !isGuest || !ready.some((other) => other.name === host)),
     view,
   );
-  if (ordered.length === 0) throw new Refusal('No Node of that role is both Ready and in the config.');
+  const seen = await Promise.all(
+    ordered.map(async ({ name: machine }) => ({
+      machine,
+      reboot: await observeNodeReboot(context, machine),
+    })),
+  );
+  // A Node stays Ready for a while after its guest has stopped.
+  const stopped = seen.filter(({ reboot }) => 'guest' in reboot && reboot.guest.vm.isStopped);
+  const turns = seen.filter((turn) => !stopped.includes(turn));
+  if (turns.length === 0) throw new Refusal('No Node of that role is both Ready and in the config.');
   return {
-    turns: await Promise.all(
-      ordered.map(async ({ name: machine }) => ({
-        machine,
-        reboot: await observeNodeReboot(context, machine),
-      })),
-    ),
+    turns,
     leftOut: [
+      ...stopped.map(({ machine }) => `${machine} is stopped`),
       ...wanted.filter(({ node }) => !isReady(node)).map(({ node }) => `${node} is not Ready`),
       ...nodes
         .filter(({ metadata }) => !known.some(({ node }) => node === metadata.name))

@@ -30,8 +30,8 @@ export const nodeCordon: Runbook<Input> = {
     const { facts } = await run.phase<{ target: ClusterNode; isNeeded: boolean; isLast: boolean }>({
       id: 'cordon',
       async observe({ world }) {
-        const { kube, config } = world.cluster(cluster);
-        const { node, nodes } = await findNode(kube, typed);
+        const { config } = world.cluster(cluster);
+        const { node, nodes } = await findNode(world.cluster(cluster), typed);
         if (config.distribution === 'harvester' && isLastAvailable(node, nodes))
           throw lastAvailableRefusal(node.metadata.name);
         return {
@@ -86,7 +86,7 @@ export const nodeUncordon: Runbook<Input> = {
     const { facts, recall } = await run.phase<Return>({
       id: 'uncordon',
       async observe(context) {
-        const { node } = await findNode(kube, typed);
+        const { node } = await findNode(context.world.cluster(cluster), typed);
         const vms = (await vmsStoppedFor(kube, node.metadata.name)).map(
           ({ metadata: { namespace, name, uid } }) => ({ namespace, name, uid }),
         );

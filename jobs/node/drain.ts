@@ -37,7 +37,7 @@ export const nodeDrain: Runbook<z.output<typeof input>> = {
     }>({
       id: 'drain',
       async observe(context) {
-        const { node } = await findNode(cluster.kube, typed);
+        const { node } = await findNode(cluster, typed);
         const liveness = await livenessOf(context, cluster, node);
         const options = { force, mayUseMaintenance: liveness === 'ready', isSilent: liveness === 'silent' };
         const drain = requireDrainable(await observeDrain(cluster, node.metadata.name, options));

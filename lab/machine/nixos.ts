@@ -93,6 +93,7 @@ export class Nixos {
     await Promise.all(
       [...this.guests].map(([guest, unit]) => stopped.has(guestUnit(guest)) && unit.stopWithItsParts()),
     );
+    await systemd.systemctl(['reset-failed', '*']);
     await this.#activate(system, changed);
     if (next.kind === 'hangs') await once(this.site.stopping.signal, 'abort');
     return this.#outcome();
@@ -128,9 +129,11 @@ export class Nixos {
       Object.entries(guests).map(async ([guest, { runner, autostart }]) => {
         const [unit, isChanged] = [this.guests.get(guest), changed.includes(guestUnit(guest))];
         unit?.setCutOff(kind === 'cuts-nodes');
-        if (isChanged && this.startsGuestsFirst) await unit?.verbs.start();
+        // A start that fails shows in the unit's state, and stops nothing else.
+        const start = (): unknown => unit?.verbs.start().catch(() => undefined);
+        if (isChanged && this.startsGuestsFirst) await start();
         unit?.install(runner);
-        if (isChanged || autostart) await unit?.verbs.start();
+        if (isChanged || autostart) await start();
       }),
     );
   }

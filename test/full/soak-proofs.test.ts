@@ -69,7 +69,10 @@ const endOf = (run) =>
   until('the end of the run', () => run.hasEnded || run.needsAttention, { timeoutMs: 150_000 });
 
 describe('with three members', () => {
-  const lab = useLab(etcdOnly(server(1), server(2), server(3)));
+  // With no API, its gates run out in silence, which must be shorter than the one that counts as a stall.
+  const lab = useLab(etcdOnly(server(1), server(2), server(3)), ({ clusters }) => {
+    clusters.lab.timeouts.gate = '10s';
+  });
 
   test('the quorum check catches a restart beside a frozen member', async () => {
     const script = async () => {

@@ -83,13 +83,14 @@ export const PAIRS = [
   row(
     'node-promote',
     `/node promote ${WORKER} dry-run:true`,
-    'refused stopped, refused gone, succeeded cordoned, succeeded serving',
+    'refused stopped, succeeded gone, succeeded cordoned, succeeded serving',
     { release: { role: 'server' } },
   ),
   row(
     'node-remove',
     `/node remove ${WORKER}`,
-    'succeeded gone, succeeded gone, succeeded gone, succeeded gone',
+    'succeeded gone, refused gone, succeeded gone, succeeded gone',
+    { needsSilentKubelet: true },
   ),
   row('etcd-snapshot', '/etcd snapshot', UNCHANGED, onServer),
   row(

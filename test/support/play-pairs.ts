@@ -6,6 +6,9 @@ import { PAIRS, STATES } from './pair-table.ts';
 import { labelsOf } from './run-handle.ts';
 import { k3s, server, worker } from './topologies.ts';
 
+/** With one worker away, another can still be drained. */
+const SPARE = worker(6, { host: 'host-a' });
+
 /** Confirms each plan. Any other question means that the run has tripped over the state. */
 async function play(lab, command, typed) {
   const run = await lab.start(command);
@@ -44,7 +47,7 @@ const WAYS_IN = {
 };
 
 export function playPairsFrom(state) {
-  const lab = useLab(k3s(server(1), server(2), server(3), worker(4), worker(5)), (config) => {
+  const lab = useLab(k3s(server(1), server(2), server(3), worker(4), worker(5), SPARE), (config) => {
     Object.assign(config.clusters.lab.timeouts, { gate: '15s', revert: '3m' });
     config.hosts['host-d'].install.enabled = true;
   });
@@ -54,13 +57,15 @@ export function playPairsFrom(state) {
   test.each(PAIRS.map((pair) => [pair.commands.join('; '), pair]))(
     `%s, with the guest ${state}`,
     async (_, pair) => {
-      const { guest, commands, outcomes, release, typed = guest } = pair;
+      const { guest, commands, outcomes, release, needsSilentKubelet, typed = guest } = pair;
       const ends = async (expected, command) => {
         const stop = await play(lab, command, guest);
         expect(stop.state, stop.content).toBe(expected);
       };
       await WAYS_IN[state](lab, guest, ends, !entered.has(guest));
       entered.add(guest);
+      if (state === 'stopped' && needsSilentKubelet)
+        await until('the Node to turn NotReady', async () => !(await lab.node(guest)).ready);
       if (release) await lab.flake.release(guest, state === 'rolled-back' ? 'broken' : 'good', release);
 
       const stops = [];

@@ -60,7 +60,10 @@ export const harvesterPromotion: Runbook<{ cluster: string; node: string }> = {
 
   async run({ world }, { cluster, node: typed }) {
     const { kube, etcd, machines } = world.cluster(cluster);
-    const [{ node, nodes }, view] = await Promise.all([findNode(kube, typed), etcd.observe()]);
+    const [{ node, nodes }, view] = await Promise.all([
+      findNode(world.cluster(cluster), typed),
+      etcd.observe(),
+    ]);
     const member = memberOnNode(view, node.metadata.name);
     const known = machines.find((machine) => machine.node === node.metadata.name);
     return {

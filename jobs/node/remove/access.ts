@@ -84,7 +84,7 @@ export async function locate(
   cluster: Cluster,
   typed: string,
 ): Promise<{ node: Node; nodes: Node[]; via?: string }> {
-  const direct = await findNode(cluster.kube, typed).catch((error) =>
+  const direct = await findNode(cluster, typed).catch((error) =>
     error instanceof Unreachable ? error : raise(error),
   );
   const name = direct instanceof Unreachable ? typed.toLowerCase() : direct.node.metadata.name;
@@ -99,7 +99,7 @@ export async function locate(
   }
   const survivors = cluster.machines.filter(({ role, node }) => role === 'server' && node !== name);
   const attempts = survivors.map(async ({ machine: via }) => ({
-    ...(await findNode(clusterOf(world, { cluster: cluster.name, via }).kube, name)),
+    ...(await findNode(clusterOf(world, { cluster: cluster.name, via }), name)),
     via,
   }));
   const found = (await Promise.allSettled(attempts)).find((attempt) => attempt.status === 'fulfilled');

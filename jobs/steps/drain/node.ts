@@ -1,5 +1,5 @@
 import { parseAddress } from '../../../src/common/dial.ts';
-import { raise } from '../../../src/common/errors.ts';
+import { raise, UsageError } from '../../../src/common/errors.ts';
 import { findName, unknownName } from '../../../src/common/names.ts';
 import type { KubeApi } from '../../../src/kube/api.ts';
 import { getNode, listNodes, type NodeIdentity, replaced } from '../../../src/kube/nodes.ts';
@@ -39,13 +39,21 @@ export const targetOf = (cluster: string, { metadata: { name, uid } }: Node): Cl
 });
 
 /** By a name that a person typed. */
-export async function findNode(api: KubeApi, typed: string): Promise<{ node: Node; nodes: Node[] }> {
-  const nodes = await listNodes(api);
+export async function findNode(
+  { kube, machines }: Cluster,
+  typed: string,
+): Promise<{ node: Node; nodes: Node[] }> {
+  const nodes = await listNodes(kube);
   const names = nodes.map(({ metadata }) => metadata.name);
-  return {
-    nodes,
-    node: nodes[names.indexOf(findName(typed, names) ?? '')] ?? raise(unknownName('node', typed, names)),
-  };
+  const node = nodes[names.indexOf(findName(typed, names) ?? '')];
+  if (node) return { node, nodes };
+  const configured = findName(
+    typed,
+    machines.map(({ node }) => node),
+  );
+  throw configured
+    ? new UsageError(`${configured} is in the config, but has no Node: it was removed, or has never joined.`)
+    : unknownName('node', typed, names);
 }
 
 /** Nothing once the very Node that the plan named is gone. */

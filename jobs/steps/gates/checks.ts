@@ -159,7 +159,8 @@ async function runCheck(
       return await peersProblem(cluster, check.nodes, check.members);
     case 'configured': {
       const gate = cluster.config.gates.find(({ name }) => name === check.name);
-      return gate && (await configuredGateProblem(world, cluster, gate));
+      const problem = gate && (await configuredGateProblem(world, cluster, gate).catch(messageOf));
+      return problem && `"${check.name}": ${problem}`;
     }
   }
 }

@@ -24,13 +24,15 @@ test("a drain of a node that is off says that its VM is down, and doesn't say th
   expect(plan.content).toMatch(/VMs are down with it.*\n• default\/wiki/);
   expect(plan.content).not.toContain('migrate live');
   await run.confirm({ prompt: plan });
-  expect((await run.ends('succeeded')).content).toContain('cordoned, but not empty');
+  const stuck = await run.prompt();
+  expect(stuck.content).toContain('the volume default/wiki-disk is attached here');
+  await run.press(stuck, 'Cancel and uncordon');
+  await run.ends('cancelled');
   expect((await lab.vm('wiki')).node).toBe('harv-4');
   await lab.fleet.powerOn('harv-4');
   await expect
     .poll(() => lab.node('harv-4'))
     .toMatchObject({ ready: true, bootId: lab.fleet.machine('harv-4').bootId });
-  await succeeds('/node uncordon harv-4');
 });
 
 test('maintenance mode, which evicts all at once, begins only when replicas that share the node have left', async () => {
