@@ -59,7 +59,7 @@ export const harvesterPromotion: Runbook<{ cluster: string; node: string }> = {
   title: ({ node }) => `Promotion of ${node}`,
 
   async run({ world }, { cluster, node: typed }) {
-    const { kube, etcd, machines } = world.cluster(cluster);
+    const { etcd, machines } = world.cluster(cluster);
     const [{ node, nodes }, view] = await Promise.all([
       findNode(world.cluster(cluster), typed),
       etcd.observe(),
