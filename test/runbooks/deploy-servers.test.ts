@@ -31,7 +31,7 @@ test('the etcd leader hands over before it restarts, with no election', async ()
   await lab.flake.release(leader, 'good');
 
   const run = await lab.start(`/deploy ${leader}`);
-  expect((await run.confirm()).content).toContain('leads, and hands over first');
+  expect((await run.confirm()).content).toContain("is etcd's leader, and hands over first");
   await run.ends('succeeded');
 
   expect(run.text).toMatch(
