@@ -1,11 +1,12 @@
 import { z } from 'zod';
-import type { Block } from '../../src/common/blocks.ts';
+import { type Block, listed } from '../../src/common/blocks.ts';
 import { Refusal, raise, UsageError } from '../../src/common/errors.ts';
 import { formatDuration } from '../../src/common/format.ts';
 import { normalise } from '../../src/common/names.ts';
 import { holds } from '../../src/policy/roles.ts';
 import type { Run } from '../../src/runs/api/index.ts';
 import { hasEnded, STATE_MARKS, stepLine, UnreadableRun } from '../../src/runs/api/index.ts';
+import { LOST } from '../../src/state/run-index.ts';
 import type { Runbook } from '../world.ts';
 import { saveTimeline, timelineOf } from './timeline.ts';
 
@@ -64,25 +65,34 @@ export const runsShow: Runbook<OneRun> = {
   title: ({ id }) => `Show run ${id}`,
   async run(context, { id }) {
     const { world, requester } = context;
+    const damage: string[] = [];
+    const noteDamage = (problem: string): void => void damage.push(problem);
+    const gaps = (): Block[] => listed('⚠️ The timeline has gaps:', damage);
     const run = await world.client.find(id, requester).catch(async (error) => {
       // The journal outlives the run's record.
-      const entries = /^\w{7}$/.test(id) ? await timelineOf(world, { id: normalise(id) }) : [];
+      const entries = /^\w{7}$/.test(id) ? await timelineOf(world, { id: normalise(id) }, noteDamage) : [];
       const cluster = z.string().safeParse(entries[0]?.cluster).data;
       return error instanceof UnreadableRun || entries.length === 0 || !holds(requester, 'viewer', cluster)
         ? raise(error)
         : entries;
     });
     if (Array.isArray(run)) {
-      const state = run.findLast(({ type }) => type === 'outcome')?.text ?? 'unknown';
+      const outcome = run.findLast(({ type }) => type === 'outcome');
+      const state = outcome?.text ?? 'unknown';
+      const loss =
+        state === LOST ? ['', `As of ${outcome?.at}:`, ...String(outcome?.details).split('\n')] : [];
       return {
         blocks: [
           `Run ${id} is no longer in Redis. Its last known state is ${state}.`,
           { code: run[0]?.text ?? '' },
+          ...loss,
+          ...gaps(),
         ],
         result: { id: normalise(id), command: run[0]?.text, state },
         attachment: await saveTimeline(context, run),
       };
     }
+    const timeline = await timelineOf(world, run, noteDamage);
     const steps = run.phases.flatMap((phase) => [...phase.steps, ...phase.recovery]);
     const now = run.prompt
       ? ['', 'Waiting for an answer to:', ...run.prompt.blocks]
@@ -96,8 +106,9 @@ export const runsShow: Runbook<OneRun> = {
         ...steps.map(stepLine),
         ...now,
         ...(run.report ? ['', ...run.report.blocks] : []),
+        ...gaps(),
       ],
-      attachment: await saveTimeline(context, await timelineOf(world, run)),
+      attachment: await saveTimeline(context, timeline),
       result: {
         ...summaryOf(run),
         steps: steps.map(({ id, title, status, note = null }) => ({ id, title, status, note })),

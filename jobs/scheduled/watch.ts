@@ -61,7 +61,14 @@ function quorumConcerns(view: EtcdView, disturbed: string[]): Concern[] {
   if (away.every(({ node }) => disturbed.includes(node)) && view.disagreements.length === 0) return [];
   const causes = [...away.map(describeCondition), ...view.disagreements].join('; ');
   const text = `etcd's quorum is at risk: ${causes}. ${describeTolerance(Math.max(0, failuresTolerated(view.members)))}`;
-  return [{ key: 'etcd:quorum', text, over: 'Every etcd voter is healthy again.' }];
+  return [
+    {
+      key: 'etcd:quorum',
+      text,
+      cause: away.map(labelOf).sort().join(),
+      over: 'Every etcd voter is healthy again.',
+    },
+  ];
 }
 
 function storageConcerns(view: EtcdView, quota: number): Concern[] {
@@ -187,7 +194,11 @@ export async function watchCluster(world: World, clusterName: string, channel: s
   const topic = `watch:${clusterName}`;
   const lookedAt = Date.now();
   const observation = await observe(world, cluster);
-  if (isRebuilt(observation)) await retirementOf(world.config, clusterName).remove();
+  // The state folder has a watch of its own, and its faults must not end this one.
+  if (isRebuilt(observation))
+    await retirementOf(world.config, clusterName)
+      .remove()
+      .catch(() => undefined);
 
   // Read only now, so that it has what an overlapping look found.
   const memory = memorySchema.parse(await world.notices.memory(topic));

@@ -26,6 +26,7 @@ const TERMINATION_MS = 200;
 const CAPACITY = { cpu: '4', memory: '8Gi', pods: '250' };
 export const CSI_DRIVER = 'driver.longhorn.io';
 
+const hasEnded = ({ status }: Pod): boolean => status.phase === 'Succeeded' || status.phase === 'Failed';
 const now = (): string => new Date().toISOString().replace(/\.\d+/, '');
 
 /**
@@ -37,6 +38,8 @@ const now = (): string => new Date().toISOString().replace(/\.\d+/, '');
 export class Kubelets {
   readonly #boots = new Map<string, KubeletBoot>();
   readonly #busy = new Set<string>();
+  /** The boot in which each slow pod has started. The watch may still show it starting. */
+  readonly #startedIn = new Map<string, string>();
   #pods: ReadonlyMap<string, Pod> = new Map();
 
   constructor(
@@ -63,6 +66,10 @@ export class Kubelets {
   /** It says nothing as it goes: the Node stays Ready until the controller notices. */
   stop(node: string): void {
     this.#boots.delete(node);
+  }
+
+  isUp(node: string): boolean {
+    return this.#boots.has(node);
   }
 
   async #report(boot: KubeletBoot): Promise<void> {
@@ -147,26 +154,25 @@ export class Kubelets {
   }
 
   #workFor(pod: Pod, boot: KubeletBoot): Promise<unknown> | undefined {
-    const { name, namespace, uid, deletionTimestamp, annotations } = pod.metadata;
-    const path = `/api/v1/namespaces/${namespace}/pods/${name}`;
-    if (deletionTimestamp) {
-      return pause(Number(annotations['lab/terminate-ms'] ?? TERMINATION_MS), this.signal).then(() =>
-        this.api.send('DELETE', path, { body: { gracePeriodSeconds: 0, preconditions: { uid } } }),
-      );
-    }
+    const { deletionTimestamp, annotations } = pod.metadata;
+    if (deletionTimestamp) return this.#endPod(pod);
     const isFresh =
       isReady(pod) &&
       !('lab/exit' in annotations) &&
       pod.status.containerStatuses?.every(({ containerID }) => containerID?.includes(boot.bootId));
-    if (
-      boot.fault ||
-      boot.startsNoPods ||
-      'lab/stalled' in annotations ||
-      isFresh ||
-      ['Succeeded', 'Failed'].includes(pod.status.phase ?? '')
-    )
+    if (boot.fault || boot.startsNoPods || 'lab/stalled' in annotations || isFresh || hasEnded(pod))
       return undefined;
     return this.#startPod(pod, boot);
+  }
+
+  /** A kubelet reports a last phase before it lets a pod go. Only a finalizer, such as a Job's, keeps that in sight. */
+  async #endPod(pod: Pod): Promise<void> {
+    const { name, namespace, uid, annotations, finalizers } = pod.metadata;
+    const path = `/api/v1/namespaces/${namespace}/pods/${name}`;
+    await pause(Number(annotations['lab/terminate-ms'] ?? TERMINATION_MS), this.signal);
+    if (finalizers.length > 0 && !hasEnded(pod))
+      await this.api.merge(`${path}/status`, { metadata: { uid }, status: { phase: 'Failed' } });
+    await this.api.send('DELETE', path, { body: { gracePeriodSeconds: 0, preconditions: { uid } } });
   }
 
   async #startPod(pod: Pod, boot: KubeletBoot): Promise<void> {
@@ -174,7 +180,7 @@ export class Kubelets {
     const path = `/api/v1/namespaces/${namespace}/pods/${name}`;
     const exit = z.enum(['Succeeded', 'Failed']).safeParse(annotations['lab/exit']).data;
     const status = exit ? 'False' : 'True';
-    if (annotations['lab/start-ms'] && !exit) {
+    if (annotations['lab/start-ms'] && !exit && this.#startedIn.get(uid) !== boot.bootId) {
       const conditions = [
         { type: 'PodScheduled', status: 'True', lastTransitionTime: now() },
         { type: 'Ready', status: 'False', reason: 'ContainersNotReady', lastTransitionTime: now() },
@@ -182,6 +188,7 @@ export class Kubelets {
       await this.api.merge(`${path}/status`, { metadata: { uid }, status: { conditions } });
       await pause(Number(annotations['lab/start-ms']), this.signal);
       if (this.#boots.get(boot.node) !== boot || this.#pods.get(uid)?.metadata.deletionTimestamp) return;
+      this.#startedIn.set(uid, boot.bootId);
     }
     await this.api.merge(`${path}/status`, {
       metadata: { uid },

@@ -3,10 +3,11 @@ import { join } from 'node:path';
 import { z } from 'zod';
 import { plainText } from '../common/blocks.ts';
 import { printable } from '../common/format.ts';
+import { allGuests } from '../config/inventory.ts';
 import { parseCommand } from '../dispatch/command-text.ts';
 import { type App, openApp } from '../main.ts';
 import type { Run } from '../runs/api/record.ts';
-import { runFolder } from '../runs/engine/advance.ts';
+import { runFolder } from '../state/run-folders.ts';
 import { Screen } from './screen.ts';
 import { Session } from './session.ts';
 
@@ -48,7 +49,11 @@ export async function run(text: string, options: RunOptions): Promise<number> {
   try {
     const screen = new Screen();
     const session = new Session(app, screen, options.yes ?? false);
-    const { command, values } = parseCommand(text, app.dispatcher.commands);
+    const { command, values } = parseCommand(text, app.dispatcher.commands, {
+      clusters: Object.keys(app.config.clusters),
+      guests: allGuests(app.config).map(({ name }) => name),
+    });
+    if (!(await app.runs.hasWorker().catch(() => true))) await session.tellOfLosses();
     const announceIn = app.config.discord?.channel;
     const channel = announceIn === undefined ? undefined : { id: announceIn, isThread: false };
     const submitted = await app.dispatcher.submit(command.name, values, session.actor, {

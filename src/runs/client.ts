@@ -1,5 +1,5 @@
 import { randomInt } from 'node:crypto';
-import { raise, Unreachable, UsageError } from '../common/errors.ts';
+import { messageOf, Refusal, raise, Unreachable, UsageError } from '../common/errors.ts';
 import { normalise, unknownName } from '../common/names.ts';
 import { type Actor, holds } from '../policy/roles.ts';
 import { joinScopes } from '../policy/scope.ts';
@@ -7,6 +7,7 @@ import type { Entry, Journal } from '../state/journal.ts';
 import { type Choice, RUN_FORMAT, type Run } from './api/record.ts';
 import { hasStopped } from './api/status.ts';
 import { answer, type Click, pressable, requestCancel, requestPause, resume } from './engine/transitions.ts';
+import type { LostRuns } from './lost-runs.ts';
 import type { Changes } from './store/changes.ts';
 import type { RunQueues } from './store/queues.ts';
 import type { Edit, RunStore } from './store/store.ts';
@@ -17,6 +18,7 @@ export type NewRun = Pick<
   | 'runbookVersion'
   | 'kind'
   | 'harmless'
+  | 'isRollback'
   | 'command'
   | 'title'
   | 'cluster'
@@ -41,6 +43,7 @@ export class RunClient {
     private readonly queues: RunQueues,
     readonly changes: Changes,
     private readonly journal: Journal,
+    readonly lost: LostRuns,
   ) {}
 
   /** Starts one run however often the same `requestId` arrives. */
@@ -60,12 +63,14 @@ export class RunClient {
       answers: {},
       committed: false,
     };
+    const { kind, title, channel, isRollback } = run;
     const entry: Entry = {
       type: 'request',
       run: run.id,
       cluster: run.cluster,
       by: run.requester,
       text: run.command,
+      details: run.kind === 'change' ? { kind, title, channel, isRollback } : undefined,
     };
     const create = (notAfter: number | undefined): Promise<string> =>
       this.store.create(run, requestId, notAfter).catch((error) => {
@@ -79,8 +84,21 @@ export class RunClient {
       [, id] = await Promise.all([this.journal.record(entry), create(deadline)]);
     } else {
       // Written first, so that no change ever starts unrecorded. The time that takes is not held against Redis.
-      await (run.harmless ? this.journal.record(entry) : this.journal.require(entry));
-      id = await create(await this.#writeDeadline());
+      await this.journal.record(entry);
+      try {
+        await this.#requireRecordable(run);
+        id = await create(await this.#writeDeadline());
+      } catch (error) {
+        const { cluster } = run;
+        await this.journal.record({
+          type: 'outcome',
+          run: run.id,
+          cluster,
+          text: 'not started',
+          details: messageOf(error),
+        });
+        throw error;
+      }
     }
     // The record is what counts: a worker's sweep adds the job if this fails.
     if (id === run.id) void this.queues.enqueue(run).catch(() => undefined);
@@ -133,6 +151,11 @@ export class RunClient {
       if (run && hasStopped(run)) return run;
     }
     return undefined;
+  }
+
+  async #requireRecordable({ harmless, dryRun, isRollback }: Run): Promise<void> {
+    const problem = harmless || dryRun || isRollback ? undefined : await this.store.whyUnrecordable();
+    if (problem) throw new Refusal(`${problem} Nothing was started. Reads and /guest rollback still work.`);
   }
 
   #writeDeadline(): Promise<number | undefined> {

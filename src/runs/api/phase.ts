@@ -57,6 +57,8 @@ export interface RunContext<W> extends Context<W> {
   phase<Facts>(phase: Phase<W, Facts>): Promise<FinishedPhase<Facts>>;
   /** Puts a line for each machine on the card, and lets people pause or stop the run before each row's phase. */
   showBoard(rows: BoardRow[]): Promise<void>;
+  /** What the last message must say of the finished phases, should the run end badly from here on. */
+  ifEndedEarly(blocks: Block[]): void;
 }
 
 export interface Conclusion {
@@ -72,6 +74,8 @@ export interface Runbook<W, Input = unknown> {
   kind: RunKind;
   /** It changes no cluster and no machine, so it is allowed on a read-only cluster. Reads always are. */
   harmless?: boolean;
+  /** It is the way back, so it goes ahead even when it can't be recorded. */
+  isRollback?(input: Input): boolean;
   input: z.ZodType<Input>;
   title(input: Input): string;
   /** Replayed from the top on every resume, so a change keeps all its effects inside phases. */

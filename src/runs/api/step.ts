@@ -22,8 +22,8 @@ export interface Context<W> {
   requester: Actor;
   /** Aborts on a cancel, a freeze, a shutdown, or when another worker has taken the run. */
   signal: AbortSignal;
-  /** Where a file goes that a failure or a report attaches. */
-  folder: string;
+  /** Where a file goes that a failure or a report attaches. It is in memory while the disk takes no writes. */
+  folder(): string;
   redact: Redact;
   progress(text: string): void;
 }
@@ -74,8 +74,11 @@ export interface StepContext<W> extends Context<W> {
   /** The phase is past its point of no return. */
   isCommitted(): boolean;
   isDowntimeConfirmed(cluster: string): boolean;
-  /** Records the intent once more. Throws if the run has been cancelled or belongs to another worker. */
-  ticket(): Promise<Ticket>;
+  /**
+   * Records the intent once more. Throws if the run has been cancelled or belongs to another worker. `above` is the
+   * fencing number that the machine has.
+   */
+  ticket(above?: number): Promise<Ticket>;
   remember<T>(memo: Memo<T>, value: T | undefined): Promise<void>;
   recall<T>(memo: Memo<T>): T | undefined;
   /** Adds a line to the run's thread. */
@@ -111,13 +114,20 @@ interface StepBasics<W> {
   /** Run if the phase fails or is cancelled once this step has begun, later steps' first, and each id once. */
   undo?: Step<W>[];
   /** How long "retry" and unreachable systems are put up with. */
-  timeoutMs?: number;
-  /** Replaces the plain failure at the time-out. */
+  timeoutMs?: number | ((world: W) => number);
+  /** Replaces the plain failure at the time-out. It may change things only if the step `makesSafe`. */
   onTimeout?(context: StepContext<W>, reason: string): Promise<Outcome>;
   /** Replaces a guard's refusal, once that stands. */
   onRefusal?(context: StepContext<W>, refusal: Refusal): Promise<Outcome>;
   /** Once begun, the run only goes forward, as after an irreversible step. */
   commits?: boolean;
+  /** It only waits for what earlier steps brought about, so it can be cancelled even past the point of no return. */
+  canBeLeft?: boolean;
+  /**
+   * Past the point of no return, a cancel is taken only from such a step or from its question, and puts nothing back.
+   * The last message then says this.
+   */
+  ifLeft?: Block[];
   /** It ends a risk that earlier steps took, so no freeze, read-only setting or expired approval holds it back. */
   makesSafe?: boolean;
   /** Housekeeping that a freeze skips. */
