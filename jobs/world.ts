@@ -5,7 +5,7 @@ import type { Program } from '../src/distros/distribution.ts';
 import type { EtcdCluster } from '../src/etcd/cluster.ts';
 import type { Member } from '../src/etcd/view.ts';
 import type { KubeApi } from '../src/kube/api.ts';
-import type { Workload } from '../src/kube/workloads.ts';
+import type { AnyWorkload } from '../src/kube/workloads.ts';
 import type { Nix } from '../src/nix/nix.ts';
 import type * as engine from '../src/runs/api/index.ts';
 
@@ -22,7 +22,8 @@ export interface Cluster {
   etcd: EtcdCluster;
   snapshots: SnapshotFolder;
   /** For suggestions only: no step may decide on these. */
-  recent: { members: Recent<Member>; nodes: Recent<string>; workloads?: Recent<Workload> };
+  recent: {
+ members: Recent<Member>; nodes: Recent<string>; workloads: Recent<AnyWorkload>; vms: Recent<string>; pods: Recent<{ name: string; isWell: boolean }> };
 }
 
 /** Everything that a runbook can look at or act on. */

@@ -2,7 +2,9 @@ import { delimiter } from 'node:path';
 import { commands } from '../commands/index.ts';
 import { reportLosses } from '../jobs/runs/lost/index.ts';
 import { scheduledJobsOf } from '../jobs/scheduled/index.ts';
+import { stalledWatches } from '../jobs/scheduled/watch.ts';
 import { disruptionGuard } from '../jobs/steps/disruption/guard.ts';
+import { remediesFor } from '../jobs/problems/remedies.ts';
 import type { Cluster, World } from '../jobs/world.ts';
 import type { Block } from './common/blocks.ts';
 import { dialDirectly, parseAddress } from './common/dial.ts';
@@ -13,7 +15,7 @@ import { unknownName } from './common/names.ts';
 import { Recent } from './common/recent.ts';
 import { type Redact, redactor } from './common/redact.ts';
 import { SECOND } from './common/time.ts';
-import { machineNames, type NodeMachine, nodeMachines } from './config/inventory.ts';
+import { allGuests, machineNames, type NodeMachine, nodeMachines } from './config/inventory.ts';
 import { type LoadedConfig, loadConfig } from './config/load.ts';
 import type { ClusterConfig, Config } from './config/schema.ts';
 import { runbooksOf } from './dispatch/command.ts';
@@ -22,8 +24,11 @@ import { programOf, readEtcdCertificates, readOwnKubeconfig } from './distros/di
 import { type EtcdAccess, EtcdCluster } from './etcd/cluster.ts';
 import { KubeApi } from './kube/api.ts';
 import { loadKubeconfig, serversOwnLogin } from './kube/kubeconfig.ts';
-import { isWitness, listNodes, memberNameOf } from './kube/nodes.ts';
-import { listWorkloads } from './kube/workloads.ts';
+import { isWitness, listNodes, listPods, memberNameOf } from './kube/nodes.ts';
+import { listAllWorkloads } from './kube/workloads.ts';
+import { listVms } from './kube/kubevirt/vms.ts';
+import { isFinished } from './kube/drain/filters.ts';
+import { fullName, isTrue } from './kube/objects.ts';
 import { Nix } from './nix/nix.ts';
 import { policyOf } from './policy/policy.ts';
 import type { Engine } from './runs/engine/advance.ts';
@@ -36,7 +41,7 @@ import { followPromotions } from './state/promotions.ts';
 import { SnapshotFolder } from './state/snapshots.ts';
 import { whyUnwritable } from './state/writable.ts';
 
-export { whyAtRest } from '../jobs/scheduled/at-rest.ts';
+export { whyAtRest } from '../jobs/problems/at-rest.ts';
 
 /** Slipway, wired together, for a front end to drive. */
 export interface App {
@@ -48,6 +53,7 @@ export interface App {
   startWorking(): Promise<void>;
   /** The scheduled snapshots and the watch. */
   startScheduledJobs(): Promise<void>;
+  stalledWatches(): Promise<string[]>;
   /** Compares the journal with Redis, and returns what it has told the channel. */
   reportLosses(): Promise<Block[][]>;
   close(): Promise<void>;
@@ -163,7 +169,9 @@ function connectCluster(name: string, config: ClusterConfig, ssh: World['ssh'], 
     etcd,
     snapshots: new SnapshotFolder(stateDir, name),
     recent: {
-      workloads: new Recent(() => listWorkloads(kube)),
+      workloads: new Recent(() => listAllWorkloads(kube)),
+      vms: new Recent(async () => (await listVms(kube)).map(fullName)),
+      pods: new Recent(async () => (await listPods(kube)).map((pod) => ({ name: fullName(pod), isWell: isFinished(pod) || isTrue(pod, 'Ready') }))),
       members: new Recent(async () => (await etcd.observe()).members),
       nodes: new Recent(async () => (await listNodes(kube)).map(({ metadata }) => metadata.name)),
     },
@@ -250,6 +258,7 @@ export async function openApp(configFile: string, logLevel?: string): Promise<Ap
     retryForMs: config.runs.retryFor,
     policy: policyOf(config),
     disruptionGuard,
+    remediesFor,
   };
 
   return {
@@ -261,6 +270,7 @@ export async function openApp(configFile: string, logLevel?: string): Promise<Ap
       client: runs.client,
       journal,
       commandsPerMinute: config.limits.commandsPerMinute,
+      knownNames: { clusters: Object.keys(config.clusters), guests: allGuests(config).map(({ name }) => name) },
     }),
     async startWorking() {
       const logins = machineNames(config).map((name) => world.ssh(name).settings);
@@ -272,6 +282,7 @@ export async function openApp(configFile: string, logLevel?: string): Promise<Ap
       for (const { recent } of clusters) void Promise.all([recent.nodes.get(), recent.members.get()]);
       await runs.startScheduledJobs(scheduledJobsOf(world));
     },
+    stalledWatches: () => stalledWatches(world),
     reportLosses: () => reportLosses(world, () => runs.takeRedisNews()),
     async close() {
       await runs.close();

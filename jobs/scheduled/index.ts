@@ -1,7 +1,7 @@
 import type { ScheduledJob } from '../../src/runs/api/index.ts';
 import { etcdSnapshot } from '../etcd/snapshot.ts';
 import type { World } from '../world.ts';
-import { whyAtRest } from './at-rest.ts';
+import { whyAtRest } from '../problems/at-rest.ts';
 import { watchCluster } from './watch.ts';
 import { watchStateFolder } from './watch-state-folder.ts';
 
@@ -44,7 +44,7 @@ function clusterJobsOf(world: World, channel: string | undefined): ScheduledJob[
       jobs.push({
         id: `watch-${cluster}`,
         when: { every: watch.every },
-        run: () => watchCluster(world, cluster, channel),
+        run: () => watchCluster(world, cluster),
       });
     return jobs;
   });
@@ -61,7 +61,7 @@ export function scheduledJobsOf(world: World): ScheduledJob[] {
     jobs.push({
       id: 'state-folder',
       when: { every: Math.min(...intervals) },
-      run: () => watchStateFolder(world, channel),
+      run: () => watchStateFolder(world, Math.min(...intervals)),
     });
   return jobs;
 }

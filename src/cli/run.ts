@@ -3,8 +3,6 @@ import { join } from 'node:path';
 import { z } from 'zod';
 import { plainText } from '../common/blocks.ts';
 import { printable } from '../common/format.ts';
-import { allGuests } from '../config/inventory.ts';
-import { parseCommand } from '../dispatch/command-text.ts';
 import { type App, openApp } from '../main.ts';
 import type { Run } from '../runs/api/record.ts';
 import { runFolder } from '../state/run-folders.ts';
@@ -23,7 +21,8 @@ function printJson({ id, state, result = null }: Pick<Run, 'id' | 'state' | 'res
 
 /** Returns the exit code. */
 function reportEnd(ended: Run, app: App, screen: Screen, { json }: RunOptions): number {
-  const report = printable(plainText(ended.report?.blocks ?? []));
+  const { headline = [], blocks = [] } = ended.report ?? {};
+  const report = printable(plainText([headline, blocks].flat()));
   if (json) printJson(ended);
   if (ended.state !== 'succeeded') screen.tell(`${report}\nRun ${ended.id}: ${ended.state}`);
   else if (!json) console.log(report);
@@ -49,14 +48,11 @@ export async function run(text: string, options: RunOptions): Promise<number> {
   try {
     const screen = new Screen();
     const session = new Session(app, screen, options.yes ?? false);
-    const { command, values } = parseCommand(text, app.dispatcher.commands, {
-      clusters: Object.keys(app.config.clusters),
-      guests: allGuests(app.config).map(({ name }) => name),
-    });
+    const { name, values } = app.dispatcher.parse(text);
     if (!(await app.runs.hasWorker().catch(() => true))) await session.tellOfLosses();
     const announceIn = app.config.discord?.channel;
     const channel = announceIn === undefined ? undefined : { id: announceIn, isThread: false };
-    const submitted = await app.dispatcher.submit(command.name, values, session.actor, {
+    const submitted = await app.dispatcher.submit(name, values, session.actor, {
       requestId: randomUUID(),
       channel,
     });

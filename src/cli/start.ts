@@ -1,6 +1,7 @@
 import { UsageError } from '../common/errors.ts';
 import { serveDiscord } from '../discord/bot.ts';
 import { openApp } from '../main.ts';
+import { sendHeartbeats } from '../monitoring/heartbeat.ts';
 import { checkListenFlag, runService, type ServiceOptions } from './service.ts';
 import { untilInterrupted } from './signals.ts';
 
@@ -20,6 +21,9 @@ export async function start(configFile: string, { listen }: Partial<ServiceOptio
     // Before Discord, so that a rollback resumes even while Discord is down.
     await app.startWorking();
     await app.startScheduledJobs();
-    await serveDiscord(discord, app, interrupted, link);
+    const over = new AbortController();
+    const path = { discord: link, notices: app.runs.notices, stalledWatches: app.stalledWatches };
+    if (monitoring.heartbeat) void sendHeartbeats(monitoring.heartbeat, path, app.log, over.signal);
+    await serveDiscord(discord, app, interrupted, link).finally(() => over.abort());
   });
 }

@@ -10,6 +10,8 @@ interface Explanation {
   details?: Block[];
   /** A file in the run's folder. */
   attachment?: string;
+  /** For a refusal by the quorum rules: the Nodes whose etcd members must come back first. */
+  away?: string[];
 }
 
 /** A failure with more to show than its one-line reason. */

@@ -51,6 +51,11 @@ export function capitalise(text: string): string {
   return text.charAt(0).toUpperCase() + text.slice(1);
 }
 
+/** `a, b and c`. */
+export function inWords(names: readonly string[], most = 6): string {
+  return names.length > most ? firstFew(names, most) : new Intl.ListFormat('en-GB').format(names);
+}
+
 /** For a list inside a sentence. */
 export function firstFew(names: readonly string[], most = 6): string {
   return names.length > most

@@ -1,4 +1,5 @@
 import { distance } from 'fastest-levenshtein';
+import { type Button, button } from './blocks.ts';
 import { raise, UsageError } from './errors.ts';
 import { truncate } from './format.ts';
 
@@ -20,9 +21,31 @@ export function findName(typed: string, names: readonly string[]): string | unde
   return names.includes(typed) ? typed : names.find((name) => normalise(name) === normalise(typed));
 }
 
+class UnknownName extends UsageError {
+  constructor(
+    noun: string,
+    readonly typed: string,
+    readonly nearest: string[],
+  ) {
+    const hint = nearest.length > 0 ? `Nearest: ${nearest.join(', ')}.` : 'There are none.';
+    super(`Unknown ${noun} "${truncate(typed, 60)}". ${hint}`);
+  }
+}
+
 export function unknownName(noun: string, typed: string, names: readonly string[]): UsageError {
-  const hint = names.length > 0 ? `Nearest: ${nearest(typed, names).join(', ')}.` : 'There are none.';
-  return new UsageError(`Unknown ${noun} "${truncate(typed, 60)}". ${hint}`);
+  return new UnknownName(noun, typed, nearest(typed, names));
+}
+
+/** The command again, with each real name that the unknown one may be a slip for. */
+export function correctionsOf(command: string, error: unknown): Button[] {
+  if (!(error instanceof UnknownName)) return [];
+  const typed = normalise(error.typed);
+  const parts = command.split(/(?<=[:,/])|(?=[ ,/])/);
+  const at = parts.findLastIndex((part) => normalise(part) === typed);
+  if (at < 2) return [];
+  return error.nearest
+    .filter((name) => /^[\w./-]+$/.test(name) && distance(typed, normalise(name)) <= name.length / 2)
+    .map((name) => button(`Use ${name}`, parts.with(at, name).join('')));
 }
 
 export function pickName(noun: string, typed: string, names: readonly string[]): string {

@@ -1,5 +1,6 @@
 import { isIPv4 } from 'node:net';
 import { z } from 'zod';
+import { duration, type Surroundings, secret } from './values.ts';
 
 const LISTEN_HELP =
   'must be a loopback address and a port, such as 127.0.0.1:9464, because the pages ask for no password';
@@ -12,4 +13,9 @@ function isLoopbackAndPort(text: string): boolean {
 
 export const listenAddress = z.string(LISTEN_HELP).refine(isLoopbackAndPort, LISTEN_HELP);
 
-export const monitoring = z.strictObject({ listen: listenAddress.optional() }).prefault({});
+export function monitoring(around: Surroundings) {
+  // Whoever knows the URL can fake a heartbeat, so it is a secret.
+  const url = secret(around).pipe(z.url({ protocol: /^https?$/ }));
+  const heartbeat = z.strictObject({ url, every: duration.prefault('1m') });
+  return z.strictObject({ listen: listenAddress.optional(), heartbeat: heartbeat.optional() }).prefault({});
+}

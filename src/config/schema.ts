@@ -206,7 +206,13 @@ export function configSchema(around: Surroundings) {
       .default({}),
     gates: z.array(gate).default([]),
     watch: z
-      .strictObject({ enabled: z.boolean().default(true), every: duration.prefault('30s') })
+      .strictObject({
+        enabled: z.boolean().default(true),
+        every: duration.prefault('30s'),
+        cordonedFor: duration.prefault('1h'),
+        waitingFor: duration.prefault('20m'),
+        diskPercent: z.int().min(1).max(100).default(85),
+      })
       .prefault({}),
     timeouts,
   });
@@ -220,7 +226,13 @@ export function configSchema(around: Surroundings) {
         env: z.record(z.string().regex(/^\w+$/), textOrSecret(around)).default({}),
       })
       .prefault({}),
-    monitoring,
+    monitoring: monitoring(around),
+    alerts: z
+      .strictObject({
+        ping: z.strictObject({ roles: grant.shape.roles, users: grant.shape.users }).optional(),
+        remindEvery: duration.prefault('30m'),
+      })
+      .prefault({}),
     resumesAfterReboot: z.boolean().default(false),
     discord: z
       .strictObject({

@@ -19,6 +19,7 @@ import { MINUTE, pause, SECOND, sleep } from '../common/time.ts';
 import type { Config } from '../config/schema.ts';
 import type { CommandDispatcher } from '../dispatch/dispatcher.ts';
 import type { RunSystem } from '../runs/run-system.ts';
+import { Actions } from './actions.ts';
 import { holdsUpEdit } from './edits.ts';
 import { Interactions } from './interactions.ts';
 import { gatewayInfo, loginDelayMs } from './login-pace.ts';
@@ -88,6 +89,8 @@ async function logIn<W>(settings: Settings, rest: REST, parts: BotParts<W>, link
     guild: settings.guild,
     grants: config.access,
     stateDir: config.stateDir,
+    clusters: Object.keys(config.clusters),
+    actions: new Actions(runs.buttons, config.runs.keepFor),
     dispatcher,
     client: runs.client,
     rest,
@@ -126,7 +129,9 @@ export async function serveDiscord<W>(
     rejectOnRateLimit: holdsUpEdit,
     ...(settings.api && { api: settings.api }),
   }).setToken(settings.token);
-  void new Projector(rest, parts.runs, parts.config.stateDir, parts.log).runUntil(signal);
+  const { stateDir, runs } = parts.config;
+  const actions = new Actions(parts.runs.buttons, runs.keepFor);
+  void new Projector({ rest, actions, stateDir }, parts.runs, parts.log).runUntil(signal);
 
   for (let failures = 0; !signal.aborted; failures += 1) {
     try {

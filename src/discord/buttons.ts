@@ -2,6 +2,8 @@ import { type APIActionRowComponent, type APIButtonComponent, ButtonStyle, Compo
 import type { Prompt, Run } from '../runs/api/record.ts';
 import { hasStopped } from '../runs/api/status.ts';
 
+export type Row = APIActionRowComponent<APIButtonComponent>;
+
 export interface ButtonTarget {
   run: string;
   prompt: number;
@@ -27,7 +29,7 @@ export function parseCustomId(customId: string): ButtonTarget | undefined {
 export function buttonsFor(
   run: string,
   prompt: Pick<Prompt, 'number' | 'choices'>,
-): APIActionRowComponent<APIButtonComponent>[] {
+): Row[] {
   const components = prompt.choices.map(
     ({ id, label, style }): APIButtonComponent => ({
       type: ComponentType.Button,
@@ -49,7 +51,7 @@ export function cardButtonsFor({
   role,
   state,
   phases,
-}: Run): APIActionRowComponent<APIButtonComponent>[] {
+}: Run): Row[] {
   if (!board || hasStopped({ state }) || phases.some(({ status }) => status === 'recovered')) return [];
   const labels = pauseRequest
     ? ['Resume', ...(pauseRequest.action === 'pause' ? ['Stop'] : [])]

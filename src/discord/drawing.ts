@@ -1,93 +1,60 @@
-import {
-  type APIMessage,
-  RESTJSONErrorCodes as Code,
-  DiscordAPIError,
-  MessageFlags,
-  type REST,
-  Routes,
-} from 'discord.js';
-import { z } from 'zod';
+import { RESTJSONErrorCodes as Code, DiscordAPIError, type REST, Routes } from 'discord.js';
 import { truncate } from '../common/format.ts';
 import type { Prompt, Report, Run, RunState, StoredEvent } from '../runs/api/record.ts';
-import { type Attachment, NOT_ATTACHED, sendWithAttachments } from './attachments.ts';
-import { buttonsFor, cardButtonsFor } from './buttons.ts';
+import type { Actions } from './actions.ts';
+import { NOT_ATTACHED, sendWithAttachments } from './attachments.ts';
+import { buttonsFor, cardButtonsFor, type Row } from './buttons.ts';
 import { cardFor, describeState, headingOf } from './card.ts';
-import { editDelayAfter } from './edits.ts';
-import { CONTENT_LIMIT, escapeText, render, renderInFull } from './markdown.ts';
+import { endingFor } from './ending.ts';
+import { hasCode, UNEDITABLE } from './errors.ts';
+import { CONTENT_LIMIT, escapeText, relativeTime, render, renderInFull } from './markdown.ts';
+import { Poster } from './poster.ts';
+import { progressFor } from './progress.ts';
+import { type Action, fitScreen, takeApart } from './screen.ts';
+import type { View } from './view.ts';
 
-const posted = z.object({ channel: z.string(), id: z.string(), content: z.string() });
-
-/** How much of a run is in Discord already. */
-export const viewSchema = z.object({
-  card: posted.optional(),
-  cardsPosted: z.number().default(0),
-  /** Where step lines go: the run's thread, or the channel if there can be none. */
-  thread: z.string().optional(),
-  /** The last event that has been drawn. */
-  cursor: z.number().default(0),
-  lastMessageId: z.string().optional(),
-  /** A message that was sent with no answer heard. */
-  unconfirmed: z
-    .object({ nonce: z.string(), content: z.string(), through: z.number().optional() })
-    .optional(),
-  /** How many messages of a long prompt are posted, and where, until its last one is. */
-  promptParts: z.object({ channel: z.string(), posted: z.number() }).optional(),
-  prompts: z.record(z.string(), posted).default({}),
-  /** Prompts that are settled, each with the text that it has yet to be given. */
-  settled: z.array(posted).default([]),
-  /** Discord takes no edit before this time. */
-  editsFrom: z.number().optional(),
-});
-export type View = z.output<typeof viewSchema>;
-
-interface Outgoing {
-  nonce: string;
-  content: string;
-  ping?: string;
-  components?: unknown[];
-  files?: Attachment[];
-  through?: number;
+export interface DrawingParts {
+  rest: REST;
+  actions: Actions;
+  stateDir: string;
 }
 
-const GONE = [Code.UnknownChannel, Code.UnknownMessage];
-const FORBIDDEN = [Code.MissingAccess, Code.MissingPermissions];
 /** Room for a mention, and for the line about expiry or the answer. */
 const BODY_LIMIT = CONTENT_LIMIT - 200;
-const NO_MENTIONS = { parse: [] };
-
-function hasCode(error: unknown, ...codes: number[]): boolean {
-  return error instanceof DiscordAPIError && codes.includes(Number(error.code));
-}
+/** Far more than a message shows. `/runs show` has them all. */
+const MOST_LINES_KEPT = 200;
 
 /** Brings Discord up to date with one run. It can die at any point, and be run again without repeating a message. */
 export class Drawing {
+  readonly #poster: Poster;
+
   constructor(
-    private readonly rest: REST,
-    private readonly stateDir: string,
+    private readonly parts: DrawingParts,
     private readonly run: Run,
     private readonly channel: NonNullable<Run['channel']>,
     private readonly view: View,
     private readonly save: () => Promise<void>,
-  ) {}
+  ) {
+    this.#poster = new Poster(parts.rest, channel.id, view, save);
+  }
 
   /** False if an edit has had to be put off. New messages never wait for one. */
   async draw(events: StoredEvent[]): Promise<boolean> {
     if (!this.view.card) await this.#postCard();
     if (!this.view.thread) await this.#openThread();
-    for (
-      let rest = events;
-      rest.length > 0;
-      rest = rest.filter(({ sequence }) => sequence > this.view.cursor)
-    ) {
-      this.view.cursor = await this.#drawNext(rest);
-      await this.save();
+    for (const event of events) {
+      if (event.type === 'line') this.#addLine(event.text, event.machine);
+      else await this.#drawEvent(event);
+      this.view.cursor = event.sequence;
+      if (event.type !== 'line' || event === events.at(-1)) await this.save();
     }
-    return (await this.#editSettled()) && (await this.#editCard());
+    const drawn = [await this.#drawProgress(), await this.#editSettled(), await this.#editCard()];
+    return drawn.every(Boolean);
   }
 
   async #postCard(): Promise<void> {
     const content = cardFor(this.run, Date.now());
-    const id = await this.#post(this.channel.id, {
+    const id = await this.#poster.post(this.channel.id, {
       nonce: `${this.run.id}-card-${this.view.cardsPosted}`,
       content,
       components: cardButtonsFor(this.run),
@@ -102,7 +69,7 @@ export class Drawing {
     const content = cardFor(this.run, Date.now());
     if (!card || card.content === content) return true;
     try {
-      if (!(await this.#edit(card, { content, components: cardButtonsFor(this.run) }))) return false;
+      if (!(await this.#poster.edit(card, { content, components: cardButtonsFor(this.run) }))) return false;
       card.content = content;
       await this.save();
     } catch (error) {
@@ -118,7 +85,7 @@ export class Drawing {
     if (!channel.isThread && view.card) {
       const body = { name: truncate(`${run.title} · ${run.id}`, 100), auto_archive_duration: 1440 };
       try {
-        await this.rest.post(Routes.threads(channel.id, view.card.id), { body });
+        await this.parts.rest.post(Routes.threads(channel.id, view.card.id), { body });
         thread = view.card.id;
       } catch (error) {
         if (hasCode(error, Code.ThreadAlreadyCreatedForMessage)) thread = view.card.id;
@@ -126,66 +93,104 @@ export class Drawing {
       }
     }
     if (thread !== channel.id && run.requester.via === 'discord') {
-      await this.rest.put(Routes.threadMembers(thread, run.requester.id)).catch(() => undefined);
+      await this.parts.rest.put(Routes.threadMembers(thread, run.requester.id)).catch(() => undefined);
     }
     view.thread = thread;
     await this.save();
   }
 
-  /** Draws the first event, or the first few if they are lines, and returns the last that it covered. */
-  async #drawNext(events: StoredEvent[]): Promise<number> {
-    const [event] = events as [StoredEvent];
-    const nonce = `${this.run.id}-${event.sequence}`;
-    if (event.type === 'line') return await this.#postLines(nonce, events);
-    if (event.type === 'prompt') await this.#postPrompt(nonce, event.prompt);
-    if (event.type === 'prompt-closed') await this.#closePrompt(event.number, event.text);
-    if (event.type === 'stop') await this.#postStop(nonce, event.state, event.report);
-    return event.sequence;
+  #addLine(text: string, machine: string | undefined): void {
+    const { view } = this;
+    const own = machine ? view.progress.findIndex((one) => one.machine === machine) : view.progressInHand;
+    const progress = view.progress[own ?? -1] ?? { machine, lines: [], timesPosted: 0 };
+    if (!view.progress.includes(progress)) view.progress.push(progress);
+    progress.lines = [...progress.lines, text].slice(-MOST_LINES_KEPT);
+    view.progressInHand = view.progress.indexOf(progress);
   }
 
-  async #postStop(nonce: string, state: RunState, { blocks, attachment }: Report): Promise<void> {
-    const { content, overflow } = render([headingOf(this.run, state), ...blocks], BODY_LIMIT);
-    const footer = `${this.#mention()}${describeState(state)} · run ${this.run.id}`;
-    const leftOut = `-# ${NOT_ATTACHED}${attachment ? ` It is in the state folder, in runs/${this.run.id}.` : ''}`;
-    await this.#inThread((channel) =>
-      sendWithAttachments(this.stateDir, this.run.id, { overflow, attachment }, async (files, areLeftOut) => {
-        const text = [content, ...(areLeftOut ? [leftOut] : []), footer].join('\n');
-        await this.#post(channel, { nonce, content: text, ping: this.#requester(), files });
+  async #drawProgress(): Promise<boolean> {
+    let isCurrent = true;
+    for (const [index, progress] of this.view.progress.entries()) {
+      const { content, actions } = progressFor(this.run.id, progress.lines, progress.machine);
+      if (progress.message?.content === content) continue;
+      const components = await this.#rowsFor(actions);
+      if (!progress.message) await this.#postProgress(index, content, components);
+      else {
+        try {
+          if (await this.#poster.edit(progress.message, { content, components })) progress.message.content = content;
+          else isCurrent = false;
+        } catch (error) {
+          if (!hasCode(error, ...UNEDITABLE)) throw error;
+          progress.message = undefined;
+          await this.#postProgress(index, content, components);
+        }
+      }
+      await this.save();
+    }
+    return isCurrent;
+  }
+
+  async #postProgress(index: number, content: string, components: Row[]): Promise<void> {
+    const progress = this.view.progress[index] as View['progress'][number];
+    const nonce = `${this.run.id}-p${index}-${progress.timesPosted}`;
+    // A try that was cut off may have arrived, with fewer lines.
+    const { unconfirmed } = this.view;
+    const sent = unconfirmed?.nonce === nonce ? unconfirmed.content : content;
+    await this.#poster.inThread(async (channel) => {
+      const id = await this.#poster.post(channel, { nonce, content: sent, components });
+      progress.message = { channel, id, content: sent };
+    });
+    progress.timesPosted += 1;
+    if (sent !== content) await this.#drawProgress();
+  }
+
+  async #drawEvent(event: Exclude<StoredEvent, { type: 'line' }>): Promise<void> {
+    if (event.type === 'prompt-closed') return await this.#closePrompt(event.number, event.text);
+    const nonce = `${this.run.id}-${event.sequence}`;
+    await this.#drawProgress();
+    if (event.type === 'stop') return await this.#postStop(nonce, event.state, event.report);
+    await this.#postPrompt(nonce, event.prompt);
+    // What follows the plan stands below it.
+    if (!this.view.hasAsked) this.view.progressInHand = undefined;
+    this.view.hasAsked = true;
+  }
+
+  async #postStop(nonce: string, state: RunState, report: Report): Promise<void> {
+    const { run } = this;
+    const { attachment } = report;
+    // A dry run's end is its plan, of which nothing is folded away.
+    const plan = run.dryRun && state === 'succeeded' && takeApart([headingOf(run, state), ...report.blocks]);
+    const { content: inFull, overflow } = plan ? render(plan.text, BODY_LIMIT) : {};
+    const footer = `${this.#mention()}${describeState(state)} · run ${run.id}`;
+    const leftOut = `-# ${NOT_ATTACHED}${attachment ? ` It is in the state folder, in runs/${run.id}.` : ''}`;
+    await this.#poster.inThread((channel) =>
+      sendWithAttachments(this.parts.stateDir, run.id, { overflow, attachment }, async (files, areLeftOut) => {
+        const below = areLeftOut ? `${leftOut}\n${footer}` : footer;
+        const { content, actions } = plan
+          ? { content: `${inFull}\n${below}`, actions: plan.actions }
+          : fitScreen(endingFor(run, state, report), below);
+        const components = await this.#rowsFor(actions);
+        await this.#poster.post(channel, { nonce, content, components, ping: this.#requester(), files });
       }),
     );
   }
 
-  async #postLines(nonce: string, events: StoredEvent[]): Promise<number> {
-    const { unconfirmed } = this.view;
-    const last = (unconfirmed?.nonce === nonce && unconfirmed.through) || Number.POSITIVE_INFINITY;
-    let content = '';
-    let through = 0;
-    for (const event of events) {
-      if (event.type !== 'line' || event.sequence > last) break;
-      const line = escapeText(truncate(event.text, 400));
-      if (content.length + line.length >= CONTENT_LIMIT) break;
-      content += `${content && '\n'}${line}`;
-      through = event.sequence;
-    }
-    await this.#inThread((channel) => this.#post(channel, { nonce, content, through }));
-    return through;
-  }
-
   /** Nothing that is consented to may be hidden, so a long prompt takes several messages, with the buttons last. */
   async #postPrompt(nonce: string, prompt: Prompt): Promise<void> {
-    const parts = renderInFull(prompt.blocks, BODY_LIMIT);
+    const { text, actions } = takeApart(prompt.blocks);
+    const parts = renderInFull(text, BODY_LIMIT);
     const content = parts.pop() ?? '';
     // A question that was settled while Discord was away is history: no buttons, and no ping.
     const isOpen = this.run.prompt?.number === prompt.number;
-    const expiry = prompt.expiresAt ? `Expires <t:${Math.floor(prompt.expiresAt / 1000)}:R>.` : '';
+    const expiry = prompt.expiresAt ? `Expires ${relativeTime(prompt.expiresAt)}.` : '';
     const needsAnswer = isOpen && prompt.kind !== 'offer';
-    await this.#inThread(async (channel) => {
+    await this.#poster.inThread(async (channel) => {
       await this.#postParts(channel, nonce, parts);
-      const id = await this.#post(channel, {
+      const id = await this.#poster.post(channel, {
         nonce,
         content: needsAnswer ? `${content}\n${this.#mention()}${expiry}`.trim() : content,
         ping: needsAnswer ? this.#requester() : undefined,
-        components: isOpen ? buttonsFor(this.run.id, prompt) : [],
+        components: isOpen ? [...buttonsFor(this.run.id, prompt), ...(await this.#rowsFor(actions, false))] : [],
       });
       this.view.prompts[prompt.number] = { channel, id, content };
     });
@@ -199,7 +204,7 @@ export class Drawing {
     const place = channel === this.channel.id ? 'c' : 't';
     for (const [index, content] of parts.entries()) {
       if (index < posted) continue;
-      await this.#post(channel, { nonce: `${nonce}-${place}${index}`, content });
+      await this.#poster.post(channel, { nonce: `${nonce}-${place}${index}`, content });
       // The next post saves this before it sends anything.
       view.promptParts = { channel, posted: index + 1 };
     }
@@ -216,10 +221,10 @@ export class Drawing {
 
   async #editSettled(): Promise<boolean> {
     for (const message of [...this.view.settled]) {
-      const isOver = await this.#edit(message, { content: message.content, components: [] }).catch(
+      const isOver = await this.#poster.edit(message, { content: message.content, components: [] }).catch(
         (error) => {
           // The buttons are dead either way: a click is checked against the run.
-          if (!hasCode(error, ...GONE, ...FORBIDDEN, Code.InvalidActionOnArchivedThread)) throw error;
+          if (!hasCode(error, ...UNEDITABLE)) throw error;
           return true;
         },
       );
@@ -230,75 +235,8 @@ export class Drawing {
     return true;
   }
 
-  /** Posts in the run's thread, or from now on in the channel if the thread can't be used. */
-  async #inThread(post: (channel: string) => Promise<unknown>): Promise<void> {
-    const channel = this.view.thread ?? this.channel.id;
-    try {
-      await post(channel);
-    } catch (error) {
-      const isUnusable = hasCode(
-        error,
-        ...GONE,
-        ...FORBIDDEN,
-        Code.ThreadLocked,
-        Code.InvalidActionOnArchivedThread,
-      );
-      if (!isUnusable || channel === this.channel.id) throw error;
-      this.view.thread = this.channel.id;
-      await post(this.channel.id);
-    }
-  }
-
-  /** Discord honours a nonce for a few minutes only, so a second try first looks for the first. */
-  async #post(
-    channel: string,
-    { nonce, content, ping, components, files, through }: Outgoing,
-  ): Promise<string> {
-    const { view } = this;
-    let id =
-      view.unconfirmed?.nonce === nonce
-        ? await this.#findPosted(channel, view.unconfirmed.content)
-        : undefined;
-    if (!id) {
-      view.unconfirmed = { nonce, content, through };
-      await this.save();
-      const allowed_mentions = ping ? { users: [ping] } : NO_MENTIONS;
-      const flags = MessageFlags.SuppressEmbeds | (ping ? 0 : MessageFlags.SuppressNotifications);
-      const body = { content, components, nonce, enforce_nonce: true, allowed_mentions, flags };
-      ({ id } = (await this.rest.post(Routes.channelMessages(channel), { body, files })) as APIMessage);
-    }
-    view.unconfirmed = undefined;
-    view.lastMessageId = id;
-    return id;
-  }
-
-  async #findPosted(channel: string, content: string): Promise<string | undefined> {
-    const query = new URLSearchParams({
-      limit: '100',
-      ...(this.view.lastMessageId && { after: this.view.lastMessageId }),
-    });
-    const messages = (await this.rest.get(Routes.channelMessages(channel), { query }).catch((error) => {
-      if (!hasCode(error, ...FORBIDDEN)) throw error;
-      return [];
-    })) as APIMessage[];
-    return messages.find((message) => message.author.bot && message.content === content.trim())?.id;
-  }
-
-  /** False if Discord takes no edit for now. */
-  async #edit({ channel, id }: { channel: string; id: string }, body: object): Promise<boolean> {
-    if (Date.now() < (this.view.editsFrom ?? 0)) return false;
-    try {
-      await this.rest.patch(Routes.channelMessage(channel, id), {
-        body: { ...body, allowed_mentions: NO_MENTIONS },
-      });
-      return true;
-    } catch (error) {
-      const delayMs = editDelayAfter(error);
-      if (delayMs === undefined) throw error;
-      this.view.editsFrom = Date.now() + delayMs;
-      await this.save();
-      return false;
-    }
+  #rowsFor(actions: Action[], hasPrimary = true): Promise<Row[]> {
+    return this.parts.actions.rowsFor(actions, { clusters: this.run.cluster ? [this.run.cluster] : [] }, { hasPrimary });
   }
 
   #requester(): string | undefined {

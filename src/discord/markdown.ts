@@ -1,4 +1,4 @@
-import { type Block, plainText, spaced } from '../common/blocks.ts';
+import { type Block, type Details, plainText, spaced, unfolded } from '../common/blocks.ts';
 import { printable, truncate } from '../common/format.ts';
 
 export const CONTENT_LIMIT = 2000;
@@ -30,10 +30,15 @@ function fenced(escaped: string): string {
   return /^\/[^\n`]{1,300}$/.test(escaped) ? `\`${escaped}\`` : `\`\`\`\n${escaped}\n\`\`\``;
 }
 
-function renderBlock(block: Block): string {
+/** Discord's app keeps it current. */
+export const relativeTime = (ms: number): string => `<t:${Math.floor(ms / 1000)}:R>`;
+
+export function renderBlock(block: Exclude<Block, Details>): string {
   if (typeof block === 'string') return escapeText(truncate(block, BLOCK_LIMIT));
   if ('heading' in block) return bold(truncate(oneLine(block.heading), HEADING_LIMIT));
-  const code = escapeCode(block.code);
+  if ('quote' in block) return `> ${escapeText(truncate(oneLine(block.quote), BLOCK_LIMIT / 2))}`;
+  if ('time' in block) return `${renderBlock(block.text)} ${relativeTime(block.time)}.`;
+  const code = escapeCode('code' in block ? block.code : block.command);
   return fenced(
     code.length > BLOCK_LIMIT ? `…${code.slice(-BLOCK_LIMIT).replace(/^[\udc00-\udfff]/, '')}` : code,
   );
@@ -56,17 +61,17 @@ function piecesOf(text: string, most: number): string[] {
   return rest || pieces.length === 0 ? [...pieces, rest] : pieces;
 }
 
-function renderPieces(block: Block): string[] {
+function renderPieces(block: Exclude<Block, Details>): string[] {
   if (typeof block === 'string') return piecesOf(printable(block), BLOCK_LIMIT).map(escapeText);
   if ('heading' in block) return piecesOf(printable(oneLine(block.heading)), HEADING_LIMIT).map(bold);
-  return piecesOf(escapeCode(block.code), BLOCK_LIMIT).map(fenced);
+  return 'code' in block ? piecesOf(escapeCode(block.code), BLOCK_LIMIT).map(fenced) : [renderBlock(block)];
 }
 
 /** As many messages as it takes to leave nothing out. `limit` must be at least twice `BLOCK_LIMIT`. */
 export function renderInFull(blocks: readonly Block[], limit: number): string[] {
   const messages: string[] = [];
   let content = '';
-  for (const piece of spaced(blocks).flatMap(renderPieces)) {
+  for (const piece of spaced(unfolded(blocks)).flatMap(renderPieces)) {
     if (content.length + piece.length > limit) {
       messages.push(content);
       content = '';
@@ -84,10 +89,10 @@ export interface Rendered {
 
 /** Cuts between blocks, so that no code fence or escape is left open. */
 export function render(blocks: readonly Block[], limit = CONTENT_LIMIT): Rendered {
-  const lines = spaced(blocks).map(renderBlock);
+  const lines = spaced(unfolded(blocks)).map(renderBlock);
   const whole = lines.join('\n').trim();
   if (whole.length <= limit)
-    return { content: whole, overflow: blocks.some(isClipped) ? plainText(blocks) : undefined };
+    return { content: whole, overflow: unfolded(blocks).some(isClipped) ? plainText(blocks) : undefined };
   let content = '';
   for (const line of lines) {
     if (content.length + line.length + 1 + CUT_NOTICE.length > limit) break;

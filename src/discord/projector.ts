@@ -1,35 +1,53 @@
-import { DiscordAPIError, type REST, Routes } from 'discord.js';
+import { DiscordAPIError } from 'discord.js';
 import type { Log } from '../common/log.ts';
 import { MINUTE, pause, SECOND, withTimeLimit } from '../common/time.ts';
-import { hasEnded } from '../runs/api/status.ts';
+import { hasEnded, isQuiet, waitOf } from '../runs/api/status.ts';
 import type { RunSystem } from '../runs/run-system.ts';
-import { Drawing, type View, viewSchema } from './drawing.ts';
-import { CONTENT_LIMIT, render } from './markdown.ts';
+import { Drawing, type DrawingParts } from './drawing.ts';
+import { NoticeSender } from './notices.ts';
+import { type View, viewSchema } from './view.ts';
 
 /**
- * Discord allows five messages in five seconds in a channel. Step lines take four at most, which leaves one for
- * a question or an end. What happens meanwhile goes into one message.
+ * Discord allows five edits in five seconds in a channel. Progress takes four at most, which leaves one for an
+ * answered question. What happens meanwhile goes into one edit.
  */
 const REST_BETWEEN_DRAWINGS_MS = 1.3 * SECOND;
 const LONGEST_BACK_OFF_MS = 15 * SECOND;
+/** A card's clocks go on while a step waits in silence. */
+const TICK_EVERY_MS = 5 * SECOND;
 const FORBIDDEN_BACK_OFF_MS = MINUTE;
 
 /** Draws runs in Discord from what they have stored. No run ever waits for it. */
 export class Projector {
   readonly #busy = new Set<string>();
+  /** Runs whose clocks have moved on. */
+  readonly #due = new Set<string>();
+  readonly #notices: NoticeSender;
+  #tickedAt = 0;
 
   constructor(
-    private readonly rest: REST,
+    private readonly parts: DrawingParts,
     private readonly runs: RunSystem,
-    private readonly stateDir: string,
     private readonly log: Log,
-  ) {}
+  ) {
+    this.#notices = new NoticeSender(parts, runs.notices);
+  }
 
   async runUntil(signal: AbortSignal): Promise<void> {
     for await (const _ of this.runs.client.changes.of(undefined, signal, 'undrawn')) {
       const undrawn = await this.runs.views.undrawn().catch(() => new Map());
       for (const id of undrawn.keys()) void this.#keepUp(id, signal, () => this.#drawIfChanged(id, signal));
       void this.#keepUp('notices', signal, () => this.#postNotice(signal));
+      if (Date.now() - this.#tickedAt >= TICK_EVERY_MS) await this.#tick(signal).catch(() => undefined);
+    }
+  }
+
+  async #tick(signal: AbortSignal): Promise<void> {
+    this.#tickedAt = Date.now();
+    for (const run of await this.runs.store.activeRuns()) {
+      if (!run.channel || isQuiet(run) || waitOf(run)) continue;
+      this.#due.add(run.id);
+      void this.#keepUp(run.id, signal, () => this.#drawIfChanged(run.id, signal));
     }
   }
 
@@ -57,27 +75,16 @@ export class Projector {
   }
 
   async #postNotice(signal: AbortSignal): Promise<boolean> {
-    const notice = await this.runs.notices.oldest();
-    if (!notice) return false;
-    const mention = notice.ping ? `\n<@${notice.ping}>` : '';
-    const { content } = render(notice.blocks, CONTENT_LIMIT - mention.length);
-    const body = {
-      content: content + mention,
-      nonce: notice.id,
-      enforce_nonce: true,
-      allowed_mentions: notice.ping ? { users: [notice.ping] } : { parse: [] },
-    };
-    await this.rest.post(Routes.channelMessages(notice.channel), { body });
-    await this.runs.notices.remove(notice);
+    if (!(await this.#notices.sendNext())) return false;
     await pause(REST_BETWEEN_DRAWINGS_MS, signal);
     return true;
   }
 
   async #drawIfChanged(id: string, signal: AbortSignal): Promise<boolean> {
     const revision = (await this.runs.views.undrawn()).get(id);
-    if (revision === undefined) return false;
+    if (!this.#due.delete(id) && revision === undefined) return false;
     const view = viewSchema.parse(await this.runs.views.load(id));
-    if (await this.#draw(id, view)) await this.runs.views.markDrawn(id, revision);
+    if ((await this.#draw(id, view)) && revision !== undefined) await this.runs.views.markDrawn(id, revision);
     await withTimeLimit(REST_BETWEEN_DRAWINGS_MS, signal, (resting) => this.#untilUrgent(id, view, resting));
     return true;
   }
@@ -98,7 +105,7 @@ export class Projector {
     const run = await store.get(id);
     if (!run?.channel) return true;
     try {
-      return await new Drawing(this.rest, this.stateDir, run, run.channel, view, () =>
+      return await new Drawing(this.parts, run, run.channel, view, () =>
         views.save(id, view),
       ).draw(events);
     } catch (error) {

@@ -1,5 +1,6 @@
 import { MessageFlags, type REST, type RepliableInteraction, Routes } from 'discord.js';
 import type { Attachment } from './attachments.ts';
+import type { Row } from './buttons.ts';
 
 /** An answer that takes longer is acknowledged first, and filled in afterwards. */
 const ANSWER_AT_ONCE_MS = 50;
@@ -35,14 +36,14 @@ export class Reply {
     ) ?? true);
   }
 
-  async send(content: string, isPrivate: boolean, files: Attachment[] = []): Promise<void> {
+  async send(content: string, isPrivate: boolean, { files = [], components = [] }: { files?: Attachment[]; components?: Row[] } = {}): Promise<void> {
     const { interaction } = this;
     clearTimeout(this.#timer);
     // An upload could miss the three seconds that a first answer has.
     if (files.length > 0) this.#defer(isPrivate);
     if (this.#deferral) {
       await this.#deferral;
-      const body = { content, flags: MessageFlags.SuppressEmbeds } as const;
+      const body = { content, components, flags: MessageFlags.SuppressEmbeds } as const;
       await (files.length === 0
         ? interaction.editReply(body)
         : this.rest.patch(Routes.webhookMessage(interaction.applicationId, interaction.token, '@original'), {
@@ -53,6 +54,7 @@ export class Reply {
     } else if (!interaction.replied && !interaction.deferred) {
       await interaction.reply({
         content,
+        components,
         flags: isPrivate ? MessageFlags.Ephemeral : MessageFlags.SuppressEmbeds,
       });
     }

@@ -7,7 +7,7 @@ import { type Actor, holds, requireRole } from '../policy/roles.ts';
 import type { NewRun, RunClient } from '../runs/client.ts';
 import type { Journal } from '../state/journal.ts';
 import type { Command, Given, Suggestion, Values } from './command.ts';
-import { formatCommand } from './command-text.ts';
+import { formatCommand, type KnownNames, parseCommand } from './command-text.ts';
 
 const LONGEST_VALUE = 200;
 const MOST_SUGGESTIONS = 25;
@@ -51,7 +51,7 @@ export class CommandDispatcher<W> {
   constructor(
     readonly commands: readonly Command<W>[],
     private readonly world: W,
-    private readonly parts: { client: RunClient; journal: Journal; commandsPerMinute: number },
+    private readonly parts: { client: RunClient; journal: Journal; commandsPerMinute: number; knownNames: KnownNames },
   ) {
     this.#commands = new RateLimit(parts.commandsPerMinute);
     this.#refusals = new RateLimit(parts.commandsPerMinute);
@@ -79,13 +79,20 @@ export class CommandDispatcher<W> {
       );
       return { ...submitted, kind: request.kind, title: request.title };
     } catch (error) {
-      await this.recordRefusal(
-        requester,
-        formatCommand(this.#find(name) ?? { name, options: [] }, values),
-        error,
-      );
+      await this.recordRefusal(requester, this.format(name, values), error);
       throw error;
     }
+  }
+
+  /** A command that comes as one line, from a terminal or a button. */
+  parse(text: string): { name: string; values: Values } {
+    const { command, values } = parseCommand(text, this.commands, this.parts.knownNames);
+    return { name: command.name, values };
+  }
+
+  /** The command as it would be typed. */
+  format(name: string, values: Values): string {
+    return formatCommand(this.#find(name) ?? { name, options: [] }, values);
   }
 
   /** Within an allowance of its own, so that a stranger can't fill the disk. */

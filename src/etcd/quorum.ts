@@ -36,6 +36,8 @@ export interface Verdict {
   reason: string;
   /** What would make a refused operation safe. */
   remedy?: string;
+  /** For a refusal: the Nodes of the voters that are not healthy. */
+  away?: string[];
   /** Empty for a refusal. */
   order: Move[];
   /** Who leads now. */
@@ -257,6 +259,7 @@ export function judge(observed: Observed, intent: Intent): Verdict {
   }
   return {
     ...finding,
+    ...(finding.decision === 'refused' && { away: voters.filter((one) => !isHealthy(one)).map(labelOf) }),
     order: finding.decision === 'refused' ? [] : orderOf(intent, tally),
     leader: observed.members.filter(({ leader }) => leader).map(labelOf)[0],
     toleratedBefore: failuresTolerated(observed.members),

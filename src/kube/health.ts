@@ -2,10 +2,11 @@ import { z } from 'zod';
 import { count, truncate } from '../common/format.ts';
 import type { KubeApi } from './api.ts';
 import { isFinished, workloadOf } from './drain/filters.ts';
+import { listWarnings } from './events.ts';
 import type { Instance, Migration } from './kubevirt/vms.ts';
 import { isGood, type Longhorn, volumeLabel } from './longhorn/volumes.ts';
 import { isControlPlane } from './nodes.ts';
-import { conditionOf, fullName, isTrue, metadata, type Node, type Pod, strings } from './objects.ts';
+import { conditionOf, fullName, isTrue, type Node, type Pod, strings } from './objects.ts';
 import { type Resources, requestsByNode, resourcesIn } from './scheduling/requests.ts';
 
 // The rules of a health check. All but the two readers are pure.
@@ -26,6 +27,8 @@ export interface Clock {
   since: number;
   /** How long something may be starting before it counts as stuck. */
   graceMs: number;
+  /** When Slipway was draining. The migrations of those times are its own doing. */
+  ownPeriods?: { from: number; until: number }[];
 }
 
 const CROWDED = 0.9;
@@ -178,8 +181,10 @@ export function vmFindings(
       text: `The VM ${fullName(instance)} is ${instance.status.phase}`,
       node: instance.status.nodeName,
     }));
+  const isNews = (at: number): boolean =>
+    at >= clock.since && !clock.ownPeriods?.some(({ from, until }) => from <= at && at <= until);
   const moved = migrations
-    .filter(({ metadata }) => Date.parse(metadata.creationTimestamp ?? '') >= clock.since)
+    .filter(({ metadata }) => isNews(Date.parse(metadata.creationTimestamp ?? '')))
     .map(({ metadata, spec }) => `${metadata.namespace}/${spec.vmiName}`);
   const thrashing = [...new Set(moved)]
     .map((vm) => ({ vm, times: moved.filter((other) => other === vm).length }))
@@ -216,27 +221,13 @@ export function volumeFindings({ volumes, replicas }: Longhorn): Finding[] {
   });
 }
 
-const eventSchema = z.object({
-  metadata,
-  reason: z.string().default(''),
-  message: z.string().default(''),
-  involvedObject: z.object({ kind: z.string().default(''), name: z.string().default('') }),
-  source: z.object({ host: z.string().optional() }).prefault({}),
-  lastTimestamp: z.string().nullish(),
-  series: z.object({ lastObservedTime: z.string() }).nullish(),
-});
-
 export async function readWarnings(api: KubeApi, { since }: Clock): Promise<Finding[]> {
-  const events = await api.list('/api/v1/events', eventSchema, { query: { fieldSelector: 'type=Warning' } });
-  return events
-    .filter(
-      ({ series, lastTimestamp, metadata }) =>
-        Date.parse(series?.lastObservedTime ?? lastTimestamp ?? metadata.creationTimestamp ?? '') >= since,
-    )
-    .map(({ metadata, reason, message, involvedObject: { kind, name }, source }) => ({
-      key: `warning:${reason}:${metadata.namespace}:${kind === 'Pod' ? name.replace(/(-[a-z0-9]{8,10})?-[a-z0-9]{5}$/, '') : name}`,
+  return (await listWarnings(api))
+    .filter(({ at }) => at >= since)
+    .map(({ namespace, reason, message, kind, name, host }) => ({
+      key: `warning:${reason}:${namespace}:${kind === 'Pod' ? name.replace(/(-[a-z0-9]{8,10})?-[a-z0-9]{5}$/, '') : name}`,
       text: `${reason} on ${name}: ${truncate(message, 120)}`,
-      node: kind === 'Node' ? name : source.host,
-      pod: kind === 'Pod' ? `${metadata.namespace}/${name}` : undefined,
+      node: kind === 'Node' ? name : host,
+      pod: kind === 'Pod' ? `${namespace}/${name}` : undefined,
     }));
 }

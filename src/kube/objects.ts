@@ -17,6 +17,7 @@ export const metadata = z.object({
   namespace: z.string().default(''),
   uid: z.string(),
   resourceVersion: z.string().optional(),
+  generation: z.number().optional(),
   creationTimestamp: z.string().optional(),
   deletionTimestamp: z.string().optional(),
   labels: strings,
@@ -163,8 +164,10 @@ export const podSpec = z.object({
 const containerState = z
   .object({
     running: z.object({ startedAt: z.string() }).optional(),
-    waiting: z.object({ reason: z.string().optional() }).optional(),
-    terminated: z.object({ reason: z.string().optional(), finishedAt: z.string().nullish() }).optional(),
+    waiting: z.object({ reason: z.string().optional(), message: z.string().optional() }).optional(),
+    terminated: z
+      .object({ reason: z.string().optional(), exitCode: z.number().optional(), finishedAt: z.string().nullish() })
+      .optional(),
   })
   .prefault({});
 
@@ -172,6 +175,8 @@ const containerStatuses = listOf(
   z.object({
     name: z.string().default(''),
     containerID: z.string().optional(),
+    ready: z.boolean().default(false),
+    restartCount: z.number().default(0),
     state: containerState,
     lastState: containerState,
     resources,
@@ -199,6 +204,7 @@ export const podSchema = z.object({
   }),
 });
 export type Pod = z.output<typeof podSchema>;
+export type ContainerStatus = Pod['status']['containerStatuses'][number];
 
 export const daemonSetSchema = z.object({
   metadata,

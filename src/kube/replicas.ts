@@ -7,7 +7,7 @@ import { isInstanceManager } from './longhorn/volumes.ts';
 import { listDaemonSets } from './nodes.ts';
 import { conditionOf, controllerOf, fullName, isTrue, type Node, type Pod } from './objects.ts';
 import { runsOn } from './scheduling/selectors.ts';
-import { getWorkload } from './workloads.ts';
+import { type AnyWorkload, getWorkload } from './workloads.ts';
 
 // How many Ready replicas a workload has. They are counted from pods, so that an operator's count like a Deployment's.
 
@@ -38,6 +38,11 @@ export const isReplicaOf = ({ kind, workload, node }: Omit<Replicas, 'ready' | '
   workloadOf(pod) === workload &&
   kindOf(pod) === kind &&
   (!node || pod.spec.nodeName === node);
+
+export function livePodsAmong(pods: readonly Pod[], workload: AnyWorkload): Pod[] {
+  const named = { kind: workload.kind, workload: fullName(workload) };
+  return pods.filter((pod) => isLive(pod) && isReplicaOf(named, pod));
+}
 
 /** The workloads that have a replica on this node. */
 export function replicasOn(node: string, pods: readonly Pod[]): Replicas[] {

@@ -2,9 +2,9 @@ import { z } from 'zod';
 import { Refusal, raise } from '../common/errors.ts';
 import { hasStatus, type KubeApi } from './api.ts';
 import { isFinished } from './drain/filters.ts';
-import { metadata, type Pod, podSchema } from './objects.ts';
+import { conditions, metadata, type Pod, podSchema } from './objects.ts';
 
-// Deployments and StatefulSets. They are scaled through the subresource, which can change nothing else.
+// Deployments, StatefulSets and DaemonSets. The first two are scaled through the subresource, which can change nothing else.
 
 export const workloadRef = z.object({
   kind: z.enum(['Deployment', 'StatefulSet']),
@@ -14,14 +14,47 @@ export const workloadRef = z.object({
 });
 export type WorkloadRef = z.output<typeof workloadRef>;
 
+export type ScalableKind = WorkloadRef['kind'];
+export type WorkloadKind = ScalableKind | 'DaemonSet';
+
+const amount = z.number().default(0);
+const strategy = z
+  .object({ type: z.string().optional(), rollingUpdate: z.object({ partition: amount }).prefault({}) })
+  .prefault({});
+
 const workloadSchema = z.object({
   metadata,
   spec: z.object({
     replicas: z.number().default(1),
+    paused: z.boolean().default(false),
+    strategy,
+    updateStrategy: strategy,
     persistentVolumeClaimRetentionPolicy: z.object({ whenScaled: z.string().optional() }).optional(),
   }),
+  status: z
+    .object({
+      observedGeneration: amount,
+      replicas: amount,
+      readyReplicas: amount,
+      availableReplicas: amount,
+      updatedReplicas: amount,
+      updateRevision: z.string().optional(),
+      desiredNumberScheduled: amount,
+      numberReady: amount,
+      numberAvailable: amount,
+      updatedNumberScheduled: amount,
+      conditions,
+    })
+    .prefault({ conditions: [] }),
 });
-export type Workload = z.output<typeof workloadSchema> & Pick<WorkloadRef, 'kind'>;
+export type Workload<Kind extends WorkloadKind = ScalableKind> = z.output<typeof workloadSchema> & { kind: Kind };
+export type AnyWorkload = Workload<WorkloadKind>;
+
+export function replicasOf({ kind, spec, status }: AnyWorkload): { wanted: number; ready: number } {
+  return kind === 'DaemonSet'
+    ? { wanted: status.desiredNumberScheduled, ready: status.numberReady }
+    : { wanted: spec.replicas, ready: status.readyReplicas };
+}
 
 const scaleSchema = z.object({
   metadata: z.object({ uid: z.string() }),
@@ -29,7 +62,11 @@ const scaleSchema = z.object({
   status: z.object({ selector: z.string() }),
 });
 
-type Named = Omit<WorkloadRef, 'uid'>;
+interface Named<Kind = WorkloadKind> {
+  kind: Kind;
+  namespace: string;
+  name: string;
+}
 
 function pathOfKind({ kind, namespace }: Pick<Named, 'kind'> & { namespace?: string }): string {
   const scope = namespace === undefined ? '' : `/namespaces/${encodeURIComponent(namespace)}`;
@@ -42,16 +79,25 @@ export function refOf({ kind, metadata: { namespace, name, uid } }: Workload): W
   return { kind, namespace, name, uid };
 }
 
-export async function getWorkload(api: KubeApi, named: Named): Promise<Workload | undefined> {
+export async function getWorkload<Kind extends WorkloadKind>(api: KubeApi, named: Named<Kind>): Promise<Workload<Kind> | undefined> {
   const found = await api.get(workloadPath(named), workloadSchema);
   return found && { ...found, kind: named.kind };
 }
 
-export async function listWorkloads(api: KubeApi, namespace?: string): Promise<Workload[]> {
-  const byKind = workloadRef.shape.kind.options.map(async (kind) =>
+async function listKinds<Kind extends WorkloadKind>(api: KubeApi, kinds: Kind[], namespace?: string): Promise<Workload<Kind>[]> {
+  const byKind = kinds.map(async (kind) =>
     (await api.list(pathOfKind({ kind, namespace }), workloadSchema)).map((found) => ({ ...found, kind })),
   );
   return (await Promise.all(byKind)).flat();
+}
+
+/** Those that can be scaled. */
+export function listWorkloads(api: KubeApi, namespace?: string): Promise<Workload[]> {
+  return listKinds(api, workloadRef.shape.kind.options, namespace);
+}
+
+export function listAllWorkloads(api: KubeApi, namespace?: string): Promise<AnyWorkload[]> {
+  return listKinds<WorkloadKind>(api, ['Deployment', 'StatefulSet', 'DaemonSet'], namespace);
 }
 
 export async function listNamespaces(api: KubeApi): Promise<string[]> {

@@ -7,6 +7,7 @@ import { strictest, type TwoPersonRule } from './two-person.ts';
 /** Why a cluster takes no changes now. */
 export interface Restriction {
   kind: 'read-only' | 'frozen';
+  cluster: string;
   reason: string;
   /** A freeze's file is there, and can't be read. It holds, but not against a rollback. */
   isDamaged?: boolean;
@@ -26,6 +27,7 @@ export async function restrictionsOn(config: Config, clusters: string[]): Promis
     .map(
       (cluster): Restriction => ({
         kind: 'read-only',
+        cluster,
         reason: `The cluster ${cluster} is read-only. To allow changes, set clusters.${cluster}.allowChanges to true in the config.`,
       }),
     );
@@ -34,10 +36,10 @@ export async function restrictionsOn(config: Config, clusters: string[]): Promis
       const freeze = await freezeOf(config, cluster).inspect();
       if (freeze instanceof UnreadableState) {
         const reason = `${cluster} counts as frozen until an admin types /unfreeze. ${freeze.message}`;
-        return [{ kind: 'frozen', reason, isDamaged: true }];
+        return [{ kind: 'frozen', cluster, reason, isDamaged: true }];
       }
       return freeze
-        ? [{ kind: 'frozen', reason: `${freeze.by} has frozen ${cluster}: ${freeze.reason}` }]
+        ? [{ kind: 'frozen', cluster, reason: `${freeze.by} has frozen ${cluster}: ${freeze.reason}` }]
         : [];
     }),
   );

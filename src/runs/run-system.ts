@@ -12,6 +12,7 @@ import type { Engine } from './engine/advance.ts';
 import { type ScheduledJob, ScheduledJobs } from './engine/scheduled-jobs.ts';
 import { type WorkerParts, Workers } from './engine/workers.ts';
 import { LostRuns } from './lost-runs.ts';
+import { ButtonPayloads } from './store/button-payloads.ts';
 import { Changes } from './store/changes.ts';
 import { EmbeddedRedis } from './store/embedded-redis.ts';
 import { Notices } from './store/notices.ts';
@@ -41,6 +42,7 @@ export class RunSystem {
   readonly client: RunClient;
   readonly views: ViewStore;
   readonly notices: Notices;
+  readonly buttons: ButtonPayloads;
   #jobs?: ScheduledJobs;
   readonly #parts: WorkerParts;
   readonly #index: RunIndex;
@@ -66,6 +68,7 @@ export class RunSystem {
     const lost = new LostRuns(this.#index, store, settings.journal, settings.keepMs);
     this.client = new RunClient(store, queues, changes, settings.journal, lost);
     this.notices = new Notices(clients.wait, settings.redact);
+    this.buttons = new ButtonPayloads(clients.failFast);
     this.views = new ViewStore(clients.wait);
   }
 

@@ -1,7 +1,7 @@
 import { z } from 'zod';
 import { StateFile, type StateFolder } from './state-file.ts';
 
-const deployment = z.object({ runner: z.string(), commit: z.string().optional(), at: z.number().optional() });
+const deployment = z.object({ runner: z.string(), commit: z.string().optional(), subject: z.string().optional(), at: z.number().optional() });
 export type Deployment = z.output<typeof deployment>;
 
 const deployments = z.object({
@@ -12,6 +12,8 @@ const deployments = z.object({
   /** The run of `/guest stop` whose cordon the next start lifts. */
   stoppedBy: z.string().optional(),
   stoppedAt: z.number().optional(),
+  /** Who typed it. */
+  stopper: z.string().optional(),
   /** Runners that have failed a gate, and not passed since. Newest first. */
   failed: z.array(z.object({ runner: z.string(), at: z.number(), reason: z.string() })).optional(),
 });

@@ -62,6 +62,7 @@ export function objectionToJoining(view: EtcdView, node: string): Refusal | unde
       rule: 'majority-must-remain',
       reason: `Joining needs every member, and ${describeCondition(unwell)}.`,
       remedy,
+      away: [labelOf(unwell)],
     });
   }
   return learner && new Refusal(`${labelOf(learner)} is still a learner, and etcd takes one at a time.`);

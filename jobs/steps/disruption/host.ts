@@ -3,7 +3,7 @@ import { readBootId } from '../../../src/distros/distribution.ts';
 import type { Verdict } from '../../../src/etcd/quorum.ts';
 import { requireSameBoot } from '../../../src/kube/nodes.ts';
 import type { Plan } from '../../../src/runs/api/index.ts';
-import type { Step, World } from '../../world.ts';
+import { allOf, type Step, type World } from '../../world.ts';
 import { requireDrainable } from '../drain/facts.ts';
 import { describeDrain, drainConsequences } from '../drain/plan.ts';
 import { describeInterruption, requireAllowed } from '../etcd/quorum.ts';
@@ -83,7 +83,7 @@ export function planOnHost(
     label: own.label,
     typed: downtimeIn.length > 0 ? host : undefined,
     downtimeIn,
-    disturbs: downtimeIn.length > 0 ? ['*'] : machines.map(({ subject }) => subject.node),
+    disturbs: [host, ...machines.map(({ subject }) => subject.node), ...downtimeIn.map(allOf)],
     boundTo: {
       own: own.boundTo,
       bootId: facts.bootId,

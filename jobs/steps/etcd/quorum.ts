@@ -8,9 +8,11 @@ export function quorumRefusal({
   rule,
   reason,
   remedy,
-}: Pick<Verdict, 'rule' | 'reason' | 'remedy'>): Refusal {
+  away = [],
+}: Pick<Verdict, 'rule' | 'reason' | 'remedy' | 'away'>): Refusal {
   return new Refusal(`Refused to protect etcd's quorum (rule: ${rule}). ${reason}`, {
     details: remedy ? [remedy] : [],
+    away,
   });
 }
 

@@ -18,6 +18,8 @@ export const STOPPED_FOR = 'harvesterhci.io/maintain-mode-strategy-node-name';
 const SAVED_RUN_STRATEGY = 'harvesterhci.io/vmRunStrategy';
 /** On a `Manual` VM while it is being started under another strategy. Harvester would overwrite its own annotation. */
 const WAS_MANUAL = 'slipway/was-manual';
+/** `<node>/<generation>` on a VM that a drain has halted. Any later change of its spec outdates it. */
+const HALTED_BY_DRAIN = 'slipway/halted-by-drain';
 
 export const vmSchema = z.object({
   metadata,
@@ -125,14 +127,25 @@ export function whyItCannotMigrate(
 }
 
 /** `stoppedFor` marks it to be started again when that node is uncordoned. */
-export async function haltVm(api: KubeApi, vm: Vm, stoppedFor: string | undefined): Promise<void> {
-  const annotations = { [SAVED_RUN_STRATEGY]: vm.spec.runStrategy, [STOPPED_FOR]: stoppedFor };
+export async function haltVm(api: KubeApi, vm: Vm, { stoppedFor, drained }: { stoppedFor?: string; drained?: string } = {}): Promise<void> {
+  const annotations = {
+    [SAVED_RUN_STRATEGY]: vm.spec.runStrategy,
+    [STOPPED_FOR]: stoppedFor,
+    [HALTED_BY_DRAIN]: drained && `${drained}/${(vm.metadata.generation ?? 0) + 1}`,
+  };
   // `running` and `runStrategy` can't both be set.
   const spec = vm.spec.running === undefined ? { runStrategy: 'Halted' } : { running: false };
   await api.merge(pathOf('virtualmachines', vm.metadata), {
     metadata: { uid: vm.metadata.uid, annotations },
     spec,
   });
+}
+
+/** The node whose drain left it off, if nobody has touched it since. */
+export function drainThatHalted(vm: Vm): string | undefined {
+  const { annotations, generation } = vm.metadata;
+  const [node, at] = annotations[HALTED_BY_DRAIN]?.split('/') ?? [];
+  return isHalted(vm) ? (Number(at) === generation ? node : annotations[STOPPED_FOR]) : undefined;
 }
 
 /** For a VM with no instance: whether it stays so until `startVm`. */
@@ -148,6 +161,7 @@ export async function startVm(api: KubeApi, vm: Vm): Promise<void> {
   const runStrategy = saved && saved !== 'Halted' && saved !== 'Manual' ? saved : 'RerunOnFailure';
   const annotations = {
     [STOPPED_FOR]: null,
+    [HALTED_BY_DRAIN]: null,
     [SAVED_RUN_STRATEGY]: hasStrategy ? runStrategy : undefined,
     [WAS_MANUAL]: hasStrategy && saved === 'Manual' ? 'true' : undefined,
   };

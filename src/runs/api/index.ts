@@ -3,7 +3,7 @@
 export type { Touch } from '../../policy/scope.ts';
 export type { NewRun, RunClient } from '../client.ts';
 export type { ScheduledJob } from '../engine/scheduled-jobs.ts';
-export type { Notices } from '../store/notices.ts';
+export type { Notice, Notices } from '../store/notices.ts';
 export * from './disruption.ts';
 export * from './loss.ts';
 export * from './outcome.ts';

@@ -1,5 +1,5 @@
 import type { z } from 'zod';
-import type { Block } from '../../common/blocks.ts';
+import type { Block, Button } from '../../common/blocks.ts';
 import type { Touch } from '../../policy/scope.ts';
 import type { Disruption } from './disruption.ts';
 import type { Loss } from './loss.ts';
@@ -47,7 +47,10 @@ export interface FinishedPhase<Facts> {
 
 /** Thrown by `run.phase` once the phase has been put back as well as it can be. The run must then end. */
 export class Recovered extends Error {
-  constructor(readonly trouble: Trouble) {
+  constructor(
+    readonly trouble: Trouble,
+    readonly recovery: StepRecord[] = [],
+  ) {
     super(trouble.reason);
   }
 }
@@ -80,6 +83,6 @@ export interface Runbook<W, Input = unknown> {
   title(input: Input): string;
   /** Replayed from the top on every resume, so a change keeps all its effects inside phases. */
   run(run: RunContext<W>, input: Input): Promise<Conclusion>;
-  /** The command to type after a bad end. The default is the same command again. */
-  next?(input: Input): string;
+  /** What may help after a bad end. `left` are the machines of its board that are as it found them. */
+  next?(input: Input, end: { kind: Trouble['kind']; left: string[] }): Button[];
 }

@@ -1,4 +1,5 @@
 import { z } from 'zod';
+import { blocksSchema as blocks } from '../../common/block-schema.ts';
 import { ROLES } from '../../policy/roles.ts';
 
 // A run and its events, as they are stored.
@@ -17,9 +18,6 @@ export type RunKind = z.output<typeof kind>;
 const names = z.array(z.string());
 const json = z.unknown().optional();
 const role = z.enum(ROLES);
-const blocks = z.array(
-  z.union([z.string(), z.object({ heading: z.string() }), z.object({ code: z.string() })]),
-);
 
 const actor = z.object({
   via: z.enum(['discord', 'terminal', 'schedule']),
@@ -47,6 +45,10 @@ const trouble = z.object({
   reason: z.string(),
   details: blocks,
   attachment: z.string().optional(),
+  /** The Nodes whose etcd members must come back first. */
+  away: names.optional(),
+  /** The outcome in the runbook's words. `details` then says what state things are in. */
+  headline: z.string().optional(),
 });
 export type Trouble = z.output<typeof trouble>;
 
@@ -122,7 +124,7 @@ const boardRow = z.object({
 });
 export type BoardRow = z.output<typeof boardRow>;
 
-const report = z.object({ blocks, attachment: z.string().optional() });
+const report = z.object({ headline: z.string().optional(), blocks, attachment: z.string().optional() });
 export type Report = z.output<typeof report>;
 
 export const runSchema = z.object({
@@ -176,6 +178,8 @@ export const runSchema = z.object({
   /** One line about what is happening right now. */
   activity: z.string().optional(),
   queuedBehind: z.string().optional(),
+  /** A freeze or another restriction keeps it from its next change. */
+  isHeld: z.boolean().optional(),
   report: report.optional(),
   result: json,
   /** It stopped because a target that only the cluster could check does not exist. */
@@ -184,7 +188,7 @@ export const runSchema = z.object({
 export type Run = z.output<typeof runSchema>;
 
 export const eventSchema = z.discriminatedUnion('type', [
-  z.object({ type: z.literal('line'), text: z.string() }),
+  z.object({ type: z.literal('line'), text: z.string(), machine: z.string().optional() }),
   z.object({ type: z.literal('prompt'), prompt }),
   z.object({ type: z.literal('prompt-closed'), number: z.number(), text: z.string() }),
   z.object({ type: z.literal('stop'), state, report }),

@@ -20,6 +20,34 @@ export function hasStopped(run: Pick<Run, 'state'>): boolean {
   return hasEnded(run) || run.state === 'needs-attention';
 }
 
+/** What a run waits for, if that is a person. */
+export function waitOf(run: Run): 'needs attention' | 'unanswered' | 'asking' | 'paused' | 'frozen' | undefined {
+  if (hasStopped(run)) return hasEnded(run) ? undefined : 'needs attention';
+  if (run.prompt?.kind === 'lapsed') return 'unanswered';
+  if (run.prompt && run.prompt.kind !== 'offer') return 'asking';
+  if (run.pauseRequest && run.state === 'waiting') return 'paused';
+  return run.isHeld ? 'frozen' : undefined;
+}
+
+/** Its state, told finely enough for a list. */
+export function standingOf(run: Run): string {
+  const standing = waitOf(run) ?? run.state.replace('-', ' ');
+  return run.dryRun ? `dry run${run.state === 'succeeded' ? '' : `, ${standing}`}` : standing;
+}
+
+/** The machine whose turn it is, in a run that goes through several. */
+export function machineInHand({ board = [], phases }: Run): string | undefined {
+  const id = phases.at(-1)?.id;
+  return board.find(({ phase, undo }) => id && (phase === id || undo === id))?.label;
+}
+
+/** The machines of such a run that are as it found them. */
+export function machinesLeft({ board = [], phases }: Run): string[] {
+  const isChanged = (id?: string): boolean =>
+    phases.some((phase) => phase.id === id && (phase.status === 'finished' || phase.wasLeft));
+  return board.filter(({ phase, undo }) => !isChanged(phase) || isChanged(undo)).map(({ label }) => label);
+}
+
 export function isRecovering(run: Run): boolean {
   return run.phases.some((phase) => phase.status === 'recovering');
 }

@@ -1,4 +1,4 @@
-import type { Block } from '../../common/blocks.ts';
+import type { Block, Button } from '../../common/blocks.ts';
 import { Failure, Unreachable, UsageError } from '../../common/errors.ts';
 import type { Log } from '../../common/log.ts';
 import type { Redact } from '../../common/redact.ts';
@@ -9,7 +9,8 @@ import { writableRunFolder } from '../../state/run-folders.ts';
 import type { DisruptionGuard } from '../api/disruption.ts';
 import type { Runbook } from '../api/phase.ts';
 import { Recovered } from '../api/phase.ts';
-import { hasChangedAnything } from '../api/status.ts';
+import type { Run, Trouble } from '../api/record.ts';
+import { hasChangedAnything, machinesLeft } from '../api/status.ts';
 import { Approvals } from './approvals.ts';
 import type { Claim } from './claim.ts';
 import { Enforcer } from './enforcer.ts';
@@ -26,6 +27,8 @@ export interface Engine<W> {
   runbooks: readonly Runbook<W>[];
   policy: Policy;
   disruptionGuard: DisruptionGuard<W>;
+  /** The next steps that cure what ended a run badly, whatever its runbook. */
+  remediesFor?(world: W, run: Run, trouble: Trouble): Promise<Button[]>;
   journal: Journal;
   stateDir: string;
   confirmWithinMs: number;
@@ -122,10 +125,9 @@ async function endAfter<W>(
   const isHalfway = run.phases.some(({ status }) => status === 'running' || status === 'recovering');
   if (isHalfway && hasChangedAnything(run) && !(error instanceof Recovered))
     return needsAttention(run, trouble);
-  return badEnd(
-    run,
-    trouble,
-    engine.runbooks.find(({ name }) => name === run.runbook)?.next?.(run.input) ?? run.command,
-    standing,
-  );
+  const runbook = engine.runbooks.find(({ name, version }) => name === run.runbook && version === run.runbookVersion);
+  // The end is told even if the look for a remedy fails.
+  const remedies = (await engine.remediesFor?.(engine.world, run, trouble).catch(() => [])) ?? [];
+  const own = runbook?.next?.(run.input, { kind: trouble.kind, left: machinesLeft(run) }) ?? [];
+  return badEnd(run, trouble, standing, [...remedies, ...own]);
 }

@@ -1,5 +1,5 @@
 import { createHash } from 'node:crypto';
-import type { Block } from '../../common/blocks.ts';
+import { type Block, button } from '../../common/blocks.ts';
 import { Failure } from '../../common/errors.ts';
 import { MINUTE } from '../../common/time.ts';
 import type { Policy } from '../../policy/policy.ts';
@@ -230,7 +230,7 @@ export class Approvals {
     if (answeredInTime) return;
     if (prompt.kind !== 'first-plan') throw new Park(MINUTE);
     const reason = 'Nobody confirmed the plan in time.';
-    const blocks = [`${reason} Nothing was changed.`, 'To start over:', { code: this.claim.run.command }];
+    const blocks = [`${reason} Nothing was changed.`, button('Start over', this.claim.run.command)];
     throw new Stop('expired', { blocks }, { reason });
   }
 }

@@ -1,3 +1,4 @@
+import { button } from '../../common/blocks.ts';
 import { SECOND } from '../../common/time.ts';
 import { needsSecondPerson } from '../../policy/two-person.ts';
 import { cancelChoice } from './approvals.ts';
@@ -49,9 +50,9 @@ export async function holdLocks<W>(execution: Execution<W>, names: string[]): Pr
         key,
         digest: '',
         blocks: [
-          `${behind} needs attention, and holds a lock that this run needs. See what it left:`,
-          { code: `/runs show ${holderId}` },
+          `${behind} needs attention, and holds a lock that this run needs.`,
           'Taking over ends that run without undoing anything.',
+          button('What it left', `/runs show ${holderId}`),
         ],
         choices: [
           {

@@ -5,6 +5,7 @@ import { isWithin, joinScopes, type Scope } from '../../policy/scope.ts';
 import { lossesOf } from '../api/loss.ts';
 import { type FinishedPhase, type Phase, type Plan, Recovered } from '../api/phase.ts';
 import type { PhaseRecord, Run, StepRecord, Trouble } from '../api/record.ts';
+import { machineInHand } from '../api/status.ts';
 import type { Step } from '../api/step.ts';
 import { describeConfirmation } from './approvals.ts';
 import { phaseIn } from './claim.ts';
@@ -166,7 +167,8 @@ export class PhaseRunner<W, Facts> {
       const recovery = recordsFor(this.#undoSteps());
       await claim.write((run, effects) => {
         Object.assign(phaseIn(run, this.phase.id), { status: 'recovering', trouble, recovery });
-        if (recovery.length > 0) effects.emit({ type: 'line', text: '↩️ Putting things back' });
+        if (recovery.length > 0)
+          effects.emit({ type: 'line', text: '↩️ Putting things back', machine: machineInHand(run) });
       });
     }
   }
@@ -191,7 +193,7 @@ export class PhaseRunner<W, Facts> {
       throw needsAttention(this.#run, troubleOf(error, this.#run), cause);
     }
     await this.#enter('recovered');
-    throw new Recovered(cause);
+    throw new Recovered(cause, this.#record.recovery);
   }
 
   #undoSteps(): Step<W>[] {

@@ -1,6 +1,7 @@
-import { type Block, listed } from '../../common/blocks.ts';
+import { type Block, button, listed } from '../../common/blocks.ts';
 import { Failure, messageOf, Refusal, UsageError } from '../../common/errors.ts';
-import type { Run, RunState, StepRecord, Trouble } from '../api/record.ts';
+import { correctionsOf } from '../../common/names.ts';
+import type { PhaseRecord, Run, RunState, StepRecord, Trouble } from '../api/record.ts';
 import { boardLines, hasActed, isSettled, stepLine } from '../api/status.ts';
 import { Cancelled, Stop } from './interruptions.ts';
 
@@ -8,25 +9,25 @@ export function troubleOf(error: unknown, run: Run): Trouble {
   if (error instanceof Cancelled) {
     return { kind: 'cancel', reason: `Cancelled by ${run.cancelledBy?.name}.`, details: [] };
   }
-  const { details = [], attachment } = error instanceof Failure ? error.explanation : {};
+  const { details = [], attachment, away } = error instanceof Failure ? error.explanation : {};
   const kind = error instanceof Refusal || error instanceof UsageError ? 'refusal' : 'failure';
-  return { kind, reason: messageOf(error), details, attachment };
+  const corrections = correctionsOf(run.command, error);
+  return { kind, reason: messageOf(error), details: [...details, ...corrections], attachment, away };
 }
 
 /** What has changed, what was put back, and what was never done. */
-export function accountOf(run: Run): Block[] {
-  if (!run.board) return accountOfSteps(run);
-  const troubled = run.phases
-    .filter(({ status }) => status !== 'finished' && status !== 'planning')
-    .slice(-1);
-  return [...boardLines(run, false), ...(troubled.length > 0 ? accountOfSteps({ phases: troubled }) : [])];
+export function accountOf(run: Run, { foldsSteps = false } = {}): Block[] {
+  const troubled = run.phases.filter(({ status }) => status !== 'finished' && status !== 'planning');
+  const phases = run.board ? troubled.slice(-1) : run.phases;
+  const warnings = phases.flatMap(({ recovery }) => recovery).filter(({ status }) => status === 'warned');
+  const steps = run.board && phases.length === 0 ? [] : accountOfSteps(phases);
+  return [...warnings.map(stepLine), ...boardLines(run, false), ...(foldsSteps ? [{ details: steps }] : steps)];
 }
 
-function accountOfSteps(run: Pick<Run, 'phases'>): Block[] {
-  const steps = run.phases.flatMap((phase) => phase.steps).filter((step) => step.effect !== 'read');
-  const recovery = run.phases.flatMap((phase) => phase.recovery).filter((step) => step.effect !== 'read');
+function accountOfSteps(phases: PhaseRecord[]): Block[] {
+  const steps = phases.flatMap((phase) => phase.steps).filter((step) => step.effect !== 'read');
+  const recovery = phases.flatMap((phase) => phase.recovery).filter((step) => step.effect !== 'read');
   if (![...steps, ...recovery].some(hasActed)) return ['Nothing was changed.'];
-  const warnings = run.phases.flatMap((phase) => phase.recovery).filter(({ status }) => status === 'warned');
   const finished = (all: StepRecord[]): string[] =>
     all
       .filter((step) => hasActed(step) && isSettled(step))
@@ -40,7 +41,6 @@ function accountOfSteps(run: Pick<Run, 'phases'>): Block[] {
     ...listed({ heading: 'Begun, not finished' }, unfinished(true), 8),
     ...listed({ heading: 'Put back' }, finished(recovery), 8),
     ...listed({ heading: 'Not done' }, [...new Set(unfinished(false))].filter(notPutBack(recovery)), 8),
-    ...warnings.map(stepLine),
   ];
 }
 
@@ -58,15 +58,11 @@ function endStateAfter(trouble: Trouble, { phases, board = [] }: Run): RunState 
 }
 
 /** `standing` is what the runbook has to say of the phases that stay. */
-export function badEnd(run: Run, trouble: Trouble, next: string, standing: Block[] = []): Stop {
-  // What was left halfway is not cured by doing it again.
-  const again = run.phases.some(({ wasLeft }) => wasLeft) ? [] : [{ heading: 'Next' }, { code: next }];
-  const account = run.kind === 'change' ? ['', ...accountOf(run), ...standing, ...again] : [];
-  return new Stop(
-    endStateAfter(trouble, run),
-    { blocks: [trouble.reason, ...trouble.details, ...account], attachment: trouble.attachment },
-    { reason: trouble.reason },
-  );
+export function badEnd(run: Run, trouble: Trouble, standing: Block[], next: Block[]): Stop {
+  const { headline, reason, details, attachment } = trouble;
+  const account = run.kind === 'change' ? accountOf(run, { foldsSteps: headline !== undefined }) : [];
+  const blocks = [reason, ...details, ...standing, ...account, ...next];
+  return new Stop(endStateAfter(trouble, run), { headline, blocks, attachment }, { reason });
 }
 
 /** `cause` is what started the recovery, when it is the recovery that has failed. */
@@ -77,13 +73,10 @@ export function needsAttention(run: Run, trouble: Trouble, cause?: Trouble): Sto
   const blocks: Block[] = [
     reason,
     ...trouble.details,
-    '',
+    'The run keeps its locks. Fix the cause and resume it, or leave things as they are.',
     ...accountOf(run),
-    { heading: 'Next' },
-    'The run keeps its locks. Fix the cause, then carry on:',
-    { code: `/runs resume ${run.id}` },
-    'Or leave things as they are:',
-    { code: `/runs cancel ${run.id}` },
+    button('Resume', `/runs resume ${run.id}`),
+    button('Leave it as it is', `/runs cancel ${run.id}`),
   ];
   return new Stop('needs-attention', { blocks, attachment: trouble.attachment }, { reason });
 }

@@ -39,7 +39,7 @@ export function stepContext<W>(
         phaseIn(run, phaseId).memos[memo.key] = value;
       }),
     recall: (memo) => recallFrom(claim.run, phaseId, memo),
-    say: (text) => claim.write((_, effects) => tell(effects, text)),
+    say: (text) => claim.write((run, effects) => tell(run, effects, text)),
     confirm: (key, confirmation) =>
       approvals.confirm(inPhase(key), confirmation, step.effect === 'irreversible' ? 'irreversible' : 'step'),
     ask: (question) => approvals.ask({ ...question, key: inPhase(question.key) }),

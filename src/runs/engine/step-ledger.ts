@@ -1,6 +1,6 @@
 import type { Preparation } from '../api/disruption.ts';
 import type { Run, StepRecord } from '../api/record.ts';
-import { isWorthShowing, stepLine } from '../api/status.ts';
+import { isWorthShowing, machineInHand, stepLine } from '../api/status.ts';
 import type { Step } from '../api/step.ts';
 import type { Effects } from '../store/store.ts';
 import { type Claim, phaseIn } from './claim.ts';
@@ -17,8 +17,8 @@ export interface Place<W> {
   rest: Step<W>[];
 }
 
-export function tell(effects: Effects, text: string): void {
-  effects.emit({ type: 'line', text });
+export function tell(run: Run, effects: Effects, text: string): void {
+  effects.emit({ type: 'line', text, machine: machineInHand(run) });
   effects.audit({ type: 'step', text });
 }
 
@@ -55,8 +55,9 @@ export class StepLedger<W> {
       // Its own changes have been seen through, so none of them is still on its way.
       if (status === 'done' || status === 'skipped') run.ticketValidUntil = this.#earlierTicketValidUntil;
       delete run.activity;
+      delete run.isHeld;
       closePrompt(run, effects, 'No longer needed');
-      if (isWorthShowing(record)) tell(effects, stepLine(record));
+      if (isWorthShowing(record)) tell(run, effects, stepLine(record));
     });
   }
 
@@ -86,7 +87,7 @@ export class StepLedger<W> {
           status: 'done',
           note: String(phaseIn(run, this.place.phaseId).memos[record.id]),
         });
-        tell(effects, stepLine(record));
+        tell(run, effects, stepLine(record));
       }
     });
   }
@@ -106,6 +107,8 @@ export class StepLedger<W> {
     record.status = 'started';
     record.begunAt ??= Date.now();
     delete record.note;
+    if (run.isHeld) delete run.activity;
+    delete run.isHeld;
     run.workedAt = Date.now();
   }
 

@@ -202,6 +202,7 @@ export class StepRunner<W> {
     await this.#claim.write((run) => {
       // The machine in hand has not gone down, so a stop need not wait for the freeze to end.
       if (run.pauseRequest?.action === 'stop') run.cancelledBy ??= run.pauseRequest.by;
+      run.isHeld = true;
       run.activity = `⏸ Paused. ${message}${carriesOn && this.#context.hasBegun() ? `\n${carriesOn}` : ''}`;
     });
     throw this.#claim.run.cancelledBy ? new Cancelled() : new Park(HELD_PARK_MS);

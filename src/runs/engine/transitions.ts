@@ -1,4 +1,4 @@
-import { plainText } from '../../common/blocks.ts';
+import { button, plainText } from '../../common/blocks.ts';
 import { UsageError } from '../../common/errors.ts';
 import { truncate } from '../../common/format.ts';
 import { normalise } from '../../common/names.ts';
@@ -189,7 +189,7 @@ export function abandon(run: Run, effects: Effects, why: string): void {
   stop(run, effects, 'cancelled', {
     blocks: [
       `${why} Everything was left as it is, and the run's locks are free.`,
-      { code: `/runs show ${run.id}` },
+      button('What it left', `/runs show ${run.id}`),
     ],
   });
 }
@@ -202,6 +202,7 @@ export function resume(run: Run, effects: Effects, actor: Actor): void {
   }
   if (run.pauseRequest && !hasStopped(run)) {
     delete run.pauseRequest;
+    if (run.state === 'waiting') delete run.activity;
     if (run.state === 'waiting' && !run.prompt) run.state = 'queued';
     effects.audit({ type: 'decision', text: 'Resume', by: actor });
     effects.emit({ type: 'line', text: `▶️ Resumed by ${actor.name}` });

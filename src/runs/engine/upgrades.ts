@@ -1,4 +1,4 @@
-import type { Block } from '../../common/blocks.ts';
+import { type Block, button } from '../../common/blocks.ts';
 import { Failure } from '../../common/errors.ts';
 import type { Runbook } from '../api/phase.ts';
 import { hasChangedAnything } from '../api/status.ts';
@@ -21,13 +21,10 @@ export async function runbookToReplay<W>(runbooks: readonly Runbook<W>[], claim:
     const blocks: Block[] = [
       reason,
       'It was stopped halfway, and nothing has been put back.',
-      '',
+      'The run keeps its locks. Free them, then start over from the cluster as it is now.',
       ...accountOf(claim.run),
-      { heading: 'Next' },
-      'The run keeps its locks. Free them:',
-      { code: `/runs cancel ${id}` },
-      'Then start over, from the cluster as it is now:',
-      { code: command },
+      button('Free its locks', `/runs cancel ${id}`),
+      button('Start over', command),
     ];
     throw new Stop('needs-attention', { blocks }, { reason });
   }

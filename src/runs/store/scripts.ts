@@ -123,6 +123,31 @@ end
 return {'ok'}
 `;
 
+/**
+ * Compare-and-set of a topic's memory, with the notices that follow from it.
+ * ARGV: prefix, topic, expected memory, memory, notices as pairs of the id that they edit and their text, most queued.
+ */
+export const REVISE = `
+local prefix = ARGV[1]
+if (redis.call('GET', prefix .. 'memory:' .. ARGV[2]) or 'null') ~= ARGV[3] then return {'conflict'} end
+redis.call('SET', prefix .. 'memory:' .. ARGV[2], ARGV[4])
+for _, notice in ipairs(cjson.decode(ARGV[5])) do
+  if notice[1] == '' then redis.call('RPUSH', prefix .. 'notices', notice[2])
+  else redis.call('HSET', prefix .. 'notice-edits', notice[1], notice[2]) end
+  redis.call('PUBLISH', prefix .. 'undrawn', 'notices')
+end
+redis.call('LTRIM', prefix .. 'notices', -ARGV[6], -1)
+return {'ok'}
+`;
+
+/** Drops an edit of a notice unless a newer one has taken its place. ARGV: prefix, id, the edit. */
+export const DROP_EDIT = `
+if redis.call('HGET', ARGV[1] .. 'notice-edits', ARGV[2]) == ARGV[3] then
+  redis.call('HDEL', ARGV[1] .. 'notice-edits', ARGV[2])
+end
+return {'ok'}
+`;
+
 /** Clears a run's "undrawn" mark unless it has changed since. ARGV: prefix, id, revision. */
 export const MARK_DRAWN = `
 if redis.call('HGET', ARGV[1] .. 'undrawn', ARGV[2]) == ARGV[3] then

@@ -1,0 +1,50 @@
+import { type Button, button } from '../../src/common/blocks.ts';
+
+// The next steps that several messages offer, so that each has one label and one spelling.
+
+export const powerOn = (host: string): Button => button(`Power on ${host}`, `/host start host:${host}`);
+export const startGuest = (guest: string): Button => button(`Start ${guest}`, `/guest start guest:${guest}`);
+export const restartGuest = (guest: string): Button => button(`Restart ${guest}`, `/guest restart guest:${guest}`);
+export const rollBackGuest = (guest: string): Button => button(`Roll back ${guest}`, `/guest rollback guest:${guest}`);
+export const guestLogs = (guest: string): Button => button(`Console of ${guest}`, `/guest logs guest:${guest}`);
+export const health = (cluster: string): Button => button('Health', `/cluster health cluster:${cluster}`);
+export const etcdStatus = (cluster: string): Button => button('etcd status', `/etcd status cluster:${cluster}`);
+export const nodeList = (cluster: string): Button => button('Nodes', `/node list cluster:${cluster}`);
+export const startCluster = (cluster: string): Button => button(`Start ${cluster}`, `/cluster start cluster:${cluster}`);
+export const unfreeze = (cluster: string): Button => button(`Unfreeze ${cluster}`, `/unfreeze cluster:${cluster}`);
+
+export const switchHost = (host: string, commit?: string): Button =>
+  button(`Switch ${host}`, `/host switch host:${host}${commit ? ` ref:${commit.slice(0, 12)}` : ''}`);
+
+export const uncordon = (cluster: string, node: string): Button =>
+  button(`Uncordon ${node}`, `/node uncordon node:${node} cluster:${cluster}`);
+
+export const rebootNode = (cluster: string, node: string): Button =>
+  button(`Reboot ${node}`, `/node reboot node:${node} cluster:${cluster}`);
+
+export const nodeLogs = (cluster: string, node: string): Button =>
+  button(`Logs of ${node}`, `/node logs node:${node} cluster:${cluster}`);
+
+export const startVm = (cluster: string, vm: string): Button =>
+  button(`Start ${vm}`, `/vm start vm:${vm} cluster:${cluster}`);
+
+/** `target` is `namespace/name`. */
+function inNamespace(label: string, command: string, cluster: string, target: string, rest = ''): Button {
+  const [namespace, name] = target.split('/');
+  return button(label, `/${command} namespace:${namespace}${name ? ` name:${name}` : ''}${rest} cluster:${cluster}`);
+}
+
+export const workloadStatus = (cluster: string, workload: string): Button =>
+  inNamespace(`Status of ${workload}`, 'workload status', cluster, workload);
+export const restartWorkload = (cluster: string, workload: string): Button =>
+  inNamespace(`Restart ${workload}`, 'workload restart', cluster, workload);
+export const rollBackWorkload = (cluster: string, workload: string): Button =>
+  inNamespace(`Roll back ${workload}`, 'workload rollback', cluster, workload);
+export const resumeWorkload = (cluster: string, workload: string): Button =>
+  inNamespace(`Resume ${workload}`, 'workload resume', cluster, workload);
+export const scaleWorkload = (cluster: string, workload: string, replicas: number): Button =>
+  inNamespace(`Scale to ${replicas}`, 'workload scale', cluster, workload, ` replicas:${replicas}`);
+
+/** For a pod, or for the worst pod of a workload. */
+export const podLogs = (cluster: string, target: string, label = `Logs of ${target}`): Button =>
+  inNamespace(label, 'pod logs', cluster, target);
