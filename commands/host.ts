@@ -1,6 +1,7 @@
 import { hostInstall } from '../jobs/host/install/index.ts';
 import { hostReboot } from '../jobs/host/reboot.ts';
 import { hostSwitch } from '../jobs/host/switch/index.ts';
+import { hostStart } from '../jobs/host/start.ts';
 import type { World } from '../jobs/world.ts';
 import { raise, UsageError } from '../src/common/errors.ts';
 import { pickName } from '../src/common/names.ts';
@@ -8,7 +9,7 @@ import { allMachines, findCluster, findPhysical } from '../src/config/inventory.
 import { INSTALL_PHASES, installOf } from '../src/config/lifecycle.ts';
 import type { Given } from '../src/dispatch/command.ts';
 import { starts } from '../src/dispatch/command.ts';
-import { type Command, clusterOption, dryRunOption, type Option, refIn, refOption } from './options.ts';
+import { brokenFirst, type Command, clusterOption, dryRunOption, type Option, refIn, refOption } from './options.ts';
 
 /** A run is shown under the first, and follows the rules of all. */
 function clustersOn({ config }: World, host: string): [string, ...string[]] {
@@ -25,9 +26,9 @@ const hostOption: Option = {
   name: 'host',
   description: 'A physical host, or a Node on bare metal',
   required: true,
-  suggest: ({ config }) => [
-    ...new Map(allMachines(config).map(({ host, cluster }) => [host, { value: host, cluster }])).values(),
-  ],
+  suggest: (world) => brokenFirst(world, [
+    ...new Map(allMachines(world.config).map(({ host, cluster }) => [host, { value: host, cluster }])).values(),
+  ]),
 };
 
 const USUAL_PHASES = ['kexec,disko,install,reboot', 'disko,install', 'disko,install,reboot'];
@@ -82,6 +83,17 @@ export const commands: Command[] = [
     docs: 'rollouts.md#reboots',
     options: [hostOption, dryRunOption],
     action: starts(hostReboot, (given, world) => {
+      const target = hostIn(given, world);
+      return { input: target, cluster: target.cluster };
+    }),
+  },
+  {
+    name: 'host start',
+    description: 'Power a host on, wait for its guests, and gate them',
+    role: 'operator',
+    docs: 'alerts.md#a-host-is-down',
+    options: [hostOption, dryRunOption],
+    action: starts(hostStart, (given, world) => {
       const target = hostIn(given, world);
       return { input: target, cluster: target.cluster };
     }),

@@ -4,7 +4,7 @@ import { helpCommand } from './help.ts';
 import type { Command } from './options.ts';
 
 /** The order in /help and the manual. Files that are not named here follow. */
-const FIRST = ['deploy', 'rollout', 'guest', 'host', 'etcd', 'node', 'workload', 'cluster', 'freeze', 'runs'];
+const FIRST = 'status deploy rollout guest host etcd node workload pod vm cluster freeze runs'.split(' ');
 
 const extension = extname(import.meta.url);
 const found = readdirSync(new URL('.', import.meta.url))

@@ -6,11 +6,10 @@ import { nodePromote } from '../jobs/node/promote/index.ts';
 import { nodeReboot } from '../jobs/node/reboot.ts';
 import { nodeRemove } from '../jobs/node/remove/index.ts';
 import type { Cluster } from '../jobs/world.ts';
-import { raise, UsageError } from '../src/common/errors.ts';
+import { LOG_SOURCES, nodeLogs } from '../jobs/node/logs.ts';
 import { formatDuration } from '../src/common/format.ts';
 import { normalise, pickName } from '../src/common/names.ts';
 import { findCluster, type NodeMachine } from '../src/config/inventory.ts';
-import { duration } from '../src/config/values.ts';
 import type { Given } from '../src/dispatch/command.ts';
 import { starts } from '../src/dispatch/command.ts';
 import { type Actor, requireRole } from '../src/policy/roles.ts';
@@ -19,6 +18,8 @@ import {
   clusterIn,
   clusterOption,
   dryRunOption,
+  brokenFirst,
+  durationIn,
   type Option,
   onCluster,
   refIn,
@@ -33,7 +34,7 @@ const nodeOption: Option = {
   async suggest(world, given) {
     const { name, recent, machines } = clusterIn(world, given);
     const nodes = await recent.nodes.get();
-    return suggesting(name, nodes.length > 0 ? nodes : machines.map(({ node }) => node));
+    return brokenFirst(world, suggesting(name, nodes.length > 0 ? nodes : machines.map(({ node }) => node)));
   },
 };
 
@@ -52,11 +53,7 @@ function machineIn(given: Given, { machines }: Cluster): NodeMachine {
 }
 
 function windowIn(given: Given, { name, config }: Cluster, requester: Actor): number {
-  const text = given.optional('window');
-  if (text === undefined) return config.timeouts.window;
-  const windowMs =
-    duration.safeParse(normalise(text)).data ??
-    raise(new UsageError('window must be a duration with a unit, such as 10m.'));
+  const windowMs = durationIn(given, 'window') ?? config.timeouts.window;
   if (windowMs < config.timeouts.window)
     requireRole(requester, 'admin', `A window shorter than ${formatDuration(config.timeouts.window)}`, name);
   return windowMs;
@@ -70,6 +67,27 @@ export const commands: Command[] = [
     docs: 'nodes.md',
     options: [clusterOption],
     action: onCluster(nodeList, () => ({})),
+  },
+  {
+    name: 'node logs',
+    description: "Show a node's latest log lines, to you alone",
+    role: 'operator',
+    isPrivate: true,
+    docs: 'applications.md#logs',
+    options: [
+      nodeOption,
+      {
+        name: 'source',
+        description: "k3s or RKE2 (service), the kernel, or a guest's console. By default the service",
+        suggest: () => LOG_SOURCES.map((value) => ({ value, cluster: undefined })),
+      },
+      clusterOption,
+    ],
+    action: onCluster(nodeLogs, (given, cluster) => {
+      const source = given.optional('source');
+      const picked = source && pickName('source', source, LOG_SOURCES);
+      return { machine: machineIn(given, cluster).machine, source: LOG_SOURCES.find((one) => one === picked) };
+    }),
   },
   {
     name: 'node cordon',

@@ -1,3 +1,8 @@
+import { recallAlerts } from '../jobs/scheduled/alerts/index.ts';
+import { raise, UsageError } from '../src/common/errors.ts';
+import { normalise } from '../src/common/names.ts';
+import { withDeadline } from '../src/common/time.ts';
+import { duration } from '../src/config/values.ts';
 import { flakeOf } from '../jobs/steps/nix/build.ts';
 import type { Cluster, Runbook, World } from '../jobs/world.ts';
 import { allGuests, findCluster } from '../src/config/inventory.ts';
@@ -11,6 +16,34 @@ export type Option = requests.Option<World>;
 
 export const suggesting = (cluster: string, values: string[]): requests.Suggestion[] =>
   values.map((value) => ({ value, cluster }));
+
+/** Autocomplete must not wait for Redis. */
+const RECALL_WITHIN_MS = 300;
+
+/** By the watch's last look. `subjectOf` gives the name that a problem would know a value by. */
+export async function brokenFirst(
+  world: World,
+  suggestions: requests.Suggestion[],
+  subjectOf = (value: string): string => value,
+): Promise<requests.Suggestion[]> {
+  const memory = await withDeadline(recallAlerts(world), RECALL_WITHIN_MS, 'Redis').catch(() => undefined);
+  const ranked = suggestions.map((suggestion) => {
+    const { value, label = value, cluster = '' } = suggestion;
+    const own = (memory?.sources[cluster]?.tracked ?? [])
+      .map(({ problem }) => problem)
+      .filter(({ subjects }) => subjects?.some((name) => `${name}/`.startsWith(`${subjectOf(value)}/`)));
+    const worst = own.find(({ isBroken }) => isBroken) ?? own[0];
+    if (!worst) return { rank: 2, suggestion };
+    return { rank: worst.isBroken ? 0 : 1, suggestion: { ...suggestion, label: `${worst.isBroken ? '🔴' : '🟡'} ${label}` } };
+  });
+  return ranked.sort((a, b) => a.rank - b.rank).map(({ suggestion }) => suggestion);
+}
+
+export function durationIn(given: requests.Given, name: string): number | undefined {
+  const text = given.optional(name);
+  if (text === undefined) return undefined;
+  return duration.safeParse(normalise(text)).data ?? raise(new UsageError(`${name} must be a duration with a unit, such as 10m.`));
+}
 
 export const clusterOption: Option = {
   name: 'cluster',
@@ -40,12 +73,12 @@ export const guestOption: Option = {
   name: 'guest',
   description: 'Which microVM guest',
   required: true,
-  suggest: ({ config }) =>
-    allGuests(config).map(({ name, host, cluster }) => ({
+  suggest: (world) =>
+    brokenFirst(world, allGuests(world.config).map(({ name, host, cluster }) => ({
       value: name,
       label: `${name} on ${host}`,
       cluster,
-    })),
+    }))),
 };
 
 export function refOption(clusterOf: (world: World, given: requests.Values) => string): Option {

@@ -1,8 +1,10 @@
 import { runsCancel, runsList, runsPause, runsResume, runsShow } from '../jobs/runs/index.ts';
 import { starts } from '../src/dispatch/command.ts';
 import type { Run } from '../src/runs/api/index.ts';
-import { hasEnded } from '../src/runs/api/index.ts';
+import { hasEnded, standingOf, waitOf } from '../src/runs/api/index.ts';
 import type { Command, Option } from './options.ts';
+
+const rankOf = (run: Run): number => (waitOf(run) ? 0 : !hasEnded(run) ? 1 : run.dryRun ? 3 : 2);
 
 function runOption(fits: (run: Run) => boolean): Option {
   return {
@@ -10,11 +12,10 @@ function runOption(fits: (run: Run) => boolean): Option {
     description: "The run's id, as on its card",
     required: true,
     suggest: async ({ client }) =>
-      (await client.store.recentChanges(50)).filter(fits).map(({ id, title, state, cluster }) => ({
-        cluster,
-        value: id,
-        label: `${id} · ${title} · ${state}`,
-      })),
+      (await client.store.recentChanges(50))
+        .filter(fits)
+        .sort((a, b) => rankOf(a) - rankOf(b))
+        .map((run) => ({ cluster: run.cluster, value: run.id, label: `${run.id} · ${run.title} · ${standingOf(run)}` })),
   };
 }
 

@@ -1,69 +1,71 @@
 import { workloadPause } from '../jobs/workload/pause.ts';
+import { workloadRestart } from '../jobs/workload/restart.ts';
 import { workloadResume } from '../jobs/workload/resume.ts';
-import type { Selection } from '../jobs/workload/selection.ts';
-import type { Cluster } from '../jobs/world.ts';
+import { workloadRollback } from '../jobs/workload/rollback.ts';
+import { workloadScale } from '../jobs/workload/scale.ts';
+import { workloadStatus } from '../jobs/workload/status.ts';
 import { UsageError } from '../src/common/errors.ts';
-import { normalise } from '../src/common/names.ts';
-import type { Given, Suggestion } from '../src/dispatch/command.ts';
-import type { Metadata } from '../src/kube/objects.ts';
-import {
-  type Command,
-  clusterIn,
-  clusterOption,
-  dryRunOption,
-  type Option,
-  onCluster,
-  suggesting,
-} from './options.ts';
+import type { Given } from '../src/dispatch/command.ts';
+import { namespaceOption, selectionIn, workloadOption } from './namespaced.ts';
+import { type Command, clusterOption, dryRunOption, onCluster } from './options.ts';
 
-const NAMESPACE = /^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$/;
+const MOST_REPLICAS = 1000;
 
-/** It becomes part of a URL and of a file's name. */
-function namespaceFrom(typed: string): string {
-  const namespace = normalise(typed);
-  if (!NAMESPACE.test(namespace)) throw new UsageError('namespace must be letters, digits and "-".');
-  return namespace;
-}
+const some = workloadOption('One Deployment or StatefulSet. Without it, all of them in the namespace');
+const one = workloadOption("Which workload, unless it is the namespace's only one", { withDaemonSets: true });
 
-async function suggestFrom(
-  { name, recent }: Cluster,
-  valuesOf: (workload: Metadata) => string[],
-): Promise<Suggestion[]> {
-  const workloads = (await recent.workloads?.get()) ?? [];
-  return suggesting(name, [...new Set(workloads.flatMap(({ metadata }) => valuesOf(metadata)))].sort());
-}
-
-const options: Option[] = [
-  {
-    name: 'namespace',
-    description: 'Which namespace',
-    required: true,
-    suggest: (world, given) => suggestFrom(clusterIn(world, given), ({ namespace }) => [namespace]),
-  },
-  {
-    name: 'name',
-    description: 'One Deployment or StatefulSet. Without it, all of them in the namespace',
-    suggest: (world, given) =>
-      suggestFrom(clusterIn(world, given), ({ namespace, name }) =>
-        namespace === normalise(String(given.namespace)) ? [name] : [],
-      ),
-  },
-  dryRunOption,
-  clusterOption,
-];
-
-function selectionIn(given: Given): Omit<Selection, 'cluster'> {
-  const name = given.optional('name');
-  return { namespace: namespaceFrom(given.text('namespace')), name: name && normalise(name) };
+function replicasIn(given: Given): number {
+  const text = given.text('replicas');
+  if (!/^\d+$/.test(text) || Number(text) > MOST_REPLICAS)
+    throw new UsageError(`replicas must be a whole number from 0 to ${MOST_REPLICAS}.`);
+  return Number(text);
 }
 
 export const commands: Command[] = [
+  {
+    name: 'workload status',
+    description: "Say why an application isn't Ready, from its pods and events",
+    role: 'viewer',
+    docs: 'applications.md#status',
+    options: [namespaceOption, { ...one, description: 'One workload. Without it, all of them in the namespace' }, clusterOption],
+    action: onCluster(workloadStatus, selectionIn),
+  },
+  {
+    name: 'workload restart',
+    description: "Replace a workload's pods, and wait for the new ones",
+    role: 'operator',
+    docs: 'applications.md#restart-scale-and-roll-back',
+    options: [namespaceOption, one, dryRunOption, clusterOption],
+    action: onCluster(workloadRestart, selectionIn),
+  },
+  {
+    name: 'workload scale',
+    description: "Set a workload's replicas, and wait for them",
+    role: 'operator',
+    docs: 'applications.md#restart-scale-and-roll-back',
+    options: [
+      namespaceOption,
+      { ...some, description: 'Which Deployment or StatefulSet', required: true },
+      { name: 'replicas', description: 'How many it is to have', required: true },
+      dryRunOption,
+      clusterOption,
+    ],
+    action: onCluster(workloadScale, (given) => ({ ...selectionIn(given), replicas: replicasIn(given) })),
+  },
+  {
+    name: 'workload rollback',
+    description: 'Put a workload back on its previous revision, and wait for it',
+    role: 'operator',
+    docs: 'applications.md#restart-scale-and-roll-back',
+    options: [namespaceOption, one, dryRunOption, clusterOption],
+    action: onCluster(workloadRollback, selectionIn),
+  },
   {
     name: 'workload pause',
     description: 'Scale Deployments and StatefulSets to zero, and record their replicas',
     role: 'operator',
     docs: 'migration.md#pausing-workloads',
-    options,
+    options: [namespaceOption, some, dryRunOption, clusterOption],
     action: onCluster(workloadPause, selectionIn),
   },
   {
@@ -71,7 +73,7 @@ export const commands: Command[] = [
     description: 'Give paused workloads their replicas back',
     role: 'operator',
     docs: 'migration.md#pausing-workloads',
-    options,
+    options: [namespaceOption, some, dryRunOption, clusterOption],
     action: onCluster(workloadResume, selectionIn),
   },
 ];

@@ -45,10 +45,10 @@ export const byDepth = (a: Problem, b: Problem): number => (a.causes?.length ?? 
 export const isRed = ({ cause, symptoms }: Incident): boolean =>
   [cause, ...symptoms].some(({ isBroken }) => isBroken);
 
-/** Each problem under the first of its causes that is there too, the red ones first. */
-export function incidentsOf(problems: Problem[]): Incident[] {
+/** Each problem under the first of its causes that is there too, the red ones first. `lesser` ones explain no other. */
+export function incidentsOf(problems: Problem[], lesser: Problem[] = []): Incident[] {
   const homes = new Map<string, Incident>();
-  for (const problem of problems.toSorted(byDepth)) {
+  for (const problem of [...problems.toSorted(byDepth), ...lesser]) {
     const home = [problem.key, ...(problem.causes ?? [])].map((key) => homes.get(key)).find(Boolean);
     home?.symptoms.push(problem);
     homes.set(problem.key, home ?? { cause: problem, symptoms: [] });

@@ -1,11 +1,13 @@
 import { z } from 'zod';
 import { type Block, listed } from '../../src/common/blocks.ts';
 import { Refusal, raise, UsageError } from '../../src/common/errors.ts';
-import { formatDuration } from '../../src/common/format.ts';
+import { count, formatDuration } from '../../src/common/format.ts';
 import { normalise } from '../../src/common/names.ts';
 import { holds } from '../../src/policy/roles.ts';
 import type { Run } from '../../src/runs/api/index.ts';
-import { hasEnded, STATE_MARKS, stepLine, UnreadableRun } from '../../src/runs/api/index.ts';
+import { SECOND } from '../../src/common/time.ts';
+import { buttonsForRun } from '../problems/runs.ts';
+import { hasEnded, isWorthShowing, standingOf, waitOf, STATE_MARKS, stepLine, UnreadableRun } from '../../src/runs/api/index.ts';
 import { LOST } from '../../src/state/run-index.ts';
 import type { Runbook } from '../world.ts';
 import { saveTimeline, timelineOf } from './timeline.ts';
@@ -14,7 +16,7 @@ const oneRun = z.object({ id: z.string() });
 type OneRun = z.output<typeof oneRun>;
 
 const MOST_LISTED = 100;
-const MOST_SHOWN = 10;
+const MOST_SHOWN = 7;
 
 function summaryOf(run: Run): object {
   const { id, command, state, cluster = null, createdAt } = run;
@@ -28,10 +30,41 @@ function summaryOf(run: Run): object {
   };
 }
 
-function headlineOf(run: Run): Block[] {
+function linesOf(run: Run): [string, string] {
+  const age = formatDuration(Math.max(SECOND, Date.now() - run.createdAt));
+  return [`${STATE_MARKS[run.state]} ${run.title}: ${standingOf(run)}`, `${run.id} · ${run.requester.name} · ${age} ago`];
+}
+
+/** Unfinished runs first, however old. Dry runs changed nothing, so they are only counted. */
+function describeList(runs: Run[]): Block[] {
+  const real = runs.filter(({ dryRun }) => !dryRun).sort((a, b) => Number(hasEnded(a)) - Number(hasEnded(b)));
+  const shown = real.filter((run, index) => index < MOST_SHOWN || !hasEnded(run));
+  const rest = runs.filter((run) => !shown.includes(run));
+  const dry = runs.length - real.length;
+  const counts = [real.length > shown.length && count(real.length - shown.length, 'older run'), dry > 0 && count(dry, 'dry run')];
   return [
-    { heading: `${STATE_MARKS[run.state]} ${run.title}${run.dryRun ? ' (dry run)' : ''}` },
-    `${run.id} · ${run.state} · ${run.requester.name} · ${formatDuration(Date.now() - run.createdAt)} ago`,
+    ...shown.flatMap(linesOf),
+    ...(rest.length > 0 ? [`Under Details: ${counts.filter(Boolean).join(' and ')}.`, { details: rest.flatMap(linesOf) }] : []),
+    ...(runs.length === MOST_LISTED ? [`Only the latest ${MOST_LISTED} are listed.`] : []),
+    ...shown.filter(waitOf).flatMap((run) => buttonsForRun(run).slice(0, 1)),
+  ];
+}
+
+/** The outcome or the open question first, since a phone cuts off the rest. */
+function describeRun(run: Run): Block[] {
+  const [heading, origin] = linesOf(run);
+  const steps = run.phases.flatMap((phase) => [...phase.steps, ...phase.recovery]);
+  const { headline = [], blocks = [] } = run.report ?? {};
+  const now = run.prompt ? ['Waiting for an answer, in its thread, to:', ...run.prompt.blocks] : (run.activity ?? []);
+  return [
+    { heading },
+    origin,
+    ...[now, headline].flat(),
+    ...blocks,
+    { heading: 'Steps' },
+    { code: run.command },
+    ...steps.filter((step) => step.status === 'pending' ? !hasEnded(run) : isWorthShowing(step)).map(stepLine),
+    ...(waitOf(run) && !run.report ? buttonsForRun(run).filter(({ command }) => !command.startsWith('/runs show')) : []),
   ];
 }
 
@@ -48,10 +81,8 @@ export const runsList: Runbook<Record<string, never>> = {
   title: () => 'List runs',
   async run({ world, requester }) {
     const runs = await world.client.recentFor(requester, MOST_LISTED);
-    // An old run that is still unfinished matters more than any that has ended.
-    const shown = runs.filter((run, index) => index < MOST_SHOWN || !hasEnded(run));
     return {
-      blocks: runs.length === 0 ? ['No runs yet.'] : shown.flatMap(headlineOf),
+      blocks: runs.length === 0 ? ['No runs yet.'] : describeList(runs),
       result: { runs: runs.map(summaryOf) },
     };
   },
@@ -94,20 +125,8 @@ export const runsShow: Runbook<OneRun> = {
     }
     const timeline = await timelineOf(world, run, noteDamage);
     const steps = run.phases.flatMap((phase) => [...phase.steps, ...phase.recovery]);
-    const now = run.prompt
-      ? ['', 'Waiting for an answer to:', ...run.prompt.blocks]
-      : run.activity
-        ? [run.activity]
-        : [];
     return {
-      blocks: [
-        ...headlineOf(run),
-        { code: run.command },
-        ...steps.map(stepLine),
-        ...now,
-        ...(run.report ? ['', ...run.report.blocks] : []),
-        ...gaps(),
-      ],
+      blocks: [...describeRun(run), ...gaps()],
       attachment: await saveTimeline(context, timeline),
       result: {
         ...summaryOf(run),

@@ -1,3 +1,4 @@
+import { workloadStatus } from '../problems/buttons.ts';
 import { bullets, listed } from '../../src/common/blocks.ts';
 import type { Plan } from '../../src/runs/api/index.ts';
 import { awaitAvailable, type Scaled, scaleBack } from '../steps/scale.ts';
@@ -51,7 +52,7 @@ export const workloadResume: Runbook<Selection> = {
   kind: 'change',
   input: selection,
   title: (selected) => `Resume ${labelOf(selected)}`,
-  next: ({ cluster }) => `/cluster health cluster:${cluster}`,
+  next: (selected, { kind }) => (kind === 'failure' ? [workloadStatus(selected.cluster, labelOf(selected))] : []),
 
   async run(run, selected) {
     const { cluster, namespace } = selected;
@@ -69,7 +70,7 @@ export const workloadResume: Runbook<Selection> = {
     });
     const blocks = [
       ...listed(
-        'Running again:',
+        `${labelOf(selected)} runs again.`,
         facts.due.map(({ name, replicas }) => `${name}, with ${replicas}`),
         12,
       ),

@@ -1,7 +1,8 @@
 import { z } from 'zod';
-import { messageOf } from '../../src/common/errors.ts';
+import { messageOf, Refusal, UsageError } from '../../src/common/errors.ts';
 import { pickName } from '../../src/common/names.ts';
-import { listNamespaces, listWorkloads, type Workload } from '../../src/kube/workloads.ts';
+import { firstFew } from '../../src/common/format.ts';
+import { type AnyWorkload, listAllWorkloads, listNamespaces, listWorkloads, type Workload } from '../../src/kube/workloads.ts';
 import { skipped, warned } from '../../src/runs/api/index.ts';
 import { pausesOf } from '../../src/state/pauses.ts';
 import type { Scaled } from '../steps/scale.ts';
@@ -17,6 +18,15 @@ export type Selection = z.output<typeof selection>;
 export const labelOf = ({ namespace, name }: Selection): string =>
   name ? `${namespace}/${name}` : namespace;
 
+export const isPartOfCluster = (namespace: string): boolean => /^(kube|longhorn|harvester|cattle(-.+)?)-system$/.test(namespace);
+
+export function requireKeepsVolumes({ metadata, spec }: Workload): void {
+  if (spec.persistentVolumeClaimRetentionPolicy?.whenScaled !== 'Delete') return;
+  throw new Refusal(`Scaling ${metadata.name} down would delete its volumes.`, {
+    details: ['Set its persistentVolumeClaimRetentionPolicy.whenScaled to Retain first.'],
+  });
+}
+
 export async function readPauses(world: World, selected: Selection): Promise<Scaled[]> {
   return (await pausesOf(world.config, selected).read())?.workloads ?? [];
 }
@@ -28,13 +38,29 @@ export async function selectWorkloads(
 ): Promise<Workload[]> {
   const { kube } = world.cluster(cluster);
   const all = await listWorkloads(kube, pickName('namespace', namespace, await listNamespaces(kube)));
+  return named(`Deployment or StatefulSet in ${namespace}`, name, all);
+}
+
+function named<W extends AnyWorkload>(noun: string, name: string | undefined, all: W[]): W[] {
   if (name === undefined) return all;
-  const picked = pickName(
-    `Deployment or StatefulSet in ${namespace}`,
-    name,
-    all.map(({ metadata }) => metadata.name),
-  );
+  const picked = pickName(noun, name, all.map(({ metadata }) => metadata.name));
   return all.filter(({ metadata }) => metadata.name === picked);
+}
+
+/** DaemonSets too. */
+export async function selectAnyWorkloads(world: World, { cluster, namespace, name }: Selection): Promise<AnyWorkload[]> {
+  const { kube } = world.cluster(cluster);
+  const all = await listAllWorkloads(kube, pickName('namespace', namespace, await listNamespaces(kube)));
+  return named(`workload in ${namespace}`, name, all);
+}
+
+/** For a command that changes one workload. */
+export function onlyOne<W extends AnyWorkload>(found: W[], { namespace, name }: Selection): W {
+  const [first, ...others] = found;
+  if (first && others.length === 0) return first;
+  if (!first) throw new UsageError(`${namespace} has no workload.`);
+  if (name) throw new Refusal(`A ${found.map(({ kind }) => kind).join(' and a ')} in ${namespace} are both called ${name}. Use kubectl for these.`);
+  throw new UsageError(`Name a workload in ${namespace}: ${firstFew(found.map(({ metadata }) => metadata.name))}.`);
 }
 
 async function rewrite(world: World, selected: Selection, drop: Scaled[], add: Scaled[]): Promise<void> {

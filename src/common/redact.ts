@@ -102,3 +102,18 @@ export function lineRedactor(redact: Redact): Redact {
     return wasInKey ? HIDDEN : redact(line);
   };
 }
+
+const SECRET_KEY = raw`[\w.-]{0,40}(?:passw(?:or)?d|passphrase|secret|token|api[_-]?key|access[_-]?key|private[_-]?key|credentials?|cookie)`;
+
+const IN_LOGS = [
+  new RegExp(`(${SECRET_KEY}${QUOTE}? ?[:=] {0,8}${QUOTE})${QUOTED}`, 'gi'),
+  new RegExp(`(${SECRET_KEY}${QUOTE}?(?:=|: {0,8}| = ))${NOT_HIDDEN_YET}[^\\s"'\\\\&,;]{1,500}`, 'gi'),
+  // A JSON Web Token, and an AWS key's ID.
+  /()\beyJ[\w-]{8,2000}\.[\w-]{8,8000}\.[\w-]{0,2000}/g,
+  /()\bA[KS]IA[A-Z\d]{16}\b/g,
+];
+
+/** For an application's log, whose secrets Slipway doesn't know. It errs on the side of hiding. */
+export function hideLikelySecrets(text: string): string {
+  return hide(text, IN_LOGS);
+}

@@ -33,6 +33,8 @@ export interface Call {
   query?: Record<string, string>;
   body?: unknown;
   contentType?: string;
+  /** What the journal gets in place of a body that may hold secrets. */
+  summary?: string;
   timeoutMs?: number;
   signal?: AbortSignal;
 }
@@ -140,7 +142,7 @@ export class KubeApi {
       await auditCall({
         system: 'kubernetes',
         target: this.#server.host,
-        command: `${method} ${path} ${JSON.stringify(call.body)}`,
+        command: `${method} ${path} ${call.summary ?? JSON.stringify(call.body)}`,
         cluster: this.routing.cluster,
         changes: true,
         // k3s and RKE2 remove a deleted Node's etcd member.

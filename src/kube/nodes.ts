@@ -28,8 +28,8 @@ export function podsOn(api: KubeApi, node: string): Promise<Pod[]> {
   return api.list('/api/v1/pods', podSchema, { query: { fieldSelector: `spec.nodeName=${node}` } });
 }
 
-export function listPods(api: KubeApi): Promise<Pod[]> {
-  return api.list('/api/v1/pods', podSchema);
+export function listPods(api: KubeApi, namespace?: string): Promise<Pod[]> {
+  return api.list(namespace ? `/api/v1/namespaces/${namespace}/pods` : '/api/v1/pods', podSchema);
 }
 
 export function listDaemonSets(api: KubeApi): Promise<DaemonSet[]> {

@@ -74,3 +74,13 @@ export function excerptOf(lines: string[]): { kind: 'errors' | 'end'; lines: str
     ? { kind: 'errors', lines: [...errors.values()].slice(-MOST_ERRORS) }
     : { kind: 'end', lines: lines.slice(-LAST_LINES) };
 }
+
+/** systemd's own reports say that something failed, and never why. */
+const AFTERMATH = /Failed to start|Failed with result|Main process exited|Dependency failed|Scheduled restart/;
+
+/** Of an excerpt's errors, the one to quote, without its time, process and level. */
+export function tellingLine(errors: string[]): string {
+  const line = errors.findLast((one) => !AFTERMATH.test(one)) ?? errors.at(-1) ?? '';
+  const message = /\bmsg="((?:\\.|[^"\\])+)"/.exec(line)?.[1]?.replace(/\\(.)/g, '$1');
+  return message ?? line.replace(/^(\[\s*\d+\.\d+\] )?(\S+\[\d+\]: )?/, '');
+}

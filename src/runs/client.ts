@@ -114,7 +114,9 @@ export class RunClient {
   /** A run by an id that this person typed. */
   async find(typed: string, actor: Actor): Promise<Run> {
     const run = await this.store.get(normalise(typed));
-    if (run && holds(actor, 'viewer', run.cluster)) return run;
+    // A read's answer may be a log, which is for its requester alone.
+    const isOthers = run?.kind === 'read' && actor.via === 'discord' && run.requester.id !== actor.id;
+    if (run && !isOthers && holds(actor, 'viewer', run.cluster)) return run;
     throw unknownName(
       'run',
       typed,

@@ -12,7 +12,7 @@ import { shutdownOf } from '../../../src/state/shutdowns.ts';
 import { refTo } from '../../steps/etcd/observe.ts';
 import type { Cluster, World } from '../../world.ts';
 import { powerOffOrder } from '../power/order.ts';
-import { bootIdIfUp, nodesIfApiUp, poweredMachine, vmIfHostUp } from '../power/presence.ts';
+import { bootIdIfUp, nodesIfApiUp, poweredMachine, vmIfHostUp } from '../../steps/power/presence.ts';
 import { observeWorkloads, type RunningWorkloads } from '../power/workloads.ts';
 
 export interface Shutdown {

@@ -1,6 +1,6 @@
 import { Refusal } from '../../../src/common/errors.ts';
 import { allMachines } from '../../../src/config/inventory.ts';
-import { powerOnOf } from '../../../src/config/lifecycle.ts';
+import { type Dark, wayToPowerOn } from '../../steps/power/power-on.ts';
 import { deploymentsOf } from '../../../src/state/deployments.ts';
 import { removalOf } from '../../../src/state/removals.ts';
 import type { PoweredMachine, ShutdownRecord } from '../../../src/state/shutdowns.ts';
@@ -8,7 +8,7 @@ import { shutdownOf } from '../../../src/state/shutdowns.ts';
 import { failedBefore } from '../../steps/nix/runner-warnings.ts';
 import type { World } from '../../world.ts';
 import { powerOffOrder } from '../power/order.ts';
-import { bootIdIfUp, poweredMachine, vmIfHostUp } from '../power/presence.ts';
+import { bootIdIfUp, poweredMachine, vmIfHostUp } from '../../steps/power/presence.ts';
 
 export interface MachineToStart extends PoweredMachine {
   isOff: boolean;
@@ -20,8 +20,7 @@ export interface Startup {
   cluster: string;
   /** In the order in which they went off. */
   machines: MachineToStart[];
-  /** Physical machines that don't answer, and whether a command powers each on. */
-  dark: Record<string, 'command' | 'switch'>;
+  dark: Dark;
   /** In the config, and left off, with the reason. */
   leftOff: string[];
   /** About runners that have failed before. */
@@ -62,7 +61,7 @@ export async function observeStartup(world: World, cluster: string): Promise<Sta
     if (vm && !vm.current) return `${name}: it is not installed`;
     if (vm?.isStopped) warnings.push(...(await failedBefore(world, name, vm.current)));
     const isDark = !(machine.isGuest ? vm : await bootIdIfUp(world, name));
-    if (isDark) dark[machine.host] = powerOnOf(world.config, machine.host) ? 'command' : 'switch';
+    if (isDark) dark[machine.host] = wayToPowerOn(world, machine.host);
     return { ...machine, role, bootId, isOff: isDark || vm?.isStopped === true, seenAt: Date.now() };
   };
   const seen = await Promise.all(wanted.map(look));

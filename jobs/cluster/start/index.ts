@@ -5,6 +5,7 @@ import type { ClusterConfig } from '../../../src/config/schema.ts';
 import type { Plan } from '../../../src/runs/api/index.ts';
 import { stepLine } from '../../../src/runs/api/index.ts';
 import { NO_WORKLOADS } from '../../../src/state/shutdowns.ts';
+import { health } from '../../problems/buttons.ts';
 import { vmLabel } from '../../steps/drain/vm-fates.ts';
 import { vmsNotRunning } from '../../steps/drain/vms.ts';
 import type { Runbook, Step } from '../../world.ts';
@@ -13,7 +14,7 @@ import { dropRecord, touchesAll } from '../power/record.ts';
 import { describeWorkloads, restoreWorkloads } from '../power/workloads.ts';
 import { awaitAgents } from './agents.ts';
 import { type MachineToStart, observeStartup, type Startup } from './facts.ts';
-import { switchOn } from './power-on.ts';
+import { powerOnHosts, startGuest } from '../../steps/power/power-on.ts';
 import { awaitQuorum, awaitReady, awaitVip } from './readiness.ts';
 
 const hasWork = ({ machines, record }: Startup): boolean =>
@@ -51,6 +52,22 @@ function plan(facts: Startup): Plan | undefined {
     disturbs: ['*'],
     boundTo: [machines.map(({ name }) => name), record?.at],
   };
+}
+
+/** The steps of one stage: its physical machines together, then its guests. `earlier` stages have seen to theirs. */
+function switchOn(
+  stage: MachineToStart[],
+  earlier: MachineToStart[],
+  startup: Startup,
+  timeoutMs: number,
+): Step[] {
+  const hosts = [...new Set(stage.map(({ host }) => host))].filter(
+    (host) => host in startup.dark && !earlier.some((other) => other.host === host),
+  );
+  return [
+    ...powerOnHosts(hosts, startup.dark, timeoutMs),
+    ...stage.filter(({ isGuest, isOff }) => isGuest && isOff).map(startGuest),
+  ];
 }
 
 function start(facts: Startup, { timeouts }: ClusterConfig): Step[] {
@@ -104,7 +121,7 @@ export const clusterStart: Runbook<{ cluster: string }> = {
         : [
             `The machines of ${cluster} are on, and no shutdown is on record. Nothing to do.`,
             ...listed('Left off:', facts.leftOff, 5),
-            { code: `/cluster health cluster:${cluster}` },
+            health(cluster),
           ],
       result: { started, warnings },
     };

@@ -6,7 +6,7 @@ import { fullName, type Node } from '../../../src/kube/objects.ts';
 import type { Survey } from '../../../src/nix/survey.ts';
 import { removalOf } from '../../../src/state/removals.ts';
 import { retirementOf } from '../../../src/state/retirements.ts';
-import { nodesIfApiUp } from '../../cluster/power/presence.ts';
+import { nodesIfApiUp } from '../../steps/power/presence.ts';
 import { addressesOf } from '../../steps/disruption/own-machine.ts';
 import type { Cluster, World } from '../../world.ts';
 

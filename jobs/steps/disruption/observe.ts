@@ -85,7 +85,8 @@ async function lookAtKubernetes(
   }
 }
 
-export async function observeMachine(world: World, name: string): Promise<Observation> {
+/** With `assumed`, its host is not asked about it. */
+export async function observeMachine(world: World, name: string, assumed?: MicrovmState): Promise<Observation> {
   const machine = findMachine(world.config, name);
   const cluster = world.cluster(machine.cluster);
   const inside = world.ssh(name);
@@ -94,7 +95,7 @@ export async function observeMachine(world: World, name: string): Promise<Observ
   const isServer = machine.role === 'server';
   const hasLogin = isServer || !machine.isGuest || machine.address !== undefined;
   const [vm, kubernetes, etcd, datastore, bootId] = await Promise.all([
-    machine.isGuest ? readMicrovm(world.ssh(machine.host), name) : ON_METAL,
+    assumed ?? (machine.isGuest ? readMicrovm(world.ssh(machine.host), name) : ON_METAL),
     lookAtKubernetes(cluster, machine),
     cluster.etcd.observe(),
     ifItAnswers(isServer, () => readDatastore(inside, cluster.program)),

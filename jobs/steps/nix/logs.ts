@@ -5,10 +5,11 @@ import { type Redact, redactor } from '../../../src/common/redact.ts';
 import { SECOND, withDeadline } from '../../../src/common/time.ts';
 import { findGuest } from '../../../src/config/inventory.ts';
 import { dataDir, type Program } from '../../../src/distros/distribution.ts';
-import { excerptOf, type JournalMark, readBootLog } from '../../../src/nix/journal.ts';
+import { excerptOf, type JournalMark, readBootLog, tellingLine } from '../../../src/nix/journal.ts';
 import { readUnitLog } from '../../../src/nix/microvm.ts';
 import type { SshClient } from '../../../src/ssh/client.ts';
 import { sh } from '../../../src/ssh/shell.ts';
+import { guestLogs } from '../../problems/buttons.ts';
 import type { World } from '../../world.ts';
 import type { Subject } from '../gates/checks.ts';
 
@@ -38,7 +39,7 @@ function formsOf(token: string): string[] {
 }
 
 /** Hides the cluster's tokens, since viewers can read a guest's log. */
-async function tokenRedactor(world: World, cluster: string): Promise<Redact> {
+export async function tokenRedactor(world: World, cluster: string): Promise<Redact> {
   const { machines, program } = world.cluster(cluster);
   const servers = machines.filter(({ role }) => role === 'server');
   const tokens = await Promise.all(servers.map(({ machine }) => readTokens(world.ssh(machine), program)));
@@ -70,10 +71,9 @@ export async function quoteBootLog(
     ]);
     const { kind, lines } = excerptOf(log);
     if (lines.length === 0) return [`${unit} has logged nothing in this boot.`];
-    return [
-      `${kind === 'errors' ? 'Errors from' : 'Last lines of'} ${unit}:`,
-      { code: lastLines(redact(lines.join('\n')), lines.length) },
-    ];
+    const shown = lastLines(redact(lines.join('\n')), lines.length);
+    const details = [`${kind === 'errors' ? 'Errors from' : 'Last lines of'} ${unit}:`, { code: shown }, guestLogs(name)];
+    return [...(kind === 'errors' ? [{ quote: tellingLine(shown.split('\n')) }] : []), { label: 'Boot log', details }];
   } catch (error) {
     return [`The log of ${unit} could not be read: ${messageOf(error)}`];
   }

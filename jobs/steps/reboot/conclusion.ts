@@ -14,6 +14,9 @@ export function describeStillFailing(steps: StepRecord[]): Block[] {
   ]);
 }
 
+export const hasFailedOwnGate = (steps: StepRecord[]): boolean =>
+  warnedGates(steps).some(({ id }) => /gate-(booted|node)$/.test(id));
+
 /** A run lifts no cordon but its own and that of `/guest stop`. */
 export const stillCordoned = (machines: MachineFacts[]): string[] =>
   machines.flatMap(({ node, liftsCordon }) =>
@@ -22,7 +25,7 @@ export const stillCordoned = (machines: MachineFacts[]): string[] =>
 
 export function concludeReboot(machine: string, machines: MachineFacts[], steps: StepRecord[]): Conclusion {
   const details = describeStillFailing(steps);
-  if (warnedGates(steps).some(({ id }) => /gate-(booted|node)$/.test(id)))
+  if (hasFailedOwnGate(steps))
     throw new Failure(`${machine} has rebooted, and that did not make it well.`, { details });
   const caveats = [...stillCordoned(machines), ...details];
   return {

@@ -16,8 +16,8 @@ export const STRATEGY_LABEL = 'harvesterhci.io/maintain-mode-strategy';
 /** Names the node whose maintenance stopped this VM. */
 export const STOPPED_FOR = 'harvesterhci.io/maintain-mode-strategy-node-name';
 const SAVED_RUN_STRATEGY = 'harvesterhci.io/vmRunStrategy';
-/** On a `Manual` VM while it is being started under another strategy. Harvester would overwrite its own annotation. */
-const WAS_MANUAL = 'slipway/was-manual';
+/** A VM's own strategy, while it is being started under another. Harvester would overwrite its own annotation. */
+const OWN_STRATEGY = 'slipway/run-strategy';
 /** `<node>/<generation>` on a VM that a drain has halted. Any later change of its spec outdates it. */
 const HALTED_BY_DRAIN = 'slipway/halted-by-drain';
 
@@ -152,18 +152,19 @@ export function drainThatHalted(vm: Vm): string | undefined {
 export const needsStart = (vm: Vm): boolean => isHalted(vm) || vm.spec.runStrategy === 'Manual';
 
 /**
- * `Manual` starts nothing by itself, so such a VM gets it back only from `finishStart`. The saved strategy is set too,
- * since Harvester's webhook gives that one to a VM that leaves `Halted`.
+ * `Manual` starts nothing by itself, and nor does `RerunOnFailure` after a clean shutdown, so such a VM gets its strategy
+ * back only from `finishStart`. The saved one is set too, since Harvester's webhook gives that to a VM that leaves `Halted`.
  */
 export async function startVm(api: KubeApi, vm: Vm): Promise<void> {
   const saved = isHalted(vm) ? vm.metadata.annotations[SAVED_RUN_STRATEGY] : vm.spec.runStrategy;
   const hasStrategy = vm.spec.running === undefined;
-  const runStrategy = saved && saved !== 'Halted' && saved !== 'Manual' ? saved : 'RerunOnFailure';
+  const own = saved && saved !== 'Halted' ? saved : 'RerunOnFailure';
+  const runStrategy = vm.spec.runStrategy === 'RerunOnFailure' ? 'Always' : own === 'Manual' ? 'RerunOnFailure' : own;
   const annotations = {
     [STOPPED_FOR]: null,
     [HALTED_BY_DRAIN]: null,
     [SAVED_RUN_STRATEGY]: hasStrategy ? runStrategy : undefined,
-    [WAS_MANUAL]: hasStrategy && saved === 'Manual' ? 'true' : undefined,
+    [OWN_STRATEGY]: hasStrategy && own !== runStrategy ? own : undefined,
   };
   await api.merge(pathOf('virtualmachines', vm.metadata), {
     metadata: { uid: vm.metadata.uid, annotations },
@@ -173,10 +174,11 @@ export async function startVm(api: KubeApi, vm: Vm): Promise<void> {
 
 /** For a VM whose instance exists. */
 export async function finishStart(api: KubeApi, vm: Vm): Promise<void> {
-  if (!vm.metadata.annotations[WAS_MANUAL]) return;
+  const runStrategy = vm.metadata.annotations[OWN_STRATEGY];
+  if (!runStrategy) return;
   await api.merge(pathOf('virtualmachines', vm.metadata), {
-    metadata: { uid: vm.metadata.uid, annotations: { [WAS_MANUAL]: null, [SAVED_RUN_STRATEGY]: 'Manual' } },
-    spec: { runStrategy: 'Manual' },
+    metadata: { uid: vm.metadata.uid, annotations: { [OWN_STRATEGY]: null, [SAVED_RUN_STRATEGY]: runStrategy } },
+    spec: { runStrategy },
   });
 }
 

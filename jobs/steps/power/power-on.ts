@@ -9,14 +9,19 @@ import type { Memo } from '../../../src/runs/api/index.ts';
 import { done, retry, skipped, warned } from '../../../src/runs/api/index.ts';
 import { fromHere } from '../../../src/ssh/local.ts';
 import { sh } from '../../../src/ssh/shell.ts';
-import { askWhetherToWait, choseToGoOn } from '../../steps/ask-to-wait.ts';
-import { attemptOn, underWayOn } from '../../steps/change-on.ts';
-import { observeMachine } from '../../steps/disruption/observe.ts';
-import { bootOn } from '../../steps/nix/guest-power.ts';
-import { checkSecondClusterAsInstalled } from '../../steps/nix/second-cluster.ts';
-import type { Step, StepContext } from '../../world.ts';
-import { bootIdIfUp } from '../power/presence.ts';
-import type { MachineToStart, Startup } from './facts.ts';
+import { askWhetherToWait, choseToGoOn } from '../ask-to-wait.ts';
+import { attemptOn, underWayOn } from '../change-on.ts';
+import { observeMachine } from '../disruption/observe.ts';
+import { bootOn } from '../nix/guest-power.ts';
+import { checkSecondClusterAsInstalled } from '../nix/second-cluster.ts';
+import type { Step, StepContext, World } from '../../world.ts';
+import { bootIdIfUp } from './presence.ts';
+import type { PoweredMachine } from '../../../src/state/shutdowns.ts';
+
+/** Physical machines that don't answer, and whether a command or a person powers each on. */
+export type Dark = Record<string, 'command' | 'switch'>;
+
+export const wayToPowerOn = ({ config }: World, host: string): Dark[string] => powerOnOf(config, host) ? 'command' : 'switch';
 
 /** Machines that the run goes on without. */
 const givenUp: Memo<string[]> = { key: 'given-up' };
@@ -27,7 +32,7 @@ const COMMAND_TIMEOUT_MS = 2 * MINUTE;
 const note = (step: StepContext, memo: Memo<string[]>, names: string[]): Promise<void> =>
   step.remember(memo, [...new Set([...(step.recall(memo) ?? []), ...names])]);
 
-export const isGivenUp = (step: StepContext, { name, host }: MachineToStart): boolean =>
+export const isGivenUp = (step: StepContext, { name, host }: PoweredMachine): boolean =>
   (step.recall(givenUp) ?? []).some((lost) => lost === name || lost === host);
 
 /** A command that fails leaves the switch, which the next step asks for. */
@@ -57,7 +62,7 @@ function runPowerOnCommand(host: string): Step {
   };
 }
 
-function awaitPower(hosts: string[], { dark }: Startup, timeoutMs: number): Step {
+function awaitPower(hosts: string[], dark: Dark, timeoutMs: number): Step {
   const id = `await-power-${hosts[0]}`;
   const stillDark = async ({ world }: StepContext): Promise<string[]> =>
     (await Promise.all(hosts.map(async (host) => ((await bootIdIfUp(world, host)) ? [] : [host])))).flat();
@@ -105,7 +110,7 @@ function awaitPower(hosts: string[], { dark }: Startup, timeoutMs: number): Step
   };
 }
 
-function startGuest(guest: MachineToStart): Step {
+export function startGuest(guest: PoweredMachine): Step {
   const { name, host } = guest;
   return {
     id: `start-${name}`,
@@ -140,19 +145,10 @@ function startGuest(guest: MachineToStart): Step {
   };
 }
 
-/** The steps of one stage: its physical machines together, then its guests. `earlier` stages have seen to theirs. */
-export function switchOn(
-  stage: MachineToStart[],
-  earlier: MachineToStart[],
-  startup: Startup,
-  timeoutMs: number,
-): Step[] {
-  const hosts = [...new Set(stage.map(({ host }) => host))].filter(
-    (host) => host in startup.dark && !earlier.some((other) => other.host === host),
-  );
+/** Together, and until each answers. */
+export function powerOnHosts(hosts: string[], dark: Dark, timeoutMs: number): Step[] {
   return [
-    ...hosts.filter((host) => startup.dark[host] === 'command').map(runPowerOnCommand),
-    ...(hosts.length > 0 ? [awaitPower(hosts, startup, timeoutMs)] : []),
-    ...stage.filter(({ isGuest, isOff }) => isGuest && isOff).map(startGuest),
+    ...hosts.filter((host) => dark[host] === 'command').map(runPowerOnCommand),
+    ...(hosts.length > 0 ? [awaitPower(hosts, dark, timeoutMs)] : []),
   ];
 }

@@ -1,0 +1,72 @@
+import { z } from 'zod';
+import { Failure } from '../../src/common/errors.ts';
+import { isRunning } from '../../src/kube/kubevirt/running.ts';
+import { getInstance, getVm, startVm } from '../../src/kube/kubevirt/vms.ts';
+import { skipped } from '../../src/runs/api/index.ts';
+import { health } from '../problems/buttons.ts';
+import { vmLabel } from '../steps/drain/vm-fates.ts';
+import { startVms } from '../steps/drain/vms.ts';
+import type { Runbook, Step } from '../world.ts';
+import { findVm } from './find.ts';
+
+const input = z.object({ cluster: z.string(), vm: z.string() });
+
+interface Facts {
+  vm: { namespace: string; name: string; uid: string };
+  isRunning: boolean;
+}
+
+/** One that was shut down from inside is not halted, and yet stays off. */
+function wakeIfShutDown(cluster: string, named: Facts['vm']): Step {
+  return {
+    id: 'wake',
+    title: `Ask for ${vmLabel(named)} to run`,
+    effect: 'reversible',
+    async act({ world }) {
+      const { kube } = world.cluster(cluster);
+      const [vm, instance] = await Promise.all([getVm(kube, named), getInstance(kube, named)]);
+      const isOff = !instance || ['Succeeded', 'Failed'].includes(instance.status.phase);
+      if (vm?.metadata.uid === named.uid && vm.spec.runStrategy === 'RerunOnFailure' && isOff) await startVm(kube, vm);
+      return skipped();
+    },
+  };
+}
+
+export const vmStart: Runbook<z.output<typeof input>> = {
+  name: 'vm-start',
+  version: 1,
+  kind: 'change',
+  input,
+  title: ({ vm }) => `Start the VM ${vm}`,
+
+  async run(run, { cluster, vm: typed }) {
+    const { kube } = run.world.cluster(cluster);
+    const { facts } = await run.phase<Facts>({
+      id: 'start',
+      async observe({ world }) {
+        const { namespace, name, uid } = (await findVm(world.cluster(cluster), typed)).metadata;
+        const instance = await getInstance(kube, { namespace, name });
+        return { vm: { namespace, name, uid }, isRunning: instance !== undefined && isRunning(instance) };
+      },
+      touches: () => [{ cluster }],
+      plan: ({ vm, isRunning: runs }) =>
+        runs
+          ? undefined
+          : {
+              blocks: [{ heading: `Start the VM ${vmLabel(vm)}?` }, 'It boots on any node that has room for it.'],
+              label: 'Confirm start',
+              disturbs: [vmLabel(vm)],
+              boundTo: vm,
+            },
+      steps: ({ vm, isRunning: runs }) => (runs ? [] : [wakeIfShutDown(cluster, vm), startVms({ cluster }, [vm])]),
+    });
+    const name = vmLabel(facts.vm);
+    const instance = await getInstance(kube, facts.vm);
+    if (!instance || !isRunning(instance)) throw new Failure(`The VM ${name} doesn't run yet.`, { details: [health(cluster)] });
+    const node = instance.status.nodeName;
+    return {
+      blocks: [facts.isRunning ? `The VM ${name} has an instance on ${node} already. Nothing to do.` : `The VM ${name} runs on ${node}.`],
+      result: { vm: name, node, changed: !facts.isRunning },
+    };
+  },
+};
