@@ -18,11 +18,14 @@ function memberOption(name: string, description: string, fits: (member: Member) 
       const members = await recent.members.get();
       const isAmbiguous = ({ node }: Member): boolean =>
         members.filter((other) => other.node === node).length > 1;
-      return members.filter(fits).sort((a, b) => Number(isHealthy(a)) - Number(isHealthy(b))).map((member) => ({
-        cluster,
-        value: isAmbiguous(member) ? member.id : labelOf(member),
-        label: `${member.node} · ${member.id} · ${member.condition}`,
-      }));
+      return members
+        .filter(fits)
+        .sort((a, b) => Number(isHealthy(a)) - Number(isHealthy(b)))
+        .map((member) => ({
+          cluster,
+          value: isAmbiguous(member) ? member.id : labelOf(member),
+          label: `${member.node} · ${member.id} · ${member.condition}`,
+        }));
     },
   };
 }

@@ -1,7 +1,7 @@
 import { hostInstall } from '../jobs/host/install/index.ts';
 import { hostReboot } from '../jobs/host/reboot.ts';
-import { hostSwitch } from '../jobs/host/switch/index.ts';
 import { hostStart } from '../jobs/host/start.ts';
+import { hostSwitch } from '../jobs/host/switch/index.ts';
 import type { World } from '../jobs/world.ts';
 import { raise, UsageError } from '../src/common/errors.ts';
 import { pickName } from '../src/common/names.ts';
@@ -9,7 +9,15 @@ import { allMachines, findCluster, findPhysical } from '../src/config/inventory.
 import { INSTALL_PHASES, installOf } from '../src/config/lifecycle.ts';
 import type { Given } from '../src/dispatch/command.ts';
 import { starts } from '../src/dispatch/command.ts';
-import { brokenFirst, type Command, clusterOption, dryRunOption, type Option, refIn, refOption } from './options.ts';
+import {
+  brokenFirst,
+  type Command,
+  clusterOption,
+  dryRunOption,
+  type Option,
+  refIn,
+  refOption,
+} from './options.ts';
 
 /** A run is shown under the first, and follows the rules of all. */
 function clustersOn({ config }: World, host: string): [string, ...string[]] {
@@ -26,9 +34,12 @@ const hostOption: Option = {
   name: 'host',
   description: 'A physical host, or a Node on bare metal',
   required: true,
-  suggest: (world) => brokenFirst(world, [
-    ...new Map(allMachines(world.config).map(({ host, cluster }) => [host, { value: host, cluster }])).values(),
-  ]),
+  suggest: (world) =>
+    brokenFirst(world, [
+      ...new Map(
+        allMachines(world.config).map(({ host, cluster }) => [host, { value: host, cluster }]),
+      ).values(),
+    ]),
 };
 
 const USUAL_PHASES = ['kexec,disko,install,reboot', 'disko,install', 'disko,install,reboot'];

@@ -1,12 +1,12 @@
 import { nodeCordon, nodeUncordon } from '../jobs/node/cordon.ts';
 import { nodeDrain } from '../jobs/node/drain.ts';
 import { nodeList } from '../jobs/node/list.ts';
+import { LOG_SOURCES, nodeLogs } from '../jobs/node/logs.ts';
 import { harvesterPromotion } from '../jobs/node/promote/harvester.ts';
 import { nodePromote } from '../jobs/node/promote/index.ts';
 import { nodeReboot } from '../jobs/node/reboot.ts';
 import { nodeRemove } from '../jobs/node/remove/index.ts';
 import type { Cluster } from '../jobs/world.ts';
-import { LOG_SOURCES, nodeLogs } from '../jobs/node/logs.ts';
 import { formatDuration } from '../src/common/format.ts';
 import { normalise, pickName } from '../src/common/names.ts';
 import { findCluster, type NodeMachine } from '../src/config/inventory.ts';
@@ -14,11 +14,11 @@ import type { Given } from '../src/dispatch/command.ts';
 import { starts } from '../src/dispatch/command.ts';
 import { type Actor, requireRole } from '../src/policy/roles.ts';
 import {
+  brokenFirst,
   type Command,
   clusterIn,
   clusterOption,
   dryRunOption,
-  brokenFirst,
   durationIn,
   type Option,
   onCluster,
@@ -86,7 +86,10 @@ export const commands: Command[] = [
     action: onCluster(nodeLogs, (given, cluster) => {
       const source = given.optional('source');
       const picked = source && pickName('source', source, LOG_SOURCES);
-      return { machine: machineIn(given, cluster).machine, source: LOG_SOURCES.find((one) => one === picked) };
+      return {
+        machine: machineIn(given, cluster).machine,
+        source: LOG_SOURCES.find((one) => one === picked),
+      };
     }),
   },
   {

@@ -1,11 +1,11 @@
 import { recallAlerts } from '../jobs/scheduled/alerts/index.ts';
+import { flakeOf } from '../jobs/steps/nix/build.ts';
+import type { Cluster, Runbook, World } from '../jobs/world.ts';
 import { raise, UsageError } from '../src/common/errors.ts';
 import { normalise } from '../src/common/names.ts';
 import { withDeadline } from '../src/common/time.ts';
-import { duration } from '../src/config/values.ts';
-import { flakeOf } from '../jobs/steps/nix/build.ts';
-import type { Cluster, Runbook, World } from '../jobs/world.ts';
 import { allGuests, findCluster } from '../src/config/inventory.ts';
+import { duration } from '../src/config/values.ts';
 import type * as requests from '../src/dispatch/command.ts';
 import { starts } from '../src/dispatch/command.ts';
 import { checkRef, refMeantBy } from '../src/nix/flake.ts';
@@ -34,7 +34,10 @@ export async function brokenFirst(
       .filter(({ subjects }) => subjects?.some((name) => `${name}/`.startsWith(`${subjectOf(value)}/`)));
     const worst = own.find(({ isBroken }) => isBroken) ?? own[0];
     if (!worst) return { rank: 2, suggestion };
-    return { rank: worst.isBroken ? 0 : 1, suggestion: { ...suggestion, label: `${worst.isBroken ? '🔴' : '🟡'} ${label}` } };
+    return {
+      rank: worst.isBroken ? 0 : 1,
+      suggestion: { ...suggestion, label: `${worst.isBroken ? '🔴' : '🟡'} ${label}` },
+    };
   });
   return ranked.sort((a, b) => a.rank - b.rank).map(({ suggestion }) => suggestion);
 }
@@ -42,7 +45,10 @@ export async function brokenFirst(
 export function durationIn(given: requests.Given, name: string): number | undefined {
   const text = given.optional(name);
   if (text === undefined) return undefined;
-  return duration.safeParse(normalise(text)).data ?? raise(new UsageError(`${name} must be a duration with a unit, such as 10m.`));
+  return (
+    duration.safeParse(normalise(text)).data ??
+    raise(new UsageError(`${name} must be a duration with a unit, such as 10m.`))
+  );
 }
 
 export const clusterOption: Option = {
@@ -74,11 +80,14 @@ export const guestOption: Option = {
   description: 'Which microVM guest',
   required: true,
   suggest: (world) =>
-    brokenFirst(world, allGuests(world.config).map(({ name, host, cluster }) => ({
-      value: name,
-      label: `${name} on ${host}`,
-      cluster,
-    }))),
+    brokenFirst(
+      world,
+      allGuests(world.config).map(({ name, host, cluster }) => ({
+        value: name,
+        label: `${name} on ${host}`,
+        cluster,
+      })),
+    ),
 };
 
 export function refOption(clusterOf: (world: World, given: requests.Values) => string): Option {

@@ -26,9 +26,17 @@ export const commands: Command[] = [
         },
       },
       { name: 'container', description: 'By default the one that has crashed, or else the first' },
-      { name: 'current', description: 'The run that is going now, even if the last one crashed', isFlag: true },
+      {
+        name: 'current',
+        description: 'The run that is going now, even if the last one crashed',
+        isFlag: true,
+      },
       clusterOption,
     ],
-    action: onCluster(podLogs, (given) => ({ ...selectionIn(given), container: given.optional('container'), current: given.flag('current') })),
+    action: onCluster(podLogs, (given) => ({
+      ...selectionIn(given),
+      container: given.optional('container'),
+      current: given.flag('current'),
+    })),
   },
 ];

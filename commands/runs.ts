@@ -15,7 +15,11 @@ function runOption(fits: (run: Run) => boolean): Option {
       (await client.store.recentChanges(50))
         .filter(fits)
         .sort((a, b) => rankOf(a) - rankOf(b))
-        .map((run) => ({ cluster: run.cluster, value: run.id, label: `${run.id} · ${run.title} · ${standingOf(run)}` })),
+        .map((run) => ({
+          cluster: run.cluster,
+          value: run.id,
+          label: `${run.id} · ${run.title} · ${standingOf(run)}`,
+        })),
   };
 }
 

@@ -1,5 +1,14 @@
 import { vmStart } from '../jobs/vm/start.ts';
-import { brokenFirst, type Command, clusterIn, clusterOption, dryRunOption, type Option, onCluster, suggesting } from './options.ts';
+import {
+  brokenFirst,
+  type Command,
+  clusterIn,
+  clusterOption,
+  dryRunOption,
+  type Option,
+  onCluster,
+  suggesting,
+} from './options.ts';
 
 const vmOption: Option = {
   name: 'vm',

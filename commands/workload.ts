@@ -27,7 +27,11 @@ export const commands: Command[] = [
     description: "Say why an application isn't Ready, from its pods and events",
     role: 'viewer',
     docs: 'applications.md#status',
-    options: [namespaceOption, { ...one, description: 'One workload. Without it, all of them in the namespace' }, clusterOption],
+    options: [
+      namespaceOption,
+      { ...one, description: 'One workload. Without it, all of them in the namespace' },
+      clusterOption,
+    ],
     action: onCluster(workloadStatus, selectionIn),
   },
   {

@@ -4,7 +4,13 @@ import { count, inWords } from '../src/common/format.ts';
 import { isHealthy, votersOf } from '../src/etcd/quorum.ts';
 import { isTrue } from '../src/kube/objects.ts';
 import { holds } from '../src/policy/roles.ts';
-import { isQuiet, type Run, STATE_MARKS, standingOf as standingOfRun, waitOf } from '../src/runs/api/index.ts';
+import {
+  isQuiet,
+  type Run,
+  STATE_MARKS,
+  standingOf as standingOfRun,
+  waitOf,
+} from '../src/runs/api/index.ts';
 import { buttonsFor, describeSymptoms, markOf } from './problems/describe.ts';
 import { isAtRest, problemsIn } from './problems/index.ts';
 import { type Incident, incidentsOf, isRed } from './problems/problem.ts';
@@ -57,10 +63,16 @@ function describe(status: Status, room: number): Block[] {
   const titles = incidents.map((incident) => `${markOf(incident)} ${incident.cause.title}`);
   const inFull = incidents.flatMap((incident, index) => [titles[index] ?? '', ...describeSymptoms(incident)]);
   const rest = titles.length - room;
-  const lines = inFull.length <= room ? inFull : rest > 1 ? [...titles.slice(0, room), `and ${rest} more`] : titles;
+  const lines =
+    inFull.length <= room ? inFull : rest > 1 ? [...titles.slice(0, room), `and ${rest} more`] : titles;
   const unread = unreadIn(seen);
   return [
-    { heading: [`${VERDICTS[verdictOf(status)]} ${seen.cluster}`, ...(incidents.length > 0 || isAtRest(seen) ? [] : describeSize(seen))].join(' · ') },
+    {
+      heading: [
+        `${VERDICTS[verdictOf(status)]} ${seen.cluster}`,
+        ...(incidents.length > 0 || isAtRest(seen) ? [] : describeSize(seen)),
+      ].join(' · '),
+    },
     ...lines,
     ...(unread.length > 0 ? [`🟡 Its ${inWords(unread)} could not be read.`] : []),
     ...standing.lines,
@@ -78,7 +90,10 @@ export const status: Runbook<Record<string, never>> = {
   async run({ world, requester }) {
     const clusters = Object.keys(world.config.clusters).filter((name) => holds(requester, 'viewer', name));
     const rank = (one: Status): number => Object.keys(VERDICTS).indexOf(verdictOf(one));
-    const [own, unsorted] = await Promise.all([stateFolderProblems(world), Promise.all(clusters.map((name) => statusOf(world, name)))]);
+    const [own, unsorted] = await Promise.all([
+      stateFolderProblems(world),
+      Promise.all(clusters.map((name) => statusOf(world, name))),
+    ]);
     const all = unsorted.sort((a, b) => rank(a) - rank(b));
     const unwell = all.filter(({ incidents }) => incidents.length > 0);
     const room = Math.max(1, Math.floor((LINES_FOR_PROBLEMS - all.length) / Math.max(1, unwell.length)));
@@ -87,7 +102,9 @@ export const status: Runbook<Record<string, never>> = {
         ...own.map(({ title }) => `🔴 ${title}`),
         ...all.flatMap((one) => describe(one, room)),
         ...buttonsFor(all.flatMap(({ incidents }) => incidents)).slice(0, 4),
-        ...unwell.map(({ seen: { cluster } }) => button(all.length > 1 ? `Health of ${cluster}` : 'Health', `/cluster health cluster:${cluster}`)),
+        ...unwell.map(({ seen: { cluster } }) =>
+          button(all.length > 1 ? `Health of ${cluster}` : 'Health', `/cluster health cluster:${cluster}`),
+        ),
         ...all.flatMap(({ runs }) => runs.filter(waitOf).flatMap((run) => buttonsForRun(run).slice(0, 1))),
         ...all.flatMap(({ standing }) => standing.buttons),
       ],
@@ -95,11 +112,20 @@ export const status: Runbook<Record<string, never>> = {
         clusters: all.map((one) => ({
           name: one.seen.cluster,
           status: verdictOf(one),
-          problems: one.incidents.map((incident) => ({ key: incident.cause.key, text: incident.cause.title, symptoms: incident.symptoms.map(({ title }) => title) })),
+          problems: one.incidents.map((incident) => ({
+            key: incident.cause.key,
+            text: incident.cause.title,
+            symptoms: incident.symptoms.map(({ title }) => title),
+          })),
           frozen: one.standing.frozen,
           shutDown: one.standing.shutDown,
           paused: one.standing.paused,
-          runs: one.runs.map((run) => ({ id: run.id, command: run.command, state: run.state, waitsFor: waitOf(run) ?? null })),
+          runs: one.runs.map((run) => ({
+            id: run.id,
+            command: run.command,
+            state: run.state,
+            waitsFor: waitOf(run) ?? null,
+          })),
         })),
       },
     };

@@ -23,7 +23,12 @@ export interface Cluster {
   snapshots: SnapshotFolder;
   /** For suggestions only: no step may decide on these. */
   recent: {
- members: Recent<Member>; nodes: Recent<string>; workloads: Recent<AnyWorkload>; vms: Recent<string>; pods: Recent<{ name: string; isWell: boolean }> };
+    members: Recent<Member>;
+    nodes: Recent<string>;
+    workloads: Recent<AnyWorkload>;
+    vms: Recent<string>;
+    pods: Recent<{ name: string; isWell: boolean }>;
+  };
 }
 
 /** Everything that a runbook can look at or act on. */

@@ -1,10 +1,10 @@
 import { delimiter } from 'node:path';
 import { commands } from '../commands/index.ts';
+import { remediesFor } from '../jobs/problems/remedies.ts';
 import { reportLosses } from '../jobs/runs/lost/index.ts';
 import { scheduledJobsOf } from '../jobs/scheduled/index.ts';
 import { stalledWatches } from '../jobs/scheduled/watch.ts';
 import { disruptionGuard } from '../jobs/steps/disruption/guard.ts';
-import { remediesFor } from '../jobs/problems/remedies.ts';
 import type { Cluster, World } from '../jobs/world.ts';
 import type { Block } from './common/blocks.ts';
 import { dialDirectly, parseAddress } from './common/dial.ts';
@@ -23,12 +23,12 @@ import { CommandDispatcher } from './dispatch/dispatcher.ts';
 import { programOf, readEtcdCertificates, readOwnKubeconfig } from './distros/distribution.ts';
 import { type EtcdAccess, EtcdCluster } from './etcd/cluster.ts';
 import { KubeApi } from './kube/api.ts';
-import { loadKubeconfig, serversOwnLogin } from './kube/kubeconfig.ts';
-import { isWitness, listNodes, listPods, memberNameOf } from './kube/nodes.ts';
-import { listAllWorkloads } from './kube/workloads.ts';
-import { listVms } from './kube/kubevirt/vms.ts';
 import { isFinished } from './kube/drain/filters.ts';
+import { loadKubeconfig, serversOwnLogin } from './kube/kubeconfig.ts';
+import { listVms } from './kube/kubevirt/vms.ts';
+import { isWitness, listNodes, listPods, memberNameOf } from './kube/nodes.ts';
 import { fullName, isTrue } from './kube/objects.ts';
+import { listAllWorkloads } from './kube/workloads.ts';
 import { Nix } from './nix/nix.ts';
 import { policyOf } from './policy/policy.ts';
 import type { Engine } from './runs/engine/advance.ts';
@@ -171,7 +171,12 @@ function connectCluster(name: string, config: ClusterConfig, ssh: World['ssh'], 
     recent: {
       workloads: new Recent(() => listAllWorkloads(kube)),
       vms: new Recent(async () => (await listVms(kube)).map(fullName)),
-      pods: new Recent(async () => (await listPods(kube)).map((pod) => ({ name: fullName(pod), isWell: isFinished(pod) || isTrue(pod, 'Ready') }))),
+      pods: new Recent(async () =>
+        (await listPods(kube)).map((pod) => ({
+          name: fullName(pod),
+          isWell: isFinished(pod) || isTrue(pod, 'Ready'),
+        })),
+      ),
       members: new Recent(async () => (await etcd.observe()).members),
       nodes: new Recent(async () => (await listNodes(kube)).map(({ metadata }) => metadata.name)),
     },
@@ -270,7 +275,10 @@ export async function openApp(configFile: string, logLevel?: string): Promise<Ap
       client: runs.client,
       journal,
       commandsPerMinute: config.limits.commandsPerMinute,
-      knownNames: { clusters: Object.keys(config.clusters), guests: allGuests(config).map(({ name }) => name) },
+      knownNames: {
+        clusters: Object.keys(config.clusters),
+        guests: allGuests(config).map(({ name }) => name),
+      },
     }),
     async startWorking() {
       const logins = machineNames(config).map((name) => world.ssh(name).settings);

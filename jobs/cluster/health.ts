@@ -24,14 +24,29 @@ const SURVEYED = /^(node:.*:(NotReady|cordoned|DiskPressure)$|etcd:|volume:.*:fa
 
 async function clockFor(world: World, cluster: string): Promise<Clock> {
   const runs = await world.client.store.recentChanges(RUNS_RECALLED);
-  const own = runs.filter((run) => run.scope.clusters.includes(cluster) && run.scope.locks.length > 0 && hasChangedAnything(run));
+  const own = runs.filter(
+    (run) => run.scope.clusters.includes(cluster) && run.scope.locks.length > 0 && hasChangedAnything(run),
+  );
   // Kubernetes keeps its times in whole seconds.
-  return { ...recently(), ownPeriods: own.map(({ createdAt, endedAt = Date.now() }) => ({ from: createdAt - 1000, until: endedAt })) };
+  return {
+    ...recently(),
+    ownPeriods: own.map(({ createdAt, endedAt = Date.now() }) => ({
+      from: createdAt - 1000,
+      until: endedAt,
+    })),
+  };
 }
 
-function lookAt({ cluster, machines }: Survey, { key, pod, node }: Finding, gate: string | undefined): Button {
+function lookAt(
+  { cluster, machines }: Survey,
+  { key, pod, node }: Finding,
+  gate: string | undefined,
+): Button {
   if (gate) return buttons.workloadStatus(cluster, gate);
-  if (pod) return key.startsWith('pod:') ? buttons.podLogs(cluster, pod) : buttons.workloadStatus(cluster, pod.replace(/\/.*/, ''));
+  if (pod)
+    return key.startsWith('pod:')
+      ? buttons.podLogs(cluster, pod)
+      : buttons.workloadStatus(cluster, pod.replace(/\/.*/, ''));
   if (key.startsWith('oom:')) return buttons.podLogs(cluster, key.slice('oom:'.length));
   const isOwnFault = /^(node|warning):/.test(key) && machines.some((machine) => machine.node === node);
   return node && isOwnFault ? buttons.nodeLogs(cluster, node) : buttons.nodeList(cluster);
@@ -54,7 +69,9 @@ function asProblems(world: World, seen: Survey, { name, findings }: Area): Probl
         ...(finding.node ? causesOn(seen, finding.node) : []),
         ...(gate ? [workloadKey(gate)] : []),
         ...(finding.key.startsWith('pod:') ? [workloadKey(finding.key.slice('pod:'.length))] : []),
-        ...(finding.pod && finding.key.startsWith('warning:') ? [workloadKey(finding.key.split(':').slice(2).join('/'))] : []),
+        ...(finding.pod && finding.key.startsWith('warning:')
+          ? [workloadKey(finding.key.split(':').slice(2).join('/'))]
+          : []),
       ],
       buttons: [lookAt(seen, finding, gate)],
     }));
@@ -62,20 +79,37 @@ function asProblems(world: World, seen: Survey, { name, findings }: Area): Probl
 
 /** The areas as the first release had them, with what the survey adds to each, and then the survey's own. */
 function withProblems(areas: Area[], problems: Problem[]): Area[] {
-  const names = [...new Set([...areas.map(({ name }) => name), 'Hosts', ...problems.map(({ area }) => area)])];
+  const names = [
+    ...new Set([...areas.map(({ name }) => name), 'Hosts', ...problems.map(({ area }) => area)]),
+  ];
   return names.map((name) => {
-    const area = areas.find((one) => one.name === name) ?? { name, status: 'ok', summary: 'they answer, and their guests run', findings: [] };
-    const isTold = ({ key }: Problem): boolean => area.findings.length > 0 && /\/(node|cordon|etcd|volume)\/|\/quorum$|\/etcd-(split|nospace|corrupt)$/.test(key);
-    const added = problems.filter((problem) => problem.area === name && !isTold(problem)).map(({ key, title }) => ({ key, text: title }));
+    const area = areas.find((one) => one.name === name) ?? {
+      name,
+      status: 'ok',
+      summary: 'they answer, and their guests run',
+      findings: [],
+    };
+    const isTold = ({ key }: Problem): boolean =>
+      area.findings.length > 0 &&
+      /\/(node|cordon|etcd|volume)\/|\/quorum$|\/etcd-(split|nospace|corrupt)$/.test(key);
+    const added = problems
+      .filter((problem) => problem.area === name && !isTold(problem))
+      .map(({ key, title }) => ({ key, text: title }));
     const findings = [...area.findings, ...added];
-    return { ...area, findings, status: area.status === 'ok' && findings.length > 0 ? 'problem' : area.status };
+    return {
+      ...area,
+      findings,
+      status: area.status === 'ok' && findings.length > 0 ? 'problem' : area.status,
+    };
   });
 }
 
 function describeAreas(areas: Area[]): Block[] {
   const that = (wanted: Area['status']): Area[] => areas.filter(({ status }) => status === wanted);
   return [
-    ...that('problem').flatMap(({ name, findings }) => listedInFull({ heading: name }, [...new Set(findings.map(({ text }) => text))])),
+    ...that('problem').flatMap(({ name, findings }) =>
+      listedInFull({ heading: name }, [...new Set(findings.map(({ text }) => text))]),
+    ),
     ...(that('problem').length > 0 ? [''] : []),
     ...that('unknown').map(({ name, summary }) => `🟡 ${name}: unknown (${summary})`),
     ...that('ok').map(({ name, summary }) => `🟢 ${name}: ${summary}`),
@@ -83,14 +117,19 @@ function describeAreas(areas: Area[]): Block[] {
 }
 
 function describe(cluster: string, incidents: Incident[], areas: Area[], standing: Block[]): Block[] {
-  const namesOf = (wanted: Area['status']): string[] => areas.filter(({ status }) => status === wanted).map(({ name }) => name);
+  const namesOf = (wanted: Area['status']): string[] =>
+    areas.filter(({ status }) => status === wanted).map(({ name }) => name);
   const [unknown, fine] = [namesOf('unknown'), namesOf('ok')];
-  if (incidents.length + unknown.length === 0) return [{ heading: `🟢 ${cluster} is healthy` }, ...standing, ...describeAreas(areas)];
+  if (incidents.length + unknown.length === 0)
+    return [{ heading: `🟢 ${cluster} is healthy` }, ...standing, ...describeAreas(areas)];
   const verdict = incidents.length > 0 ? `has ${count(incidents.length, 'problem')}` : "can't be seen whole";
   return [
     { heading: `${incidents.some(isRed) ? '🔴' : '🟡'} ${cluster} ${verdict}` },
     ...standing,
-    ...incidents.flatMap((incident) => [`${markOf(incident)} ${incident.cause.title}`, ...(incidents.length > MOST_IN_FULL ? [] : describeIncident(incident))]),
+    ...incidents.flatMap((incident) => [
+      `${markOf(incident)} ${incident.cause.title}`,
+      ...(incidents.length > MOST_IN_FULL ? [] : describeIncident(incident)),
+    ]),
     ...(unknown.length > 0 ? [`🟡 Unknown: ${inWords(unknown, 12)}.`] : []),
     ...(fine.length > 0 ? [`🟢 Fine: ${inWords(fine, 12)}.`] : []),
     ...buttonsFor(incidents),
@@ -112,11 +151,16 @@ export const clusterHealth: Runbook<z.output<typeof input>> = {
     ]);
     const standing = await standingOf(world, seen);
     const problems = problemsIn(seen);
-    const incidents = incidentsOf(problems, read.flatMap((area) => asProblems(world, seen, area)));
+    const incidents = incidentsOf(
+      problems,
+      read.flatMap((area) => asProblems(world, seen, area)),
+    );
     const areas = isAtRest(seen) ? read : withProblems(read, problems);
     return {
       blocks: [
-        ...(isAtRest(seen) ? [{ heading: `⚪ ${cluster} is off` }, ...standing.lines] : describe(cluster, incidents, areas, standing.lines)),
+        ...(isAtRest(seen)
+          ? [{ heading: `⚪ ${cluster} is off` }, ...standing.lines]
+          : describe(cluster, incidents, areas, standing.lines)),
         ...standing.buttons,
       ],
       result: {

@@ -1,8 +1,3 @@
-import { isTrue, type Node } from '../../src/kube/objects.ts';
-import type { Deployment } from '../../src/state/deployments.ts';
-import * as buttons from '../problems/buttons.ts';
-import { historyOf, nameRelease } from '../steps/nix/deployments.ts';
-import { nodesIfApiUp } from '../steps/power/presence.ts';
 import { z } from 'zod';
 import { type Block, type Button, button } from '../../src/common/blocks.ts';
 import { messageOf } from '../../src/common/errors.ts';
@@ -10,8 +5,13 @@ import { truncate } from '../../src/common/format.ts';
 import { MINUTE, withTimeLimit } from '../../src/common/time.ts';
 import { allGuests, type Machine } from '../../src/config/inventory.ts';
 import { majorityOf, votersOf } from '../../src/etcd/quorum.ts';
+import { isTrue, type Node } from '../../src/kube/objects.ts';
 import { type MicrovmState, readBakedRunner, readMicrovm } from '../../src/nix/microvm.ts';
+import type { Deployment } from '../../src/state/deployments.ts';
+import * as buttons from '../problems/buttons.ts';
 import { evaluateGuest, pin } from '../steps/nix/build.ts';
+import { historyOf, nameRelease } from '../steps/nix/deployments.ts';
+import { nodesIfApiUp } from '../steps/power/presence.ts';
 import type { Context, Runbook } from '../world.ts';
 
 /** Evaluating a NixOS system takes a while, and a reply must come. */
@@ -70,9 +70,18 @@ interface HostRows {
   problem?: string;
 }
 
-async function readRow({ world }: Context, guest: Machine, latest: Promise<string | undefined>, nodes: Promise<Node[] | undefined>): Promise<Row> {
+async function readRow(
+  { world }: Context,
+  guest: Machine,
+  latest: Promise<string | undefined>,
+  nodes: Promise<Node[] | undefined>,
+): Promise<Row> {
   const host = world.ssh(guest.host);
-  const [vm, baked, history] = [await readMicrovm(host, guest.name), await readBakedRunner(host, guest.name), await historyOf(world, guest.name)];
+  const [vm, baked, history] = [
+    await readMicrovm(host, guest.name),
+    await readBakedRunner(host, guest.name),
+    await historyOf(world, guest.name),
+  ];
   const node = (await nodes)?.find(({ metadata }) => metadata.name === guest.node);
   const states = statesOf(vm, baked, await latest);
   const isUnready = vm.isRunning && node !== undefined && !isTrue(node, 'Ready');
@@ -96,7 +105,9 @@ function describeRow({ guest, states, release, node }: Row): string[] {
   const isWell = WELL.includes(states[0] ?? '');
   return [
     `${markOf(states)} ${guest.name}: ${[said.join('; '), ...(version && isWell ? [version] : [])].join(' · ')}`,
-    ...(isWell ? [] : [[release?.commit && nameRelease(release), version].filter(Boolean).join(' · ')].filter(Boolean)),
+    ...(isWell
+      ? []
+      : [[release?.commit && nameRelease(release), version].filter(Boolean).join(' · ')].filter(Boolean)),
   ];
 }
 
@@ -121,7 +132,16 @@ export const guestList: Runbook<{ cluster: string }> = {
     const nodes = nodesIfApiUp(world.cluster(cluster)).catch(() => undefined);
     const readHost = (host: string): Promise<HostRows> =>
       Promise.all(
-        guests.filter((guest) => guest.host === host).map((guest) => readRow(run, guest, latest.then(({ runners }) => runners.get(guest.name)), nodes)),
+        guests
+          .filter((guest) => guest.host === host)
+          .map((guest) =>
+            readRow(
+              run,
+              guest,
+              latest.then(({ runners }) => runners.get(guest.name)),
+              nodes,
+            ),
+          ),
       ).then(
         (rows) => ({ host, rows }),
         (error) => ({ host, rows: [], problem: messageOf(error) }),
@@ -145,14 +165,20 @@ export const guestList: Runbook<{ cluster: string }> = {
       ]),
       ...(problem ? ['', `⚠️ Not all were compared with the flake: ${problem}`] : []),
       ...all.flatMap(remedyFor),
-      ...(all.some(({ states }) => states.includes(BEHIND)) ? [button('Roll out', `/rollout cluster:${cluster}`)] : []),
+      ...(all.some(({ states }) => states.includes(BEHIND))
+        ? [button('Roll out', `/rollout cluster:${cluster}`)]
+        : []),
     ];
     return {
       blocks: guests.length === 0 ? [`${cluster} has no guests in the config.`] : blocks,
       result: {
         hosts: hosts.map(({ rows, ...host }) => ({
           ...host,
-          guests: rows.map(({ guest, states, release }) => ({ name: guest.name, states, commit: release?.commit ?? null })),
+          guests: rows.map(({ guest, states, release }) => ({
+            name: guest.name,
+            states,
+            commit: release?.commit ?? null,
+          })),
         })),
       },
     };

@@ -22,7 +22,13 @@ import { forEachMachine } from '../steps/scoped.ts';
 import type { Runbook, Step, World } from '../world.ts';
 
 /** A machine that was off is gated as one that is started, however far its boot has come. */
-const OFF: MicrovmState = { unit: 'inactive/dead', isRunning: false, isStopped: true, hasJob: false, invocationId: '' };
+const OFF: MicrovmState = {
+  unit: 'inactive/dead',
+  isRunning: false,
+  isStopped: true,
+  hasJob: false,
+  invocationId: '',
+};
 
 interface Down {
   machine: Machine;
@@ -45,7 +51,12 @@ async function observeDown(world: World, machine: Machine, isDark: boolean): Pro
   const wasStopped = (await historyOf(world, machine.name))?.stoppedBy !== undefined;
   if (!isDark && (!vm?.isStopped || !vm.current || wasStopped)) return [];
   const { node, pods } = await observeMachine(world, machine.name, OFF);
-  const before = { at: Date.now(), invocationId: '', bootId: node?.status.nodeInfo.bootID, containerIds: node && containerIdsOf(pods) };
+  const before = {
+    at: Date.now(),
+    invocationId: '',
+    bootId: node?.status.nodeInfo.bootID,
+    containerIds: node && containerIdsOf(pods),
+  };
   return [{ machine, before, wasStopped }];
 }
 
@@ -53,15 +64,25 @@ async function observe(world: World, host: string): Promise<Start> {
   const { machines } = findPhysical(world.config, host);
   for (const cluster of new Set(machines.map((machine) => machine.cluster)))
     if (await shutdownOf(world.config, cluster).read())
-      throw new Refusal(`${cluster} is shut down, and its machines must start in order.`, { details: [buttons.startCluster(cluster)] });
-  const removals = await Promise.all(machines.map(({ cluster, node }) => removalOf(world.config, cluster, node).read()));
+      throw new Refusal(`${cluster} is shut down, and its machines must start in order.`, {
+        details: [buttons.startCluster(cluster)],
+      });
+  const removals = await Promise.all(
+    machines.map(({ cluster, node }) => removalOf(world.config, cluster, node).read()),
+  );
   const removed = machines.filter((_, index) => removals[index]);
   if (removed.some(({ isGuest }) => !isGuest) && removed.length === machines.length)
     throw new Refusal(`${host} was removed from its cluster, so Slipway won't start it.`);
   const isDark = (await bootIdIfUp(world, host)) === undefined;
-  const down = (await Promise.all(machines.filter((one) => !removed.includes(one)).map((one) => observeDown(world, one, isDark)))).flat();
+  const down = (
+    await Promise.all(
+      machines.filter((one) => !removed.includes(one)).map((one) => observeDown(world, one, isDark)),
+    )
+  ).flat();
   const warnings = down.map(async ({ machine }) =>
-    machine.isGuest && !isDark ? failedBefore(world, machine.name, (await vmIfHostUp(world, machine))?.current) : [],
+    machine.isGuest && !isDark
+      ? failedBefore(world, machine.name, (await vmIfHostUp(world, machine))?.current)
+      : [],
   );
   return {
     dark: isDark ? { [host]: wayToPowerOn(world, host) } : {},
@@ -74,37 +95,54 @@ async function observe(world: World, host: string): Promise<Start> {
 function plan(host: string, { dark, down, removed, warnings }: Start): Plan | undefined {
   const way = dark[host];
   if (!way && down.length === 0) return undefined;
-  const named = (wasStopped: boolean): string[] => down.filter((one) => one.wasStopped === wasStopped).map(({ machine }) => machine.name);
+  const named = (wasStopped: boolean): string[] =>
+    down.filter((one) => one.wasStopped === wasStopped).map(({ machine }) => machine.name);
   const [due, stopped] = [named(false), named(true)];
   const how = {
     command: 'It gives no answer. Slipway runs its power-on command, and waits for it.',
-    switch: 'It gives no answer, and the config has no powerOn for it, so you will be asked to press its switch.',
+    switch:
+      'It gives no answer, and the config has no powerOn for it, so you will be asked to press its switch.',
   };
   return {
     blocks: [
       { heading: way ? `Power on ${host}?` : `Start ${inWords(due)}?` },
       way ? how[way] : `${host} is on already.`,
       ...(due.length > 0 ? [`${inWords(due)} must then start, and pass the gates.`] : []),
-      ...(stopped.length > 0 ? [`/guest stop stopped ${inWords(stopped)}. If ${host} starts that at boot, it is gated too.`] : []),
+      ...(stopped.length > 0
+        ? [`/guest stop stopped ${inWords(stopped)}. If ${host} starts that at boot, it is gated too.`]
+        : []),
     ],
-    warnings: [...warnings, ...removed.map((name) => `${name} was removed from the cluster. If ${host} still starts it at boot, it may rejoin.`)],
+    warnings: [
+      ...warnings,
+      ...removed.map(
+        (name) => `${name} was removed from the cluster. If ${host} still starts it at boot, it may rejoin.`,
+      ),
+    ],
     label: way ? 'Confirm power on' : 'Confirm start',
     disturbs: disturbedIn(host, down),
     boundTo: [way, due, stopped],
   };
 }
 
-const disturbedIn = (host: string, down: Down[]): string[] => [host, ...down.map(({ machine }) => machine.node)];
+const disturbedIn = (host: string, down: Down[]): string[] => [
+  host,
+  ...down.map(({ machine }) => machine.node),
+];
 
 type Returning = MachineFacts & Pick<Down, 'machine' | 'before'>;
 
 async function observeReturning(world: World, host: string, down: Down[]): Promise<Returning[]> {
-  if (!(await bootIdIfUp(world, host))) throw new Failure(`${host} is still off.`, { details: ['Check its power and its network.'] });
+  if (!(await bootIdIfUp(world, host)))
+    throw new Failure(`${host} is still off.`, { details: ['Check its power and its network.'] });
   const autostart = down.some(({ wasStopped }) => wasStopped) ? await readAutostart(world.ssh(host)) : [];
   const returning = down.map(async ({ machine, before, wasStopped }) => {
     const current = machine.isGuest ? (await readMicrovm(world.ssh(host), machine.name)).current : undefined;
     if ((machine.isGuest && !current) || (wasStopped && !autostart.includes(machine.name))) return [];
-    return { ...(await factsFrom(world, await observeMachine(world, machine.name, { ...OFF, current }))), machine, before };
+    return {
+      ...(await factsFrom(world, await observeMachine(world, machine.name, { ...OFF, current }))),
+      machine,
+      before,
+    };
   });
   return (await Promise.all(returning)).flat();
 }
@@ -127,7 +165,11 @@ function bringBack(all: Returning[], bootMs: number): Step[] {
   // A machine answers on SSH long before its Node is Ready.
   const withTime = ({ gates, ...facts }: Returning): MachineFacts => ({
     ...facts,
-    gates: gates.map((gate) => (gate.id === 'node' && !facts.subject.isGuest ? { ...gate, timeoutMs: Math.max(gate.timeoutMs, bootMs) } : gate)),
+    gates: gates.map((gate) =>
+      gate.id === 'node' && !facts.subject.isGuest
+        ? { ...gate, timeoutMs: Math.max(gate.timeoutMs, bootMs) }
+        : gate,
+    ),
   });
   return [
     ...all.filter(({ machine }) => machine.isGuest).map(({ machine }) => startGuest(machine)),
@@ -154,7 +196,13 @@ export const hostStart: Runbook<{ cluster: string; host: string }> = {
       steps: ({ dark }) => powerOnHosts(Object.keys(dark), dark, reboot),
     });
     if (!plan(host, facts))
-      return { blocks: [`${host} is on already. None of its guests is waiting to be started, so there is nothing to do.`, buttons.health(cluster)], result: { host, started: [] } };
+      return {
+        blocks: [
+          `${host} is on already. None of its guests is waiting to be started, so there is nothing to do.`,
+          buttons.health(cluster),
+        ],
+        result: { host, started: [] },
+      };
 
     const { facts: back, steps } = await run.phase<Returning[]>({
       id: 'gates',
@@ -165,7 +213,9 @@ export const hostStart: Runbook<{ cluster: string; host: string }> = {
     const started = back.map(({ subject }) => subject.name);
     const failing = describeStillFailing(steps);
     if (hasFailedOwnGate(steps))
-      throw new Failure(`${host} is on, but not all that runs on it is well.`, { details: [...failing, buttons.health(cluster)] });
+      throw new Failure(`${host} is on, but not all that runs on it is well.`, {
+        details: [...failing, buttons.health(cluster)],
+      });
     const leftOff = facts.down.map(({ machine }) => machine.name).filter((name) => !started.includes(name));
     const guests = started.filter((name) => name !== host);
     return {

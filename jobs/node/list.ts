@@ -27,8 +27,14 @@ function cordonOf(node: Node): string | false {
 /** A Ready outlasts its machine for most of a minute, so the host has the last word. */
 function readinessOf(seen: Survey, node: Node, problems: Problem[]): string {
   const machine = seen.machines.find((one) => one.node === node.metadata.name);
-  const below = problems.find(({ area, machine: lost }) => area === 'Hosts' && lost !== undefined && lost === machine?.name);
-  return below ? below.title.replace(`${machine?.name} `, '').replace(/^is /, '') : isTrue(node, 'Ready') ? 'Ready' : 'not Ready';
+  const below = problems.find(
+    ({ area, machine: lost }) => area === 'Hosts' && lost !== undefined && lost === machine?.name,
+  );
+  return below
+    ? below.title.replace(`${machine?.name} `, '').replace(/^is /, '')
+    : isTrue(node, 'Ready')
+      ? 'Ready'
+      : 'not Ready';
 }
 
 function rowOf(seen: Survey, node: Node, problems: Problem[]): { rank: number; lines: string[] } {
@@ -37,7 +43,10 @@ function rowOf(seen: Survey, node: Node, problems: Problem[]): { rank: number; l
   const readiness = readinessOf(seen, node, problems);
   const rank = readiness !== 'Ready' ? 0 : cordonOf(node) ? 1 : 2;
   const state = [readiness, cordonOf(node), node.status.nodeInfo.kubeletVersion].filter(Boolean);
-  return { rank, lines: [`${MARKS[rank]} ${name} · ${roleOf(node)}${host ? ` on ${host}` : ''}`, state.join(' · ')] };
+  return {
+    rank,
+    lines: [`${MARKS[rank]} ${name} · ${roleOf(node)}${host ? ` on ${host}` : ''}`, state.join(' · ')],
+  };
 }
 
 export const nodeList: Runbook<z.output<typeof input>> = {
@@ -59,7 +68,9 @@ export const nodeList: Runbook<z.output<typeof input>> = {
     return {
       blocks: [
         { heading: `Nodes · ${cluster}` },
-        ...problems.filter((problem) => !hasRow(problem)).map((cause) => `${markOf({ cause, symptoms: [] })} ${cause.title}`),
+        ...problems
+          .filter((problem) => !hasRow(problem))
+          .map((cause) => `${markOf({ cause, symptoms: [] })} ${cause.title}`),
         ...rows.flatMap(({ lines }) => lines),
         ...buttonsFor(incidentsOf(problems)).filter(({ command }) => !command.startsWith('/node list')),
       ],
@@ -71,7 +82,8 @@ export const nodeList: Runbook<z.output<typeof input>> = {
           cordoned: node.spec.unschedulable,
           maintenance: maintenanceOf(node) !== 'off',
           version: node.status.nodeInfo.kubeletVersion,
-          host: machines.find((machine) => machine.node === node.metadata.name && machine.isGuest)?.host ?? null,
+          host:
+            machines.find((machine) => machine.node === node.metadata.name && machine.isGuest)?.host ?? null,
         })),
         problems: problems.map(({ title }) => title),
       },

@@ -16,9 +16,16 @@ const UNITS = { k3s: ['k3s', 'k3s-agent'], rke2: ['rke2-server', 'rke2-agent'] }
 
 function readLog(world: World, { name, host, cluster, isGuest }: Machine, source: Source): Promise<string> {
   if (source === 'console')
-    return isGuest ? readUnitLog(world.ssh(host), name, LOG_LINES) : raise(new UsageError(`${name} is no guest, so no host has its console.`));
-  const filter = source === 'kernel' ? ['--dmesg'] : UNITS[world.cluster(cluster).program].map((unit) => `--unit=${unit}.service`);
-  return world.ssh(name).output('Reading the journal', sh`journalctl ${filter} --lines=${LOG_LINES} --no-pager --output=cat`);
+    return isGuest
+      ? readUnitLog(world.ssh(host), name, LOG_LINES)
+      : raise(new UsageError(`${name} is no guest, so no host has its console.`));
+  const filter =
+    source === 'kernel'
+      ? ['--dmesg']
+      : UNITS[world.cluster(cluster).program].map((unit) => `--unit=${unit}.service`);
+  return world
+    .ssh(name)
+    .output('Reading the journal', sh`journalctl ${filter} --lines=${LOG_LINES} --no-pager --output=cat`);
 }
 
 export const nodeLogs: Runbook<z.output<typeof input>> = {
@@ -39,9 +46,15 @@ export const nodeLogs: Runbook<z.output<typeof input>> = {
     const source = first instanceof Error ? 'console' : (wanted ?? 'service');
     const text = first instanceof Error ? await readLog(world, machine, source) : first;
     const what = source === 'service' ? world.cluster(cluster).program : source;
-    const why = first instanceof Unreachable ? `${name} doesn't answer` : `Its own journal can't be read (${messageOf(first)})`;
+    const why =
+      first instanceof Unreachable
+        ? `${name} doesn't answer`
+        : `Its own journal can't be read (${messageOf(first)})`;
     return await showLog(context, {
-      above: [{ heading: `${machine.node} · ${what}` }, ...(first instanceof Error ? [`${why}, so this is from ${machine.host}.`] : [])],
+      above: [
+        { heading: `${machine.node} · ${what}` },
+        ...(first instanceof Error ? [`${why}, so this is from ${machine.host}.`] : []),
+      ],
       text: (await hiding)(text),
       file: `${machine.node}-${what}.log`,
       result: { node: machine.node, source },

@@ -16,7 +16,13 @@ import type { Runbook } from '../world.ts';
 const input = selection.extend({ container: z.string().optional(), current: z.boolean() });
 
 const urgencyOf = (pod: Pod): number =>
-  !isLive(pod) ? 3 : crashedContainer(pod, Date.now()) ? 0 : pod.spec.nodeName && !isTrue(pod, 'Ready') ? 1 : 2;
+  !isLive(pod)
+    ? 3
+    : crashedContainer(pod, Date.now())
+      ? 0
+      : pod.spec.nodeName && !isTrue(pod, 'Ready')
+        ? 1
+        : 2;
 
 /** A pod by its name, or the worst of a workload's or a namespace's. A pod's name alone will do where it is unique. */
 async function findPod(api: KubeApi, { namespace, name }: Selection): Promise<Pod> {
@@ -33,7 +39,9 @@ async function findPod(api: KubeApi, { namespace, name }: Selection): Promise<Po
   return (
     exact ??
     own.toSorted((a, b) => urgencyOf(a) - urgencyOf(b))[0] ??
-    raise(name ? unknownName(`pod in ${namespace}`, name, names) : new UsageError(`${namespace} has no pods.`))
+    raise(
+      name ? unknownName(`pod in ${namespace}`, name, names) : new UsageError(`${namespace} has no pods.`),
+    )
   );
 }
 
@@ -47,7 +55,11 @@ export const podLogs: Runbook<z.output<typeof input>> = {
   async run(context, { container, current, ...selected }) {
     const { kube } = context.world.cluster(selected.cluster);
     const pod = await findPod(kube, selected);
-    const chosen = chooseLog(pod, Date.now(), container && pickName('container', container, containersOf(pod)));
+    const chosen = chooseLog(
+      pod,
+      Date.now(),
+      container && pickName('container', container, containersOf(pod)),
+    );
     const source = current ? { ...chosen, isPrevious: false, hasCrashed: false } : chosen;
     const explain = async (error?: unknown): Promise<never> => {
       const { text, quote } = diagnose(pod, { now: Date.now(), nodes: await listNodes(kube) });
@@ -57,9 +69,14 @@ export const podLogs: Runbook<z.output<typeof input>> = {
       });
     };
     // For a pod with no node, the API answers with an empty log.
-    const text = pod.spec.nodeName ? await readPodLog(kube, pod, source, LOG_LINES).catch(explain) : await explain();
+    const text = pod.spec.nodeName
+      ? await readPodLog(kube, pod, source, LOG_LINES).catch(explain)
+      : await explain();
     return await showLog(context, {
-      above: [{ heading: fullName(pod) }, `The container ${source.container}${source.hasCrashed ? ', up to its last crash' : ''}:`],
+      above: [
+        { heading: fullName(pod) },
+        `The container ${source.container}${source.hasCrashed ? ', up to its last crash' : ''}:`,
+      ],
       text,
       file: `${pod.metadata.name}-${source.container}.log`,
       result: { pod: fullName(pod), container: source.container, previous: source.isPrevious },

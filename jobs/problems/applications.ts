@@ -25,7 +25,11 @@ const nodesAway = ({ nodes = [] }: Survey): string[] =>
 function causesOf(survey: Survey, pods: Pod[]): string[] {
   const away = nodesAway(survey);
   const nodes = pods.flatMap((pod) =>
-    isUnschedulable(pod) ? away : isCrashLooping(pod, survey.at) && !away.includes(pod.spec.nodeName ?? '') ? [] : (pod.spec.nodeName ?? []),
+    isUnschedulable(pod)
+      ? away
+      : isCrashLooping(pod, survey.at) && !away.includes(pod.spec.nodeName ?? '')
+        ? []
+        : (pod.spec.nodeName ?? []),
   );
   return [...new Set(nodes.flatMap((node) => causesOn(survey, node)))];
 }
@@ -35,7 +39,9 @@ export function remediesForWorkload(cluster: string, workload: AnyWorkload, isCr
   const name = fullName(workload);
   return [
     ...(isCrashing ? [buttons.podLogs(cluster, name)] : []),
-    ...(hasEarlierRevision(workload) && isRollingOut(workload) ? [buttons.rollBackWorkload(cluster, name)] : []),
+    ...(hasEarlierRevision(workload) && isRollingOut(workload)
+      ? [buttons.rollBackWorkload(cluster, name)]
+      : []),
   ];
 }
 
@@ -43,7 +49,8 @@ function workloadProblem(survey: Survey, workload: AnyWorkload, looping: Set<str
   const { cluster, at: now, nodes = [], pods = [], config } = survey;
   const name = fullName(workload);
   const { wanted, ready } = replicasOf(workload);
-  if (wanted === 0 || workload.metadata.deletionTimestamp || (ready >= wanted && !looping.has(name))) return [];
+  if (wanted === 0 || workload.metadata.deletionTimestamp || (ready >= wanted && !looping.has(name)))
+    return [];
   const unready = livePodsAmong(pods, workload).filter((pod) => !isServing(pod));
   const [worst] = diagnoseAll(unready, { now, nodes });
   const isCrashing = looping.has(name);
@@ -56,7 +63,12 @@ function workloadProblem(survey: Survey, workload: AnyWorkload, looping: Set<str
       isBroken: ready === 0,
       isMinor: ready > 0 && !isCrashing,
       patienceMs: worst && worst.kind !== 'starting' ? 0 : PATIENT_LOOKS * config.watch.every,
-      title: ready === 0 ? `${name} has no Ready replica` : isCrashing ? `${name} is in a crash loop` : `${name} has ${count}`,
+      title:
+        ready === 0
+          ? `${name} has no Ready replica`
+          : isCrashing
+            ? `${name} is in a crash loop`
+            : `${name} has ${count}`,
       lines: [...why, ...(isCrashing && ready > 0 ? [`It has ${count}.`] : [])],
       // Each Node that is away takes its share of every DaemonSet, which says nothing new.
       symptom: workload.kind === 'DaemonSet' && ready > 0 ? undefined : `${name}: ${count}.`,
@@ -76,7 +88,9 @@ function otherCrashLoop(survey: Survey, name: string, pods: Pod[]): Problem {
     area: 'Workloads',
     isBroken: false,
     title: `${name} is in a crash loop`,
-    lines: diagnoseAll(pods, { now, nodes }).slice(0, 1).map(({ sentence }) => sentence),
+    lines: diagnoseAll(pods, { now, nodes })
+      .slice(0, 1)
+      .map(({ sentence }) => sentence),
     symptom: `${name} is in a crash loop.`,
     causes: [...causesOf(survey, pods), `${cluster}/workloads`],
     subjects: [name, ...pods.map(fullName)],
@@ -93,24 +107,38 @@ function workloadProblems(survey: Survey): Problem[] {
   const others = [...looping].filter((name) => !workloads.some((workload) => fullName(workload) === name));
   const all = [
     ...workloads.flatMap((workload) => workloadProblem(survey, workload, looping)),
-    ...others.map((name) => otherCrashLoop(survey, name, crashing.filter((pod) => workloadOf(pod) === name))),
+    ...others.map((name) =>
+      otherCrashLoop(
+        survey,
+        name,
+        crashing.filter((pod) => workloadOf(pod) === name),
+      ),
+    ),
   ];
   const away = new Set(nodesAway(survey).map((node) => `${cluster}/node/${node}`));
-  const unexplained = all.filter(({ isMinor, patienceMs, causes = [] }) => !isMinor && !patienceMs && !causes.some((key) => away.has(key)));
+  const unexplained = all.filter(
+    ({ isMinor, patienceMs, causes = [] }) => !isMinor && !patienceMs && !causes.some((key) => away.has(key)),
+  );
   const many: Problem = {
     key: `${cluster}/workloads`,
     area: 'Workloads',
     isBroken: false,
     title: `${unexplained.length} workloads are failing`,
     over: 'Most workloads are well again',
-    buttons: [...unexplained.slice(0, 2).flatMap((problem) => problem.buttons.slice(-1)), buttons.health(cluster)],
+    buttons: [
+      ...unexplained.slice(0, 2).flatMap((problem) => problem.buttons.slice(-1)),
+      buttons.health(cluster),
+    ],
   };
   return unexplained.length >= MANY_WORKLOADS ? [many, ...all] : all;
 }
 
 function isOnDeadNode(survey: Survey, { status: { nodeName = '' } }: Instance): boolean {
   const [node, machine] = [nodeNamed(survey, nodeName), survey.machines.find((one) => one.node === nodeName)];
-  return (node !== undefined && !isTrue(node, 'Ready')) || survey.hosts.some((host) => host.name === machine?.host && isDown(survey, host));
+  return (
+    (node !== undefined && !isTrue(node, 'Ready')) ||
+    survey.hosts.some((host) => host.name === machine?.host && isDown(survey, host))
+  );
 }
 
 function vmProblem(survey: Survey, vm: Vm, instance: Instance | undefined): Problem[] {
@@ -128,19 +156,46 @@ function vmProblem(survey: Survey, vm: Vm, instance: Instance | undefined): Prob
   const drained = drainThatHalted(vm);
   if (drained) {
     const lines = [`The drain of ${drained} shut it down, and nothing has started it since.`];
-    return [{ ...common, isBroken: false, title: `The VM ${name} is off`, lines, subjects: [name, drained], buttons: [buttons.startVm(cluster, name)] }];
+    return [
+      {
+        ...common,
+        isBroken: false,
+        title: `The VM ${name} is off`,
+        lines,
+        subjects: [name, drained],
+        buttons: [buttons.startVm(cluster, name)],
+      },
+    ];
   }
-  if (vm.metadata.deletionTimestamp || (needsStart(vm) && (!instance || vm.spec.runStrategy !== 'Manual'))) return [];
+  if (vm.metadata.deletionTimestamp || (needsStart(vm) && (!instance || vm.spec.runStrategy !== 'Manual')))
+    return [];
   if (!instance || ['Succeeded', 'Failed'].includes(instance.status.phase)) {
     if (vm.spec.runStrategy === 'Once') return [];
     const lines = [`Its run strategy is ${vm.spec.runStrategy ?? 'Always'}, yet it doesn't run.`];
-    return [{ ...common, lines, causes: nodesAway(survey).flatMap((node) => causesOn(survey, node)), buttons: [buttons.startVm(cluster, name)] }];
+    return [
+      {
+        ...common,
+        lines,
+        causes: nodesAway(survey).flatMap((node) => causesOn(survey, node)),
+        buttons: [buttons.startVm(cluster, name)],
+      },
+    ];
   }
   const { nodeName = '' } = instance.status;
   if (isOnDeadNode(survey, instance))
-    return [{ ...common, lines: [`It was on ${nodeName}.`], causes: causesOn(survey, nodeName), buttons: [buttons.nodeList(cluster)] }];
+    return [
+      {
+        ...common,
+        lines: [`It was on ${nodeName}.`],
+        causes: causesOn(survey, nodeName),
+        buttons: [buttons.nodeList(cluster)],
+      },
+    ];
   if (isRunning(instance)) return [];
-  const launchers = pods.filter((pod) => isLive(pod) && pod.metadata.namespace === vm.metadata.namespace && vmOf(pod)?.name === vm.metadata.name);
+  const launchers = pods.filter(
+    (pod) =>
+      isLive(pod) && pod.metadata.namespace === vm.metadata.namespace && vmOf(pod)?.name === vm.metadata.name,
+  );
   const fault = launchers.map(faultOf).find(Boolean);
   return [
     {
@@ -158,7 +213,9 @@ function volumeProblems(survey: Survey): Problem[] {
   const faulted = longhorn ? volumeFindings(longhorn).filter(({ key }) => key.endsWith(':faulted')) : [];
   return faulted.map(({ key, text }) => {
     const [, volume] = key.split(':');
-    const homes = longhorn?.replicas.filter(({ spec }) => spec.volumeName === volume).map(({ spec }) => spec.nodeID);
+    const homes = longhorn?.replicas
+      .filter(({ spec }) => spec.volumeName === volume)
+      .map(({ spec }) => spec.nodeID);
     return {
       key: `${cluster}/volume/${volume}`,
       area: 'Longhorn',

@@ -4,14 +4,20 @@ import { type Button, button } from '../../src/common/blocks.ts';
 
 export const powerOn = (host: string): Button => button(`Power on ${host}`, `/host start host:${host}`);
 export const startGuest = (guest: string): Button => button(`Start ${guest}`, `/guest start guest:${guest}`);
-export const restartGuest = (guest: string): Button => button(`Restart ${guest}`, `/guest restart guest:${guest}`);
-export const rollBackGuest = (guest: string): Button => button(`Roll back ${guest}`, `/guest rollback guest:${guest}`);
-export const guestLogs = (guest: string): Button => button(`Console of ${guest}`, `/guest logs guest:${guest}`);
+export const restartGuest = (guest: string): Button =>
+  button(`Restart ${guest}`, `/guest restart guest:${guest}`);
+export const rollBackGuest = (guest: string): Button =>
+  button(`Roll back ${guest}`, `/guest rollback guest:${guest}`);
+export const guestLogs = (guest: string): Button =>
+  button(`Console of ${guest}`, `/guest logs guest:${guest}`);
 export const health = (cluster: string): Button => button('Health', `/cluster health cluster:${cluster}`);
-export const etcdStatus = (cluster: string): Button => button('etcd status', `/etcd status cluster:${cluster}`);
+export const etcdStatus = (cluster: string): Button =>
+  button('etcd status', `/etcd status cluster:${cluster}`);
 export const nodeList = (cluster: string): Button => button('Nodes', `/node list cluster:${cluster}`);
-export const startCluster = (cluster: string): Button => button(`Start ${cluster}`, `/cluster start cluster:${cluster}`);
-export const unfreeze = (cluster: string): Button => button(`Unfreeze ${cluster}`, `/unfreeze cluster:${cluster}`);
+export const startCluster = (cluster: string): Button =>
+  button(`Start ${cluster}`, `/cluster start cluster:${cluster}`);
+export const unfreeze = (cluster: string): Button =>
+  button(`Unfreeze ${cluster}`, `/unfreeze cluster:${cluster}`);
 
 export const switchHost = (host: string, commit?: string): Button =>
   button(`Switch ${host}`, `/host switch host:${host}${commit ? ` ref:${commit.slice(0, 12)}` : ''}`);
@@ -31,7 +37,10 @@ export const startVm = (cluster: string, vm: string): Button =>
 /** `target` is `namespace/name`. */
 function inNamespace(label: string, command: string, cluster: string, target: string, rest = ''): Button {
   const [namespace, name] = target.split('/');
-  return button(label, `/${command} namespace:${namespace}${name ? ` name:${name}` : ''}${rest} cluster:${cluster}`);
+  return button(
+    label,
+    `/${command} namespace:${namespace}${name ? ` name:${name}` : ''}${rest} cluster:${cluster}`,
+  );
 }
 
 export const workloadStatus = (cluster: string, workload: string): Button =>

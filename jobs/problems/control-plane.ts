@@ -1,6 +1,12 @@
 import { button } from '../../src/common/blocks.ts';
 import { count, formatBytes } from '../../src/common/format.ts';
-import { describeCondition, describeTolerance, failuresTolerated, isHealthy, votersOf } from '../../src/etcd/quorum.ts';
+import {
+  describeCondition,
+  describeTolerance,
+  failuresTolerated,
+  isHealthy,
+  votersOf,
+} from '../../src/etcd/quorum.ts';
 import { type EtcdView, labelOf, type Member } from '../../src/etcd/view.ts';
 import * as buttons from './buttons.ts';
 import { causesOn } from './machines.ts';
@@ -15,7 +21,9 @@ function describeMargin(view: EtcdView): string {
   const voters = votersOf(view.members);
   if (voters.length === 0) return 'No etcd member answers.';
   const there = voters.filter((member) => (view.quorumProven ? isHealthy(member) : member.status)).length;
-  const margin = view.quorumProven ? describeTolerance(Math.max(0, failuresTolerated(view.members))) : 'There is no proven quorum.';
+  const margin = view.quorumProven
+    ? describeTolerance(Math.max(0, failuresTolerated(view.members)))
+    : 'There is no proven quorum.';
   return `etcd: ${there} of ${count(voters.length, 'voter')}. ${margin}`;
 }
 
@@ -39,21 +47,29 @@ function memberProblem(survey: Survey, view: EtcdView, member: Member): Problem 
     causes: causesOn(survey, member.node),
     subjects: [label],
     over: `etcd on ${label} is healthy again, or removed`,
-    buttons: [...remedy, buttons.etcdStatus(cluster), ...(machine ? [buttons.nodeLogs(cluster, machine.node)] : [])],
+    buttons: [
+      ...remedy,
+      buttons.etcdStatus(cluster),
+      ...(machine ? [buttons.nodeLogs(cluster, machine.node)] : []),
+    ],
   };
 }
 
 /** Whatever is wrong with any server. */
 function causesOnServers(survey: Survey): string[] {
   const servers = survey.machines.filter(({ role }) => role === 'server');
-  return [...new Set(servers.flatMap(({ node }) => [...causesOn(survey, node), `${survey.cluster}/etcd/${node}`]))];
+  return [
+    ...new Set(servers.flatMap(({ node }) => [...causesOn(survey, node), `${survey.cluster}/etcd/${node}`])),
+  ];
 }
 
 function quorumProblems(survey: Survey, view: EtcdView): Problem[] {
   const { cluster } = survey;
   const common = { area: 'etcd', isBroken: true, buttons: [buttons.etcdStatus(cluster)] };
   // With no quorum, a member that answers has nothing wrong of its own.
-  const away = votersOf(view.members).filter((member) => !isHealthy(member) && (view.quorumProven || !member.status));
+  const away = votersOf(view.members).filter(
+    (member) => !isHealthy(member) && (view.quorumProven || !member.status),
+  );
   const lost: Problem = {
     ...common,
     key: `${cluster}/quorum`,
@@ -139,7 +155,13 @@ function apiProblem(survey: Survey): Problem[] {
       lines: apiRefusal ? [{ quote: apiRefusal }] : [],
       symptom: `${title}.`,
       // Last, so that it stands under the cause of a lost quorum too.
-      causes: apiRefusal ? [] : [...causesOnServers(survey), ...(etcd?.members ?? []).map((member) => `${cluster}/etcd/${labelOf(member)}`), `${cluster}/quorum`],
+      causes: apiRefusal
+        ? []
+        : [
+            ...causesOnServers(survey),
+            ...(etcd?.members ?? []).map((member) => `${cluster}/etcd/${labelOf(member)}`),
+            `${cluster}/quorum`,
+          ],
       over: 'The Kubernetes API answers again',
       buttons: [etcd ? buttons.etcdStatus(cluster) : buttons.health(cluster)],
     },

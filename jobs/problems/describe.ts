@@ -8,9 +8,16 @@ export const markOf = (incident: Incident): string => (isRed(incident) ? '🔴' 
 
 /** What it took with it, how much margin is left, and what users have lost. */
 export function describeSymptoms({ cause, symptoms }: Incident): string[] {
-  const taken = [...new Set(symptoms.flatMap(({ machine }) => machine ?? []))].filter((name) => name !== cause.machine);
-  const gravestFirst = symptoms.toSorted((a, b) => Number(b.isOutage ?? false) - Number(a.isOutage ?? false) || Number(b.isBroken) - Number(a.isBroken));
-  const lines = [...new Set(gravestFirst.flatMap(({ symptom }) => symptom ?? []))].filter((line) => !cause.lines?.includes(line));
+  const taken = [...new Set(symptoms.flatMap(({ machine }) => machine ?? []))].filter(
+    (name) => name !== cause.machine,
+  );
+  const gravestFirst = symptoms.toSorted(
+    (a, b) =>
+      Number(b.isOutage ?? false) - Number(a.isOutage ?? false) || Number(b.isBroken) - Number(a.isBroken),
+  );
+  const lines = [...new Set(gravestFirst.flatMap(({ symptom }) => symptom ?? []))].filter(
+    (line) => !cause.lines?.includes(line),
+  );
   return [
     ...(taken.length > 0 ? [`It took ${inWords(taken)} with it.`] : []),
     ...bullets(lines, MOST_SYMPTOMS).map((line) => line.replace(/^• /, '')),

@@ -29,7 +29,8 @@ export const nodeNamed = ({ nodes }: Survey, name: string): Node | undefined =>
 
 /** A Node's Ready outlasts its machine, so an etcd member's word counts first. */
 function showsLife(survey: Survey, on: SurveyedMachine[]): boolean {
-  const members = survey.etcd?.members.filter(({ node }) => on.some((machine) => machine.node === node)) ?? [];
+  const members =
+    survey.etcd?.members.filter(({ node }) => on.some((machine) => machine.node === node)) ?? [];
   if (members.length > 0) return members.some(({ status }) => status);
   return on.some(({ node }) => {
     const found = nodeNamed(survey, node);
@@ -39,7 +40,13 @@ function showsLife(survey: Survey, on: SurveyedMachine[]): boolean {
 
 /** Silence on SSH alone is not "down". */
 export function isDown(survey: Survey, { name, state }: SurveyedHost): boolean {
-  return state === 'silent' && !showsLife(survey, survey.machines.filter(({ host }) => host === name));
+  return (
+    state === 'silent' &&
+    !showsLife(
+      survey,
+      survey.machines.filter(({ host }) => host === name),
+    )
+  );
 }
 
 /** In the config, and not yet installed or joined. */
@@ -50,16 +57,32 @@ function hostProblem(survey: Survey, host: SurveyedHost): Problem[] {
   const { name, state, refusal } = host;
   const on = survey.machines.filter((machine) => machine.host === name);
   if (state === 'answers' || on.every((machine) => isYetToJoin(survey, machine))) return [];
-  const common = { key: `host/${name}`, area: 'Hosts', causes: [darkKey(survey)], subjects: [name], machine: name };
+  const common = {
+    key: `host/${name}`,
+    area: 'Hosts',
+    causes: [darkKey(survey)],
+    subjects: [name],
+    machine: name,
+  };
   if (isDown(survey, host))
-    return [{ ...common, isBroken: true, title: `${name} is down`, over: `${name} is back`, buttons: [buttons.powerOn(name)] }];
+    return [
+      {
+        ...common,
+        isBroken: true,
+        title: `${name} is down`,
+        over: `${name} is back`,
+        buttons: [buttons.powerOn(name)],
+      },
+    ];
   return [
     {
       ...common,
       machine: undefined,
       isBroken: false,
       title: refusal ? `Slipway can't work on ${name}` : `${name} doesn't answer on SSH`,
-      lines: [refusal ?? `Kubernetes or etcd still hears from ${inWords(on.map((machine) => machine.name))}.`],
+      lines: [
+        refusal ?? `Kubernetes or etcd still hears from ${inWords(on.map((machine) => machine.name))}.`,
+      ],
       over: `${name} answers again`,
       patienceMs: refusal ? 0 : PATIENT_LOOKS * survey.config.watch.every,
       buttons: [buttons.nodeList(survey.cluster)],
@@ -101,9 +124,24 @@ function guestProblem(survey: Survey, guest: SurveyedMachine): Problem[] {
   };
   const isHostDown = survey.hosts.some((one) => one.name === host && isDown(survey, one));
   if (isHostDown && !isYetToJoin(survey, guest) && !history?.stoppedBy)
-    return [{ ...common, isBroken: true, isMinor: true, title: `${name} is down with ${host}`, buttons: [buttons.powerOn(host)] }];
+    return [
+      {
+        ...common,
+        isBroken: true,
+        isMinor: true,
+        title: `${name} is down with ${host}`,
+        buttons: [buttons.powerOn(host)],
+      },
+    ];
   if (unit === 'failing')
-    return [{ ...common, isBroken: true, title: `${name} keeps failing to start`, buttons: [buttons.guestLogs(name), ...remedyFor(guest)] }];
+    return [
+      {
+        ...common,
+        isBroken: true,
+        title: `${name} keeps failing to start`,
+        buttons: [buttons.guestLogs(name), ...remedyFor(guest)],
+      },
+    ];
   if (unit !== 'stopped') return [];
   const { stoppedBy, stoppedAt, stopper = `Run ${stoppedBy}` } = history ?? {};
   return [
@@ -111,7 +149,11 @@ function guestProblem(survey: Survey, guest: SurveyedMachine): Problem[] {
       ...common,
       isBroken: !stoppedBy && role !== 'none',
       title: `${name} is stopped`,
-      lines: [stoppedBy && stoppedAt ? { text: `${stopper} stopped it with /guest stop`, time: stoppedAt } : 'Slipway did not stop it.'],
+      lines: [
+        stoppedBy && stoppedAt
+          ? { text: `${stopper} stopped it with /guest stop`, time: stoppedAt }
+          : 'Slipway did not stop it.',
+      ],
       buttons: [buttons.startGuest(name), ...(stoppedBy ? [] : [buttons.guestLogs(name)])],
     },
   ];
@@ -151,11 +193,16 @@ function missingNode(survey: Survey, machine: SurveyedMachine): Problem[] {
       isBroken: false,
       isMinor: unit !== 'running',
       patienceMs: PATIENT_LOOKS * survey.config.watch.every,
-      title: unit === 'not installed' ? `${name} is not installed` : `${name} is in the config, but has no Node`,
+      title:
+        unit === 'not installed' ? `${name} is not installed` : `${name} is in the config, but has no Node`,
       causes: causesOn(survey, node).slice(0, -1),
       subjects: [name, node],
       over: `${name} has a Node again`,
-      buttons: [unit === 'not installed' ? { button: `Deploy ${name}`, command: `/deploy guest:${name}` } : buttons.nodeLogs(cluster, node)],
+      buttons: [
+        unit === 'not installed'
+          ? { button: `Deploy ${name}`, command: `/deploy guest:${name}` }
+          : buttons.nodeLogs(cluster, node),
+      ],
     },
   ];
 }
@@ -165,7 +212,9 @@ function cordon(survey: Survey, node: Node): Problem[] {
   const { cluster, config } = survey;
   const { name } = node.metadata;
   const [run, maintenance] = [cordonerOf(node), maintenanceOf(node)];
-  const state = { off: 'cordoned', completed: 'in maintenance' }[maintenance as string] ?? 'still being drained for maintenance';
+  const state =
+    { off: 'cordoned', completed: 'in maintenance' }[maintenance as string] ??
+    'still being drained for maintenance';
   return [
     {
       key: `${cluster}/cordon/${name}`,
@@ -184,8 +233,11 @@ function cordon(survey: Survey, node: Node): Problem[] {
 
 function fullDisks(survey: Survey): Problem[] {
   const { cluster, config, disks, nodes = [] } = survey;
-  const pressed = nodes.filter((node) => isTrue(node, 'Ready') && isTrue(node, 'DiskPressure')).map(({ metadata }) => metadata.name);
-  const nodeOn = (name: string): string | undefined => survey.machines.find((one) => one.name === name && one.role !== 'none')?.node;
+  const pressed = nodes
+    .filter((node) => isTrue(node, 'Ready') && isTrue(node, 'DiskPressure'))
+    .map(({ metadata }) => metadata.name);
+  const nodeOn = (name: string): string | undefined =>
+    survey.machines.find((one) => one.name === name && one.role !== 'none')?.node;
   const machineOf = (node: string): string => survey.machines.find((one) => one.node === node)?.name ?? node;
   const full = disks.filter(({ percent }) => percent >= config.watch.diskPercent);
   return [...new Set([...full.map(({ machine }) => machine), ...pressed.map(machineOf)])].map((name) => {
@@ -197,7 +249,11 @@ function fullDisks(survey: Survey): Problem[] {
       isBroken: isPressed,
       title: `The disk of ${name} is ${isPressed ? 'too full' : 'filling up'}`,
       lines: [
-        ...full.filter(({ machine }) => machine === name).map(({ mount, percent, freeBytes }) => `${mount}: ${percent}% used, ${formatBytes(freeBytes)} left.`),
+        ...full
+          .filter(({ machine }) => machine === name)
+          .map(
+            ({ mount, percent, freeBytes }) => `${mount}: ${percent}% used, ${formatBytes(freeBytes)} left.`,
+          ),
         ...(isPressed ? ['Its kubelet reports DiskPressure, and evicts pods.'] : []),
       ],
       over: `The disk of ${name} has room again`,

@@ -12,13 +12,19 @@ import { survey } from './survey.ts';
 async function waysToBringBack(world: World, cluster: string, names: string[]): Promise<Button[]> {
   return incidentsOf(problemsIn(await survey(world, cluster, [])))
     .filter(({ cause, symptoms }) =>
-      [cause, ...symptoms].some(({ area, subjects }) => area !== 'Workloads' && subjects?.some((name) => names.includes(name))),
+      [cause, ...symptoms].some(
+        ({ area, subjects }) => area !== 'Workloads' && subjects?.some((name) => names.includes(name)),
+      ),
     )
     .flatMap(({ cause }) => cause.buttons.slice(0, 1));
 }
 
 /** The cure for what ended a run badly, if Slipway has one. Never the run's own command. */
-export async function remediesFor(world: World, run: Run, { kind, reason, away }: Trouble): Promise<Button[]> {
+export async function remediesFor(
+  world: World,
+  run: Run,
+  { kind, reason, away }: Trouble,
+): Promise<Button[]> {
   if (kind === 'cancel') return [];
   const clusters = Object.keys(world.config.clusters);
   const restrictions = kind === 'refusal' ? await restrictionsOn(world.config, clusters) : [];

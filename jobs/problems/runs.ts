@@ -21,7 +21,10 @@ export function buttonsForRun(run: Run): Button[] {
   const show = button(`Show ${run.id}`, `/runs show id:${run.id}`);
   if (wait === 'frozen') return [show, ...(run.cluster ? [buttons.unfreeze(run.cluster)] : [])];
   if (!wait || wait === 'asking') return [show];
-  return [button(`${wait === 'unanswered' ? 'Ask again in' : 'Resume'} ${run.id}`, `/runs resume id:${run.id}`), show];
+  return [
+    button(`${wait === 'unanswered' ? 'Ask again in' : 'Resume'} ${run.id}`, `/runs resume id:${run.id}`),
+    show,
+  ];
 }
 
 /** A first plan holds no lock, and expires by itself. */
@@ -37,7 +40,10 @@ export function runProblems({ runs, at, config, cluster }: Survey): Problem[] {
       // Its own last message has just pinged its requester.
       patienceMs: wait === 'needs attention' ? config.watch.waitingFor : 0,
       title: `"${run.title}" waits for a person`,
-      lines: [`${WAITS[wait]} It keeps its locks.`, { text: `${run.requester.name} started it`, time: run.createdAt }],
+      lines: [
+        `${WAITS[wait]} It keeps its locks.`,
+        { text: `${run.requester.name} started it`, time: run.createdAt },
+      ],
       over: `"${run.title}" no longer waits`,
       buttons: buttonsForRun(run),
     };
@@ -59,7 +65,9 @@ export function disturbedBy(run: Run, cluster: string): string[] {
       }),
     ]);
   if (names.includes(allOf(cluster))) return ['*'];
-  return run.scope.clusters.includes(cluster) ? names.filter((name) => name !== '*' || run.cluster === cluster) : [];
+  return run.scope.clusters.includes(cluster)
+    ? names.filter((name) => name !== '*' || run.cluster === cluster)
+    : [];
 }
 
 /** The problems that this work explains. Trouble on a machine's host is not explained by work on the machine. */
@@ -67,6 +75,7 @@ export function expectedAmong(problems: Problem[], disturbed: string[]): Problem
   if (disturbed.includes('*')) return problems;
   const own = problems.filter(({ subjects = [] }) => subjects.some((name) => disturbed.includes(name)));
   return problems.filter(
-    (problem) => !problem.isOutage && (own.includes(problem) || own.some(({ key }) => problem.causes?.includes(key))),
+    (problem) =>
+      !problem.isOutage && (own.includes(problem) || own.some(({ key }) => problem.causes?.includes(key))),
   );
 }

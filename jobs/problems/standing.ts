@@ -25,7 +25,10 @@ export async function standingOf({ config }: World, seen: Survey): Promise<Stand
     rest === 'shut-down' && isAtRest(seen) ? shutdownOf(config, cluster).read() : undefined,
     pausedNamespaces(config, cluster),
   ]);
-  const frozen = freeze instanceof UnreadableState ? `❄️ Counts as frozen. ${freeze.message}` : freeze && `❄️ Frozen by ${freeze.by}: ${freeze.reason}`;
+  const frozen =
+    freeze instanceof UnreadableState
+      ? `❄️ Counts as frozen. ${freeze.message}`
+      : freeze && `❄️ Frozen by ${freeze.by}: ${freeze.reason}`;
   return {
     frozen: freeze !== undefined,
     shutDown: shutdown !== undefined,

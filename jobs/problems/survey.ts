@@ -60,7 +60,11 @@ export interface Survey {
   runs: Run[];
 }
 
-async function readUnits(world: World, host: string, guests: string[]): Promise<Record<string, SurveyedMachine['unit']>> {
+async function readUnits(
+  world: World,
+  host: string,
+  guests: string[],
+): Promise<Record<string, SurveyedMachine['unit']>> {
   const ssh = world.ssh(host);
   if (guests.length === 0) return await readBootId(ssh).then(() => ({}));
   const listed = await listUnits(ssh);
@@ -74,9 +78,15 @@ async function readUnits(world: World, host: string, guests: string[]): Promise<
   return Object.fromEntries(await Promise.all(guests.map(async (guest) => [guest, await stateOf(guest)])));
 }
 
-async function surveyHost(world: World, name: string, own: Machine[]): Promise<{ host: SurveyedHost; machines: SurveyedMachine[] }> {
+async function surveyHost(
+  world: World,
+  name: string,
+  own: Machine[],
+): Promise<{ host: SurveyedHost; machines: SurveyedMachine[] }> {
   const guests = own.flatMap((machine) => (machine.isGuest ? machine.name : []));
-  const units = await withDeadline(readUnits(world, name, guests), SSH_WITHIN_MS, name).catch((error: Error) => error);
+  const units = await withDeadline(readUnits(world, name, guests), SSH_WITHIN_MS, name).catch(
+    (error: Error) => error,
+  );
   const machines = own.map(async ({ name: machine, node, host, role, isGuest }) => ({
     ...{ name: machine, node, host, role, isGuest },
     unit: units instanceof Error ? undefined : units[machine],
@@ -101,10 +111,14 @@ async function surveyDisks(world: World, machines: Machine[]): Promise<Survey['d
   const names = [...new Set([...machines.map(({ host }) => host), ...withLogin.map(({ name }) => name)])];
   const read = async (machine: string): Promise<Survey['disks']> =>
     (await readDiskUsage(world.ssh(machine))).map((disk) => ({ ...disk, machine }));
-  return (await Promise.all(names.map((name) => withDeadline(read(name), SSH_WITHIN_MS, name).catch(() => [])))).flat();
+  return (
+    await Promise.all(names.map((name) => withDeadline(read(name), SSH_WITHIN_MS, name).catch(() => [])))
+  ).flat();
 }
 
-async function surveyKubernetes({ kube }: Cluster): Promise<Pick<Survey, 'nodes' | 'pods' | 'workloads' | 'vms' | 'longhorn' | 'apiRefusal'>> {
+async function surveyKubernetes({
+  kube,
+}: Cluster): Promise<Pick<Survey, 'nodes' | 'pods' | 'workloads' | 'vms' | 'longhorn' | 'apiRefusal'>> {
   const nodes = await listNodes(kube, { timeoutMs: API_WITHIN_MS }).catch((error: Error) => error);
   if (nodes instanceof Error) return { apiRefusal: nodes instanceof Unreachable ? undefined : nodes.message };
   const readVms = async (): Promise<Survey['vms']> => {
@@ -134,7 +148,15 @@ export async function survey(world: World, name: string, knownDisks?: Survey['di
   const [machines, rest] = await Promise.all([machinesOf(world, name), whyAtRest(world, name)]);
   const hostNames = [...new Set(machines.map(({ host }) => host))];
   const [hosts, etcd, kubernetes, disks] = await Promise.all([
-    Promise.all(hostNames.map((host) => surveyHost(world, host, machines.filter((one) => one.host === host)))),
+    Promise.all(
+      hostNames.map((host) =>
+        surveyHost(
+          world,
+          host,
+          machines.filter((one) => one.host === host),
+        ),
+      ),
+    ),
     surveyEtcd(world, cluster),
     surveyKubernetes(cluster),
     knownDisks ?? surveyDisks(world, machines),

@@ -3,12 +3,20 @@ import { type Block, listed } from '../../src/common/blocks.ts';
 import { Refusal, raise, UsageError } from '../../src/common/errors.ts';
 import { count, formatDuration } from '../../src/common/format.ts';
 import { normalise } from '../../src/common/names.ts';
+import { SECOND } from '../../src/common/time.ts';
 import { holds } from '../../src/policy/roles.ts';
 import type { Run } from '../../src/runs/api/index.ts';
-import { SECOND } from '../../src/common/time.ts';
-import { buttonsForRun } from '../problems/runs.ts';
-import { hasEnded, isWorthShowing, standingOf, waitOf, STATE_MARKS, stepLine, UnreadableRun } from '../../src/runs/api/index.ts';
+import {
+  hasEnded,
+  isWorthShowing,
+  STATE_MARKS,
+  standingOf,
+  stepLine,
+  UnreadableRun,
+  waitOf,
+} from '../../src/runs/api/index.ts';
 import { LOST } from '../../src/state/run-index.ts';
+import { buttonsForRun } from '../problems/runs.ts';
 import type { Runbook } from '../world.ts';
 import { saveTimeline, timelineOf } from './timeline.ts';
 
@@ -32,7 +40,10 @@ function summaryOf(run: Run): object {
 
 function linesOf(run: Run): [string, string] {
   const age = formatDuration(Math.max(SECOND, Date.now() - run.createdAt));
-  return [`${STATE_MARKS[run.state]} ${run.title}: ${standingOf(run)}`, `${run.id} · ${run.requester.name} · ${age} ago`];
+  return [
+    `${STATE_MARKS[run.state]} ${run.title}: ${standingOf(run)}`,
+    `${run.id} · ${run.requester.name} · ${age} ago`,
+  ];
 }
 
 /** Unfinished runs first, however old. Dry runs changed nothing, so they are only counted. */
@@ -41,10 +52,15 @@ function describeList(runs: Run[]): Block[] {
   const shown = real.filter((run, index) => index < MOST_SHOWN || !hasEnded(run));
   const rest = runs.filter((run) => !shown.includes(run));
   const dry = runs.length - real.length;
-  const counts = [real.length > shown.length && count(real.length - shown.length, 'older run'), dry > 0 && count(dry, 'dry run')];
+  const counts = [
+    real.length > shown.length && count(real.length - shown.length, 'older run'),
+    dry > 0 && count(dry, 'dry run'),
+  ];
   return [
     ...shown.flatMap(linesOf),
-    ...(rest.length > 0 ? [`Under Details: ${counts.filter(Boolean).join(' and ')}.`, { details: rest.flatMap(linesOf) }] : []),
+    ...(rest.length > 0
+      ? [`Under Details: ${counts.filter(Boolean).join(' and ')}.`, { details: rest.flatMap(linesOf) }]
+      : []),
     ...(runs.length === MOST_LISTED ? [`Only the latest ${MOST_LISTED} are listed.`] : []),
     ...shown.filter(waitOf).flatMap((run) => buttonsForRun(run).slice(0, 1)),
   ];
@@ -55,7 +71,9 @@ function describeRun(run: Run): Block[] {
   const [heading, origin] = linesOf(run);
   const steps = run.phases.flatMap((phase) => [...phase.steps, ...phase.recovery]);
   const { headline = [], blocks = [] } = run.report ?? {};
-  const now = run.prompt ? ['Waiting for an answer, in its thread, to:', ...run.prompt.blocks] : (run.activity ?? []);
+  const now = run.prompt
+    ? ['Waiting for an answer, in its thread, to:', ...run.prompt.blocks]
+    : (run.activity ?? []);
   return [
     { heading },
     origin,
@@ -63,8 +81,12 @@ function describeRun(run: Run): Block[] {
     ...blocks,
     { heading: 'Steps' },
     { code: run.command },
-    ...steps.filter((step) => step.status === 'pending' ? !hasEnded(run) : isWorthShowing(step)).map(stepLine),
-    ...(waitOf(run) && !run.report ? buttonsForRun(run).filter(({ command }) => !command.startsWith('/runs show')) : []),
+    ...steps
+      .filter((step) => (step.status === 'pending' ? !hasEnded(run) : isWorthShowing(step)))
+      .map(stepLine),
+    ...(waitOf(run) && !run.report
+      ? buttonsForRun(run).filter(({ command }) => !command.startsWith('/runs show'))
+      : []),
   ];
 }
 

@@ -1,7 +1,7 @@
 import type { ScheduledJob } from '../../src/runs/api/index.ts';
 import { etcdSnapshot } from '../etcd/snapshot.ts';
-import type { World } from '../world.ts';
 import { whyAtRest } from '../problems/at-rest.ts';
+import type { World } from '../world.ts';
 import { watchCluster } from './watch.ts';
 import { watchStateFolder } from './watch-state-folder.ts';
 

@@ -16,7 +16,10 @@ import { creditProgress, stallIn } from './watch-progress.ts';
 /** With every part at its deadline. */
 const LONGEST_LOOK_MS = 15 * SECOND;
 
-async function overdueSnapshot({ name, config, snapshots }: Cluster, since: number | undefined): Promise<Problem[]> {
+async function overdueSnapshot(
+  { name, config, snapshots }: Cluster,
+  since: number | undefined,
+): Promise<Problem[]> {
   const { schedule, overdueAfter } = config.etcd.snapshots;
   if (!schedule || since === undefined) return [];
   const dueAt = CronExpressionParser.parse(schedule, { currentDate: Date.now() - overdueAfter })
@@ -38,9 +41,13 @@ async function overdueSnapshot({ name, config, snapshots }: Cluster, since: numb
 }
 
 /** Whether the part of the cluster that a problem is in could be seen. */
-function isInSight({ nodes, pods, workloads, vms, longhorn, etcd, machines, hosts }: Survey, { area, key }: Problem): boolean {
+function isInSight(
+  { nodes, pods, workloads, vms, longhorn, etcd, machines, hosts }: Survey,
+  { area, key }: Problem,
+): boolean {
   const [kind, name] = key.split('/');
-  if (kind === 'guest') return machines.every((machine) => machine.name !== name || machine.unit !== undefined);
+  if (kind === 'guest')
+    return machines.every((machine) => machine.name !== name || machine.unit !== undefined);
   if (kind === 'disk') return nodes !== undefined && hosts.every(({ state }) => state === 'answers');
   const parts: Record<string, unknown[]> = {
     Nodes: [nodes],
@@ -55,12 +62,16 @@ function isInSight({ nodes, pods, workloads, vms, longhorn, etcd, machines, host
 /** What a run causes on purpose is neither news nor over. */
 function assess(seen: Survey, disturbed: string[], overdue: Problem[]): Look {
   const all = [...problemsIn(seen), ...(isAtRest(seen) ? [] : overdue)];
-  const expected = expectedAmong(all.filter(({ area }) => area !== 'Runs'), disturbed);
+  const expected = expectedAmong(
+    all.filter(({ area }) => area !== 'Runs'),
+    disturbed,
+  );
   return {
     at: seen.at,
     problems: all.filter((problem) => !expected.includes(problem)),
     canTell: (problem) =>
-      problem.area === 'Runs' || (!isAtRest(seen) && isInSight(seen, problem) && !expected.some(({ key }) => key === problem.key)),
+      problem.area === 'Runs' ||
+      (!isAtRest(seen) && isInSight(seen, problem) && !expected.some(({ key }) => key === problem.key)),
   };
 }
 
@@ -83,7 +94,8 @@ export async function watchCluster(world: World, name: string): Promise<void> {
   const everyMs = cluster.config.watch.every;
   const [{ sources }, runsBefore] = await Promise.all([recallAlerts(world), world.client.store.activeRuns()]);
   const last = sources[name];
-  const disks = last?.disks && Math.abs(Date.now() - last.disks.at) < PATIENT_LOOKS * everyMs ? last.disks : undefined;
+  const disks =
+    last?.disks && Math.abs(Date.now() - last.disks.at) < PATIENT_LOOKS * everyMs ? last.disks : undefined;
   const seen = await survey(world, name, disks?.all);
   // Looking takes seconds, in which a run may begin or end.
   const disturbed = [...runsBefore, ...seen.runs].flatMap((run) => disturbedBy(run, name));
@@ -94,7 +106,11 @@ export async function watchCluster(world: World, name: string): Promise<void> {
       .catch(() => undefined);
 
   const pattern = cluster.config.etcd.snapshots.schedule;
-  const schedule = pattern ? (pattern === last?.schedule?.pattern ? last.schedule : { pattern, since: seen.at }) : undefined;
+  const schedule = pattern
+    ? pattern === last?.schedule?.pattern
+      ? last.schedule
+      : { pattern, since: seen.at }
+    : undefined;
   const overdue = await overdueSnapshot(cluster, schedule?.since);
   await reviseAlerts(world, (memory) => {
     // Read only now, so that it has what an overlapping look found.
@@ -117,6 +133,9 @@ export async function watchCluster(world: World, name: string): Promise<void> {
 export async function stalledWatches(world: World): Promise<string[]> {
   const { sources } = await recallAlerts(world);
   return Object.entries(world.config.clusters)
-    .filter(([name, { watch }]) => watch.enabled && Date.now() - (sources[name]?.lookedAt ?? 0) > 3 * watch.every + LONGEST_LOOK_MS)
+    .filter(
+      ([name, { watch }]) =>
+        watch.enabled && Date.now() - (sources[name]?.lookedAt ?? 0) > 3 * watch.every + LONGEST_LOOK_MS,
+    )
     .map(([name]) => name);
 }

@@ -16,10 +16,15 @@ interface Log {
 }
 
 /** The last lines in the message, and all of them attached, redacted. */
-export async function showLog({ folder, redact }: Context, { above, text, file, result }: Log): Promise<Conclusion> {
+export async function showLog(
+  { folder, redact }: Context,
+  { above, text, file, result }: Log,
+): Promise<Conclusion> {
   const log = hideLikelySecrets(redact(printable(text))).trimEnd();
   if (!log) return { blocks: [...above, 'It has logged nothing.'], result: { ...result, log } };
   await saveAttachment(folder(), file, `${log}\n`);
-  const end = lastLines(log, SHOWN.lines).split('\n').map((line) => truncate(line, SHOWN.ofEach));
+  const end = lastLines(log, SHOWN.lines)
+    .split('\n')
+    .map((line) => truncate(line, SHOWN.ofEach));
   return { blocks: [...above, { code: end.join('\n') }], attachment: file, result: { ...result, log } };
 }

@@ -26,7 +26,8 @@ function wakeIfShutDown(cluster: string, named: Facts['vm']): Step {
       const { kube } = world.cluster(cluster);
       const [vm, instance] = await Promise.all([getVm(kube, named), getInstance(kube, named)]);
       const isOff = !instance || ['Succeeded', 'Failed'].includes(instance.status.phase);
-      if (vm?.metadata.uid === named.uid && vm.spec.runStrategy === 'RerunOnFailure' && isOff) await startVm(kube, vm);
+      if (vm?.metadata.uid === named.uid && vm.spec.runStrategy === 'RerunOnFailure' && isOff)
+        await startVm(kube, vm);
       return skipped();
     },
   };
@@ -53,19 +54,28 @@ export const vmStart: Runbook<z.output<typeof input>> = {
         runs
           ? undefined
           : {
-              blocks: [{ heading: `Start the VM ${vmLabel(vm)}?` }, 'It boots on any node that has room for it.'],
+              blocks: [
+                { heading: `Start the VM ${vmLabel(vm)}?` },
+                'It boots on any node that has room for it.',
+              ],
               label: 'Confirm start',
               disturbs: [vmLabel(vm)],
               boundTo: vm,
             },
-      steps: ({ vm, isRunning: runs }) => (runs ? [] : [wakeIfShutDown(cluster, vm), startVms({ cluster }, [vm])]),
+      steps: ({ vm, isRunning: runs }) =>
+        runs ? [] : [wakeIfShutDown(cluster, vm), startVms({ cluster }, [vm])],
     });
     const name = vmLabel(facts.vm);
     const instance = await getInstance(kube, facts.vm);
-    if (!instance || !isRunning(instance)) throw new Failure(`The VM ${name} doesn't run yet.`, { details: [health(cluster)] });
+    if (!instance || !isRunning(instance))
+      throw new Failure(`The VM ${name} doesn't run yet.`, { details: [health(cluster)] });
     const node = instance.status.nodeName;
     return {
-      blocks: [facts.isRunning ? `The VM ${name} has an instance on ${node} already. Nothing to do.` : `The VM ${name} runs on ${node}.`],
+      blocks: [
+        facts.isRunning
+          ? `The VM ${name} has an instance on ${node} already. Nothing to do.`
+          : `The VM ${name} runs on ${node}.`,
+      ],
       result: { vm: name, node, changed: !facts.isRunning },
     };
   },

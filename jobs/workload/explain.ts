@@ -26,7 +26,11 @@ export interface Explanation {
 const MOST_CAUSES = 3;
 
 export async function readSurroundings(api: KubeApi, namespace: string): Promise<Surroundings> {
-  const [pods, nodes, warnings] = await Promise.all([listPods(api, namespace), listNodes(api), listWarnings(api, namespace)]);
+  const [pods, nodes, warnings] = await Promise.all([
+    listPods(api, namespace),
+    listNodes(api),
+    listWarnings(api, namespace),
+  ]);
   return { now: Date.now(), pods, nodes, warnings };
 }
 
@@ -35,26 +39,39 @@ function whyPodsAreMissing(workload: AnyWorkload, missing: number, { warnings }:
   if (missing <= 0) return [];
   const own = warnings.find(({ kind, name }) => kind === workload.kind && name === workload.metadata.name);
   const quote = conditionOf(workload, 'ReplicaFailure')?.message ?? own?.message;
-  return [`Its ${workload.kind} has not made ${missing === 1 ? '1 pod' : `${missing} pods`}.`, ...(quote ? [{ quote }] : [])];
+  return [
+    `Its ${workload.kind} has not made ${missing === 1 ? '1 pod' : `${missing} pods`}.`,
+    ...(quote ? [{ quote }] : []),
+  ];
 }
 
 /** Why a workload is not Ready, from its pods and events. */
 export function explainWorkload(cluster: string, workload: AnyWorkload, around: Surroundings): Explanation {
   const name = fullName(workload);
   const own = livePodsAmong(around.pods, workload);
-  const groups = diagnoseAll(own.filter((pod) => !isServing(pod)), around);
+  const groups = diagnoseAll(
+    own.filter((pod) => !isServing(pod)),
+    around,
+  );
   const has = (wanted: string): boolean => groups.some(({ kind }) => kind === wanted);
-  const isRunningUnready = groups.some(({ kind, pods }) => kind !== 'node' && kind !== 'crash' && pods.some(({ status }) => status.phase === 'Running'));
+  const isRunningUnready = groups.some(
+    ({ kind, pods }) =>
+      kind !== 'node' && kind !== 'crash' && pods.some(({ status }) => status.phase === 'Running'),
+  );
   return {
     causes: [
-      ...groups.slice(0, MOST_CAUSES).flatMap(({ sentence, quote }) => [sentence, ...(quote ? [{ quote }] : [])]),
+      ...groups
+        .slice(0, MOST_CAUSES)
+        .flatMap(({ sentence, quote }) => [sentence, ...(quote ? [{ quote }] : [])]),
       ...whyPodsAreMissing(workload, replicasOf(workload).wanted - own.length, around),
     ],
     next: [
       ...(has('node') ? [buttons.health(cluster)] : []),
       ...(groups.length > 0 ? remediesForWorkload(cluster, workload, has('crash') || isRunningUnready) : []),
       ...(isRunningUnready && !isRollingOut(workload) ? [buttons.restartWorkload(cluster, name)] : []),
-      ...(groups.some(({ pods }) => pods.some(({ spec }) => !spec.nodeName)) ? [buttons.nodeList(cluster)] : []),
+      ...(groups.some(({ pods }) => pods.some(({ spec }) => !spec.nodeName))
+        ? [buttons.nodeList(cluster)]
+        : []),
     ],
   };
 }

@@ -1,17 +1,17 @@
 import { bullets, listed } from '../../src/common/blocks.ts';
-import { resumeWorkload } from '../problems/buttons.ts';
 import { readReconcilers, whatUndoesScaling } from '../../src/kube/reconcilers.ts';
 import { refOf } from '../../src/kube/workloads.ts';
 import type { Plan } from '../../src/runs/api/index.ts';
+import { resumeWorkload } from '../problems/buttons.ts';
 import { awaitPodsGone, type Scaled, scaleToZero } from '../steps/scale.ts';
 import type { Runbook, World } from '../world.ts';
 import {
   forgetPause,
   isPartOfCluster,
-  requireKeepsVolumes,
   labelOf,
   readPauses,
   recordPause,
+  requireKeepsVolumes,
   type Selection,
   selection,
   selectWorkloads,

@@ -1,6 +1,6 @@
-import { workloadStatus } from '../problems/buttons.ts';
 import { bullets, listed } from '../../src/common/blocks.ts';
 import type { Plan } from '../../src/runs/api/index.ts';
+import { workloadStatus } from '../problems/buttons.ts';
 import { awaitAvailable, type Scaled, scaleBack } from '../steps/scale.ts';
 import type { Runbook, World } from '../world.ts';
 import { forgetPause, labelOf, readPauses, type Selection, selection, selectWorkloads } from './selection.ts';
@@ -52,7 +52,8 @@ export const workloadResume: Runbook<Selection> = {
   kind: 'change',
   input: selection,
   title: (selected) => `Resume ${labelOf(selected)}`,
-  next: (selected, { kind }) => (kind === 'failure' ? [workloadStatus(selected.cluster, labelOf(selected))] : []),
+  next: (selected, { kind }) =>
+    kind === 'failure' ? [workloadStatus(selected.cluster, labelOf(selected))] : [],
 
   async run(run, selected) {
     const { cluster, namespace } = selected;

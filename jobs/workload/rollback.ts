@@ -7,10 +7,27 @@ import { listPods } from '../../src/kube/nodes.ts';
 import type { Pod } from '../../src/kube/objects.ts';
 import { whatUndoesRollback } from '../../src/kube/reconcilers.ts';
 import { isServing, livePodsAmong } from '../../src/kube/replicas.ts';
-import { imagesOf, isOn, listRevisions, type Revision, readTemplate, rollBackTo } from '../../src/kube/rollouts.ts';
+import {
+  imagesOf,
+  isOn,
+  listRevisions,
+  type Revision,
+  readTemplate,
+  rollBackTo,
+} from '../../src/kube/rollouts.ts';
 import { done, type Plan, retry, skipped } from '../../src/runs/api/index.ts';
 import type { Runbook, Step, World } from '../world.ts';
-import { awaitResult, type Change, describeReplacement, lossesIn, nameOf, observeChange, planChange, readPlanned, requireRollsOut } from './rolling.ts';
+import {
+  awaitResult,
+  type Change,
+  describeReplacement,
+  lossesIn,
+  nameOf,
+  observeChange,
+  planChange,
+  readPlanned,
+  requireRollsOut,
+} from './rolling.ts';
 import { labelOf, onlyOne, type Selection, selectAnyWorkloads, selection } from './selection.ts';
 
 /** Without its template, which can hold secrets and so is never stored. */
@@ -23,22 +40,33 @@ async function observe(world: World, selected: Selection): Promise<Rollback> {
   requireRollsOut(workload);
   const change = await observeChange(world, selected, workload, whatUndoesRollback);
   const { kube } = world.cluster(selected.cluster);
-  const [revisions, template] = await Promise.all([listRevisions(kube, change.target), readTemplate(kube, change.target)]);
+  const [revisions, template] = await Promise.all([
+    listRevisions(kube, change.target),
+    readTemplate(kube, change.target),
+  ]);
   const named = ({ uid, number, template: own }: Revision): Named => ({ uid, number, images: imagesOf(own) });
   const from = revisions.find((revision) => isOn(template, revision));
-  const to = revisions.find((revision) => !isOn(template, revision)) ?? raise(new Refusal(`${nameOf(change)} has no earlier revision to go back to.`));
+  const to =
+    revisions.find((revision) => !isOn(template, revision)) ??
+    raise(new Refusal(`${nameOf(change)} has no earlier revision to go back to.`));
   return { ...change, from: from && named(from), to: named(to) };
 }
 
 function plan(facts: Rollback): Plan {
   const { from, to, target } = facts;
-  const changes = to.images.flatMap((image, index) => (image === from?.images[index] ? [] : `${from?.images[index] ?? '?'} → ${image}`));
+  const changes = to.images.flatMap((image, index) =>
+    image === from?.images[index] ? [] : `${from?.images[index] ?? '?'} → ${image}`,
+  );
   return planChange(facts, {
     blocks: [
       { heading: `Roll ${nameOf(facts)} back to revision ${to.number}?` },
-      ...(changes.length > 0 ? listed('Its images change:', changes, 5) : ['Its images stay, and the rest of its pod template goes back.']),
+      ...(changes.length > 0
+        ? listed('Its images change:', changes, 5)
+        : ['Its images stay, and the rest of its pod template goes back.']),
       describeReplacement(facts),
-      ...(target.kind === 'StatefulSet' ? ['Pods that are stuck on the later revision are evicted, since nothing else would replace them.'] : []),
+      ...(target.kind === 'StatefulSet'
+        ? ['Pods that are stuck on the later revision are evicted, since nothing else would replace them.']
+        : []),
       'That restores its pods, and not their data, ConfigMaps or Secrets.',
     ],
     label: 'Confirm rollback',
@@ -51,8 +79,14 @@ function evictStuckPods(facts: Rollback): Step {
   const stuckPods = async (world: World): Promise<Pod[] | undefined> => {
     const workload = await readPlanned(world, facts);
     if (workload.status.observedGeneration < (workload.metadata.generation ?? 0)) return undefined;
-    const pods = livePodsAmong(await listPods(world.cluster(facts.cluster).kube, facts.target.namespace), workload);
-    return pods.filter((pod) => !isServing(pod) && pod.metadata.labels['controller-revision-hash'] !== workload.status.updateRevision);
+    const pods = livePodsAmong(
+      await listPods(world.cluster(facts.cluster).kube, facts.target.namespace),
+      workload,
+    );
+    return pods.filter(
+      (pod) =>
+        !isServing(pod) && pod.metadata.labels['controller-revision-hash'] !== workload.status.updateRevision,
+    );
   };
   return {
     id: 'evict-stuck',
@@ -76,7 +110,8 @@ function steps(facts: Rollback): Step[] {
   const readRevision = async (world: World): Promise<Revision> =>
     (await listRevisions(world.cluster(cluster).kube, target)).find(({ uid }) => uid === to.uid) ??
     raise(new Refusal(`Revision ${to.number} of ${nameOf(facts)} is gone.`));
-  const isBack = async (world: World): Promise<boolean> => isOn(await readTemplate(world.cluster(cluster).kube, target), await readRevision(world));
+  const isBack = async (world: World): Promise<boolean> =>
+    isOn(await readTemplate(world.cluster(cluster).kube, target), await readRevision(world));
   const goBack: Step = {
     id: 'roll-back',
     title: `Roll ${nameOf(facts)} back to revision ${to.number}`,
@@ -88,7 +123,11 @@ function steps(facts: Rollback): Step[] {
       return done(`Gave ${nameOf(facts)} the template of revision ${to.number}`);
     },
   };
-  return [goBack, ...(target.kind === 'StatefulSet' ? [evictStuckPods(facts)] : []), awaitResult(facts, { revision: true, stillHolds: isBack })];
+  return [
+    goBack,
+    ...(target.kind === 'StatefulSet' ? [evictStuckPods(facts)] : []),
+    awaitResult(facts, { revision: true, stillHolds: isBack }),
+  ];
 }
 
 export const workloadRollback: Runbook<Selection> = {
@@ -107,7 +146,11 @@ export const workloadRollback: Runbook<Selection> = {
       steps,
     });
     return {
-      blocks: [`${nameOf(facts)} is back on revision ${facts.to.number}.`, `${records.at(-1)?.note}.`, ...listed('⚠️ This may not last:', facts.undoers, 5)],
+      blocks: [
+        `${nameOf(facts)} is back on revision ${facts.to.number}.`,
+        `${records.at(-1)?.note}.`,
+        ...listed('⚠️ This may not last:', facts.undoers, 5),
+      ],
       result: { ...facts.target, revision: facts.to.number, images: facts.to.images },
     };
   },

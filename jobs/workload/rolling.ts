@@ -1,6 +1,6 @@
 import { type Block, listed } from '../../src/common/blocks.ts';
 import { Failure, Refusal, raise } from '../../src/common/errors.ts';
-import { readReconcilers, type Reconcilers } from '../../src/kube/reconcilers.ts';
+import { type Reconcilers, readReconcilers } from '../../src/kube/reconcilers.ts';
 import { localDataOf, type RolloutTarget, readTemplate, whyUnsettled } from '../../src/kube/rollouts.ts';
 import { type AnyWorkload, getWorkload, replicasOf } from '../../src/kube/workloads.ts';
 import { done, type Loss, losses, type Plan, retry } from '../../src/runs/api/index.ts';
@@ -32,9 +32,16 @@ export async function observeChange(
   whatUndoes: (workload: AnyWorkload, reconcilers: Reconcilers) => string[],
 ): Promise<Change> {
   const { kube } = world.cluster(cluster);
-  const { kind, spec, metadata: { namespace, name, uid } } = workload;
+  const {
+    kind,
+    spec,
+    metadata: { namespace, name, uid },
+  } = workload;
   const target = { kind, namespace, name, uid };
-  const [template, reconcilers] = await Promise.all([readTemplate(kube, target), readReconcilers(kube, namespace)]);
+  const [template, reconcilers] = await Promise.all([
+    readTemplate(kube, target),
+    readReconcilers(kube, namespace),
+  ]);
   const { wanted, ready } = replicasOf(workload);
   return {
     ...{ cluster, target, wanted, ready },
@@ -46,21 +53,35 @@ export async function observeChange(
 
 /** A new template would change nothing that runs. */
 export function requireRollsOut({ kind, metadata: { name }, spec }: AnyWorkload): void {
-  if (spec.paused) throw new Refusal(`The rollout of the Deployment ${name} is paused. Resume it first, with kubectl rollout resume.`);
+  if (spec.paused)
+    throw new Refusal(
+      `The rollout of the Deployment ${name} is paused. Resume it first, with kubectl rollout resume.`,
+    );
   if (spec.updateStrategy.type === 'OnDelete')
-    throw new Refusal(`The ${kind} ${name} replaces a pod only when that is deleted (OnDelete), so this would change nothing.`);
+    throw new Refusal(
+      `The ${kind} ${name} replaces a pod only when that is deleted (OnDelete), so this would change nothing.`,
+    );
 }
 
 export const lossesIn = (change: Change): Loss[] =>
-  losses('Data that lives with the pods is lost', change.localData.map((volume) => `${nameOf(change)}: ${volume}`));
+  losses(
+    'Data that lives with the pods is lost',
+    change.localData.map((volume) => `${nameOf(change)}: ${volume}`),
+  );
 
 export function describeReplacement({ wanted, ready, isAllAtOnce }: Change): string {
   if (wanted === 0) return 'It has no replicas, so no pod changes.';
-  const how = isAllAtOnce && ready > 0 ? '⚠️ Its pods all go first, so it is down until the new ones are Ready.' : 'Its pods are replaced a few at a time.';
+  const how =
+    isAllAtOnce && ready > 0
+      ? '⚠️ Its pods all go first, so it is down until the new ones are Ready.'
+      : 'Its pods are replaced a few at a time.';
   return `It has ${ready} of ${wanted} Ready. ${how}`;
 }
 
-export function planChange(change: Change, own: { blocks: Block[]; label: string; boundTo: unknown; typed?: string }): Plan {
+export function planChange(
+  change: Change,
+  own: { blocks: Block[]; label: string; boundTo: unknown; typed?: string },
+): Plan {
   const { namespace, uid } = change.target;
   return {
     ...own,
@@ -73,7 +94,9 @@ export function planChange(change: Change, own: { blocks: Block[]; label: string
 
 export async function readPlanned(world: World, { cluster, target }: Change): Promise<AnyWorkload> {
   const found = await getWorkload(world.cluster(cluster).kube, target);
-  return found?.metadata.uid === target.uid ? found : raise(new Failure(`The ${target.kind} ${target.name} has been deleted or replaced.`));
+  return found?.metadata.uid === target.uid
+    ? found
+    : raise(new Failure(`The ${target.kind} ${target.name} has been deleted or replaced.`));
 }
 
 interface Expectation {
@@ -94,7 +117,9 @@ export function awaitResult(change: Change, { revision, stillHolds }: Expectatio
     async act({ world }) {
       const workload = await readPlanned(world, change);
       if (!(await stillHolds(world)))
-        throw new Failure(`Something else has changed ${name} again.`, { details: [...listed('It may be this:', change.undoers), workloadStatus(cluster, name)] });
+        throw new Failure(`Something else has changed ${name} again.`, {
+          details: [...listed('It may be this:', change.undoers), workloadStatus(cluster, name)],
+        });
       const problem = whyUnsettled(workload, { revision });
       const { wanted, ready } = replicasOf(workload);
       return problem ? retry(problem) : done(`${name} has ${ready} of ${wanted} Ready`);
@@ -102,7 +127,9 @@ export function awaitResult(change: Change, { revision, stillHolds }: Expectatio
     async onTimeout({ world }, reason) {
       const around = await readSurroundings(world.cluster(cluster).kube, target.namespace);
       const { causes, next } = explainWorkload(cluster, await readPlanned(world, change), around);
-      throw new Failure(`${name} has not got there: ${reason}.`, { details: [...causes, 'Kubernetes keeps trying.', ...next, workloadStatus(cluster, name)] });
+      throw new Failure(`${name} has not got there: ${reason}.`, {
+        details: [...causes, 'Kubernetes keeps trying.', ...next, workloadStatus(cluster, name)],
+      });
     },
   };
 }

@@ -6,7 +6,14 @@ import { done, type Plan } from '../../src/runs/api/index.ts';
 import { scaleWorkload } from '../problems/buttons.ts';
 import type { Runbook, Step, World } from '../world.ts';
 import { awaitResult, type Change, lossesIn, nameOf, observeChange, planChange } from './rolling.ts';
-import { isPartOfCluster, labelOf, onlyOne, requireKeepsVolumes, selection, selectWorkloads } from './selection.ts';
+import {
+  isPartOfCluster,
+  labelOf,
+  onlyOne,
+  requireKeepsVolumes,
+  selection,
+  selectWorkloads,
+} from './selection.ts';
 
 const input = selection.extend({ replicas: z.number() });
 type Input = z.output<typeof input>;
@@ -16,7 +23,9 @@ type Scaling = Change & { target: WorkloadRef; replicas: number };
 async function observe(world: World, { replicas, ...selected }: Input): Promise<Scaling> {
   const workload = onlyOne(await selectWorkloads(world, selected), selected);
   if (replicas < workload.spec.replicas) requireKeepsVolumes(workload);
-  const change = await observeChange(world, selected, workload, (...both) => whatUndoesScaling(...both, replicas));
+  const change = await observeChange(world, selected, workload, (...both) =>
+    whatUndoesScaling(...both, replicas),
+  );
   return { ...change, target: refOf(workload), replicas };
 }
 
@@ -38,7 +47,8 @@ function plan(facts: Scaling): Plan | undefined {
 function steps(facts: Scaling): Step[] {
   const { cluster, target, wanted, replicas } = facts;
   if (wanted === replicas) return [];
-  const isScaled = async (world: World): Promise<boolean> => (await readScale(world.cluster(cluster).kube, target))?.replicas === replicas;
+  const isScaled = async (world: World): Promise<boolean> =>
+    (await readScale(world.cluster(cluster).kube, target))?.replicas === replicas;
   const change: Step = {
     id: 'scale',
     title: `Scale ${nameOf(facts)} to ${replicas}`,
@@ -46,7 +56,10 @@ function steps(facts: Scaling): Step[] {
     destroys: replicas < wanted ? lossesIn(facts) : [],
     disrupts: replicas === 0 ? { action: 'stop', cluster, workloads: [target] } : undefined,
     isDone: ({ world }) => isScaled(world),
-    act: ({ world }) => scale(world.cluster(cluster).kube, target, replicas).then(() => done(`Scaled ${nameOf(facts)} from ${wanted} to ${replicas}`)),
+    act: ({ world }) =>
+      scale(world.cluster(cluster).kube, target, replicas).then(() =>
+        done(`Scaled ${nameOf(facts)} from ${wanted} to ${replicas}`),
+      ),
   };
   return [change, awaitResult(facts, { revision: false, stillHolds: isScaled })];
 }

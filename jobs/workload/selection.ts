@@ -1,8 +1,14 @@
 import { z } from 'zod';
 import { messageOf, Refusal, UsageError } from '../../src/common/errors.ts';
-import { pickName } from '../../src/common/names.ts';
 import { firstFew } from '../../src/common/format.ts';
-import { type AnyWorkload, listAllWorkloads, listNamespaces, listWorkloads, type Workload } from '../../src/kube/workloads.ts';
+import { pickName } from '../../src/common/names.ts';
+import {
+  type AnyWorkload,
+  listAllWorkloads,
+  listNamespaces,
+  listWorkloads,
+  type Workload,
+} from '../../src/kube/workloads.ts';
 import { skipped, warned } from '../../src/runs/api/index.ts';
 import { pausesOf } from '../../src/state/pauses.ts';
 import type { Scaled } from '../steps/scale.ts';
@@ -18,7 +24,8 @@ export type Selection = z.output<typeof selection>;
 export const labelOf = ({ namespace, name }: Selection): string =>
   name ? `${namespace}/${name}` : namespace;
 
-export const isPartOfCluster = (namespace: string): boolean => /^(kube|longhorn|harvester|cattle(-.+)?)-system$/.test(namespace);
+export const isPartOfCluster = (namespace: string): boolean =>
+  /^(kube|longhorn|harvester|cattle(-.+)?)-system$/.test(namespace);
 
 export function requireKeepsVolumes({ metadata, spec }: Workload): void {
   if (spec.persistentVolumeClaimRetentionPolicy?.whenScaled !== 'Delete') return;
@@ -43,12 +50,19 @@ export async function selectWorkloads(
 
 function named<W extends AnyWorkload>(noun: string, name: string | undefined, all: W[]): W[] {
   if (name === undefined) return all;
-  const picked = pickName(noun, name, all.map(({ metadata }) => metadata.name));
+  const picked = pickName(
+    noun,
+    name,
+    all.map(({ metadata }) => metadata.name),
+  );
   return all.filter(({ metadata }) => metadata.name === picked);
 }
 
 /** DaemonSets too. */
-export async function selectAnyWorkloads(world: World, { cluster, namespace, name }: Selection): Promise<AnyWorkload[]> {
+export async function selectAnyWorkloads(
+  world: World,
+  { cluster, namespace, name }: Selection,
+): Promise<AnyWorkload[]> {
   const { kube } = world.cluster(cluster);
   const all = await listAllWorkloads(kube, pickName('namespace', namespace, await listNamespaces(kube)));
   return named(`workload in ${namespace}`, name, all);
@@ -59,8 +73,13 @@ export function onlyOne<W extends AnyWorkload>(found: W[], { namespace, name }: 
   const [first, ...others] = found;
   if (first && others.length === 0) return first;
   if (!first) throw new UsageError(`${namespace} has no workload.`);
-  if (name) throw new Refusal(`A ${found.map(({ kind }) => kind).join(' and a ')} in ${namespace} are both called ${name}. Use kubectl for these.`);
-  throw new UsageError(`Name a workload in ${namespace}: ${firstFew(found.map(({ metadata }) => metadata.name))}.`);
+  if (name)
+    throw new Refusal(
+      `A ${found.map(({ kind }) => kind).join(' and a ')} in ${namespace} are both called ${name}. Use kubectl for these.`,
+    );
+  throw new UsageError(
+    `Name a workload in ${namespace}: ${firstFew(found.map(({ metadata }) => metadata.name))}.`,
+  );
 }
 
 async function rewrite(world: World, selected: Selection, drop: Scaled[], add: Scaled[]): Promise<void> {

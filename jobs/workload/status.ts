@@ -27,7 +27,11 @@ function describe(status: Status): Block[] {
   const state = wanted > 0 ? `${ready} of ${wanted} Ready` : isPaused ? 'paused' : 'no replicas wanted';
   const line = `${MARKS[rankOf(status)]} ${fullName(workload)}: ${state}`;
   const rollout = workload.spec.paused ? 'Its rollout is paused.' : 'A rollout is under way.';
-  return [causes.length > 0 ? { heading: line } : line, ...causes, ...(wanted > 0 && isRollingOut(workload) && causes.length > 0 ? [rollout] : [])];
+  return [
+    causes.length > 0 ? { heading: line } : line,
+    ...causes,
+    ...(wanted > 0 && isRollingOut(workload) && causes.length > 0 ? [rollout] : []),
+  ];
 }
 
 export const workloadStatus: Runbook<Selection> = {
@@ -45,13 +49,18 @@ export const workloadStatus: Runbook<Selection> = {
       readPauses(world, selected).catch(() => []),
     ]);
     const all = workloads
-      .map((workload): Status => ({
-        workload,
-        isPaused: replicasOf(workload).wanted === 0 && paused.some(({ uid }) => uid === workload.metadata.uid),
-        ...explainWorkload(cluster, workload, around),
-      }))
+      .map(
+        (workload): Status => ({
+          workload,
+          isPaused:
+            replicasOf(workload).wanted === 0 && paused.some(({ uid }) => uid === workload.metadata.uid),
+          ...explainWorkload(cluster, workload, around),
+        }),
+      )
       .sort((a, b) => rankOf(a) - rankOf(b));
-    const next = all.flatMap(({ workload, isPaused, next: own }) => (isPaused ? buttons.resumeWorkload(cluster, fullName(workload)) : own));
+    const next = all.flatMap(({ workload, isPaused, next: own }) =>
+      isPaused ? buttons.resumeWorkload(cluster, fullName(workload)) : own,
+    );
     const [only] = all.length === 1 && rankOf(all[0] as Status) === 3 ? all : [];
     return {
       blocks: [

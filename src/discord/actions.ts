@@ -20,7 +20,11 @@ export class Actions {
     private readonly keepMs: number,
   ) {}
 
-  async rowsFor(actions: Action[], audience: Audience, { keepMs = this.keepMs, hasPrimary = true } = {}): Promise<Row[]> {
+  async rowsFor(
+    actions: Action[],
+    audience: Audience,
+    { keepMs = this.keepMs, hasPrimary = true } = {},
+  ): Promise<Row[]> {
     const buttons = await Promise.all(
       actions.map(
         async (action, index): Promise<APIButtonComponent> => ({

@@ -26,10 +26,7 @@ export function parseCustomId(customId: string): ButtonTarget | undefined {
   return run && choice ? { run, prompt: Number(prompt), choice } : undefined;
 }
 
-export function buttonsFor(
-  run: string,
-  prompt: Pick<Prompt, 'number' | 'choices'>,
-): Row[] {
+export function buttonsFor(run: string, prompt: Pick<Prompt, 'number' | 'choices'>): Row[] {
   const components = prompt.choices.map(
     ({ id, label, style }): APIButtonComponent => ({
       type: ComponentType.Button,
@@ -44,14 +41,7 @@ export function buttonsFor(
 /** No prompt has this number: it marks the buttons on a card. */
 export const ON_CARD = 0;
 
-export function cardButtonsFor({
-  id,
-  board,
-  pauseRequest,
-  role,
-  state,
-  phases,
-}: Run): Row[] {
+export function cardButtonsFor({ id, board, pauseRequest, role, state, phases }: Run): Row[] {
   if (!board || hasStopped({ state }) || phases.some(({ status }) => status === 'recovered')) return [];
   const labels = pauseRequest
     ? ['Resume', ...(pauseRequest.action === 'pause' ? ['Stop'] : [])]

@@ -42,7 +42,8 @@ function describeWait(run: Run): Block[] {
 
 /** Which machine, which step, and for how long. */
 function describeWork(run: Run, steps: StepRecord[], now: number): Block[] {
-  const step = steps.find(({ status }) => status === 'started') ?? steps.find(({ status }) => status === 'pending');
+  const step =
+    steps.find(({ status }) => status === 'started') ?? steps.find(({ status }) => status === 'pending');
   const machine = machineInHand(run);
   const title = step && (machine && !step.title.includes(machine) ? `${machine}: ${step.title}` : step.title);
   const request = run.state !== 'waiting' && run.pauseRequest;

@@ -117,7 +117,8 @@ export class Drawing {
       if (!progress.message) await this.#postProgress(index, content, components);
       else {
         try {
-          if (await this.#poster.edit(progress.message, { content, components })) progress.message.content = content;
+          if (await this.#poster.edit(progress.message, { content, components }))
+            progress.message.content = content;
           else isCurrent = false;
         } catch (error) {
           if (!hasCode(error, ...UNEDITABLE)) throw error;
@@ -164,14 +165,19 @@ export class Drawing {
     const footer = `${this.#mention()}${describeState(state)} · run ${run.id}`;
     const leftOut = `-# ${NOT_ATTACHED}${attachment ? ` It is in the state folder, in runs/${run.id}.` : ''}`;
     await this.#poster.inThread((channel) =>
-      sendWithAttachments(this.parts.stateDir, run.id, { overflow, attachment }, async (files, areLeftOut) => {
-        const below = areLeftOut ? `${leftOut}\n${footer}` : footer;
-        const { content, actions } = plan
-          ? { content: `${inFull}\n${below}`, actions: plan.actions }
-          : fitScreen(endingFor(run, state, report), below);
-        const components = await this.#rowsFor(actions);
-        await this.#poster.post(channel, { nonce, content, components, ping: this.#requester(), files });
-      }),
+      sendWithAttachments(
+        this.parts.stateDir,
+        run.id,
+        { overflow, attachment },
+        async (files, areLeftOut) => {
+          const below = areLeftOut ? `${leftOut}\n${footer}` : footer;
+          const { content, actions } = plan
+            ? { content: `${inFull}\n${below}`, actions: plan.actions }
+            : fitScreen(endingFor(run, state, report), below);
+          const components = await this.#rowsFor(actions);
+          await this.#poster.post(channel, { nonce, content, components, ping: this.#requester(), files });
+        },
+      ),
     );
   }
 
@@ -190,7 +196,9 @@ export class Drawing {
         nonce,
         content: needsAnswer ? `${content}\n${this.#mention()}${expiry}`.trim() : content,
         ping: needsAnswer ? this.#requester() : undefined,
-        components: isOpen ? [...buttonsFor(this.run.id, prompt), ...(await this.#rowsFor(actions, false))] : [],
+        components: isOpen
+          ? [...buttonsFor(this.run.id, prompt), ...(await this.#rowsFor(actions, false))]
+          : [],
       });
       this.view.prompts[prompt.number] = { channel, id, content };
     });
@@ -221,13 +229,13 @@ export class Drawing {
 
   async #editSettled(): Promise<boolean> {
     for (const message of [...this.view.settled]) {
-      const isOver = await this.#poster.edit(message, { content: message.content, components: [] }).catch(
-        (error) => {
+      const isOver = await this.#poster
+        .edit(message, { content: message.content, components: [] })
+        .catch((error) => {
           // The buttons are dead either way: a click is checked against the run.
           if (!hasCode(error, ...UNEDITABLE)) throw error;
           return true;
-        },
-      );
+        });
       if (!isOver) return false;
       this.view.settled.shift();
       await this.save();
@@ -236,7 +244,11 @@ export class Drawing {
   }
 
   #rowsFor(actions: Action[], hasPrimary = true): Promise<Row[]> {
-    return this.parts.actions.rowsFor(actions, { clusters: this.run.cluster ? [this.run.cluster] : [] }, { hasPrimary });
+    return this.parts.actions.rowsFor(
+      actions,
+      { clusters: this.run.cluster ? [this.run.cluster] : [] },
+      { hasPrimary },
+    );
   }
 
   #requester(): string | undefined {

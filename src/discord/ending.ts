@@ -13,7 +13,8 @@ export function endingFor(run: Run, state: RunState, { headline, blocks }: Repor
   ];
   if (headline) return headed(headline, blocks);
   const [first, ...rest] = blocks;
-  const [, outcome, more] = (state === 'succeeded' && typeof first === 'string' && FIRST_SENTENCE.exec(first)) || [];
+  const [, outcome, more] =
+    (state === 'succeeded' && typeof first === 'string' && FIRST_SENTENCE.exec(first)) || [];
   return outcome
     ? headed(outcome, more ? [more, ...rest] : rest)
     : headed(`${describeState(state)}: ${run.title}`, blocks);

@@ -13,24 +13,32 @@ import {
   TextInputStyle,
 } from 'discord.js';
 import { isButton, unfolded } from '../common/blocks.ts';
-import { correctionsOf } from '../common/names.ts';
-import { type Actions, isAction } from './actions.ts';
-import { fitScreen, takeApart } from './screen.ts';
 import { messageOf, Refusal, raise, Unreachable, UsageError } from '../common/errors.ts';
 import { truncate } from '../common/format.ts';
 import type { Log } from '../common/log.ts';
+import { correctionsOf } from '../common/names.ts';
 import type { Redact } from '../common/redact.ts';
 import { HOUR, MINUTE, SECOND, withTimeLimit } from '../common/time.ts';
 import type { Values } from '../dispatch/command.ts';
 import type { CommandDispatcher } from '../dispatch/dispatcher.ts';
-import { AccessDenied, type Actor, type Grants, holds, requireRole, requireRoleOnAll, rightsOf } from '../policy/roles.ts';
+import {
+  AccessDenied,
+  type Actor,
+  type Grants,
+  holds,
+  requireRole,
+  requireRoleOnAll,
+  rightsOf,
+} from '../policy/roles.ts';
 import type { Run } from '../runs/api/record.ts';
 import type { RunClient } from '../runs/client.ts';
+import { type Actions, isAction } from './actions.ts';
 import { missingToPost } from './application.ts';
 import { NOT_ATTACHED, sendWithAttachments } from './attachments.ts';
 import { ON_CARD, parseCustomId, type Row } from './buttons.ts';
 import { escapeText, render } from './markdown.ts';
 import { Reply } from './reply.ts';
+import { fitScreen, takeApart } from './screen.ts';
 
 export interface InteractionParts<W> {
   guild: string;
@@ -153,7 +161,9 @@ export class Interactions<W> {
     const cannotPost = missing.length > 0 && `Slipway can't post here, as it lacks ${missing.join(' and ')}.`;
     // A button in one run's thread starts another run, which gets a card and a thread of its own.
     const channel =
-      interaction.isButton() && parentId ? { id: parentId, isThread: false } : { id: interaction.channelId, isThread };
+      interaction.isButton() && parentId
+        ? { id: parentId, isThread: false }
+        : { id: interaction.channelId, isThread };
     const submitted = await dispatcher
       .submit(name, values, actor, {
         requestId: interaction.id,
@@ -186,7 +196,9 @@ export class Interactions<W> {
   async #answer({ id, report, cluster, requester }: Run, reply: Reply, isPrivate: boolean): Promise<void> {
     const { stateDir, actions } = this.parts;
     // A read of several clusters holds what its requester may see, which others may not.
-    const clusters = cluster ? [cluster] : this.parts.clusters.filter((name) => holds(requester, 'viewer', name));
+    const clusters = cluster
+      ? [cluster]
+      : this.parts.clusters.filter((name) => holds(requester, 'viewer', name));
     const audience = { clusters, user: isPrivate ? requester.id : undefined };
     await sendWithAttachments(stateDir, id, { attachment: report?.attachment }, async (files, areLeftOut) => {
       const screen = fitScreen(report?.blocks ?? [], areLeftOut ? `-# ${NOT_ATTACHED}` : '');
@@ -206,7 +218,8 @@ export class Interactions<W> {
     }
     const { page, ...audience } = payload;
     requireRoleOnAll(actor, 'viewer', 'This button', audience.clusters);
-    if (audience.user && audience.user !== actor.id) throw new AccessDenied('That is shown only to whoever asked.');
+    if (audience.user && audience.user !== actor.id)
+      throw new AccessDenied('That is shown only to whoever asked.');
     const { text, actions: more } = takeApart(unfolded(page));
     const { content, overflow } = render(text);
     const components = await actions.rowsFor(more, audience);

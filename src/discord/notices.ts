@@ -18,7 +18,8 @@ export class NoticeSender {
   /** False if there is nothing to send now. */
   async sendNext(): Promise<boolean> {
     const notice =
-      (await this.notices.oldest()) ?? (Date.now() < this.#editsFrom ? undefined : await this.notices.oldestEdit());
+      (await this.notices.oldest()) ??
+      (Date.now() < this.#editsFrom ? undefined : await this.notices.oldestEdit());
     if (!notice) return false;
     const messageId = await (notice.isEdit ? this.#edit(notice) : this.#post(notice));
     if (messageId) await this.notices.markSent(notice, messageId);
@@ -46,22 +47,28 @@ export class NoticeSender {
         flags: MessageFlags.SuppressEmbeds | (notice.isEdit ? MessageFlags.SuppressNotifications : 0),
         message_reference: reference,
       };
-      return ((await this.parts.rest.post(Routes.channelMessages(notice.channel), { body })) as APIMessage).id;
+      return ((await this.parts.rest.post(Routes.channelMessages(notice.channel), { body })) as APIMessage)
+        .id;
     };
     if (!answered) return await send(undefined);
     // A reply takes Read Message History, and a plain message doesn't.
     return await send({ message_id: answered, fail_if_not_exists: false }).catch((error) =>
-      hasCode(error, Code.CannotReplyWithoutPermissionToReadMessageHistory) ? send(undefined) : Promise.reject(error),
+      hasCode(error, Code.CannotReplyWithoutPermissionToReadMessageHistory)
+        ? send(undefined)
+        : Promise.reject(error),
     );
   }
 
   /** A message that is gone is posted again. Nothing if Discord takes no edit for now. */
   async #edit(notice: Notice): Promise<string | undefined> {
     const id = await this.notices.messageOf(notice.id);
-    const postAgain = (): Promise<string> => this.#post(notice, { nonce: `e${notice.id}-${Number(notice.at) % 1e5}` });
+    const postAgain = (): Promise<string> =>
+      this.#post(notice, { nonce: `e${notice.id}-${Number(notice.at) % 1e5}` });
     if (!id) return await postAgain();
     try {
-      await this.parts.rest.patch(Routes.channelMessage(notice.channel, id), { body: await this.#bodyOf(notice) });
+      await this.parts.rest.patch(Routes.channelMessage(notice.channel, id), {
+        body: await this.#bodyOf(notice),
+      });
       return id;
     } catch (error) {
       if (hasCode(error, ...UNEDITABLE)) return await postAgain();

@@ -44,10 +44,7 @@ export class Poster {
   }
 
   /** Discord honours a nonce for a few minutes only, so a second try first looks for the first. */
-  async post(
-    channel: string,
-    { nonce, content, ping, components, files }: Outgoing,
-  ): Promise<string> {
+  async post(channel: string, { nonce, content, ping, components, files }: Outgoing): Promise<string> {
     const { view } = this;
     const earlier = view.unconfirmed?.nonce === nonce ? view.unconfirmed.content : undefined;
     let id = earlier === undefined ? undefined : await this.#findPosted(channel, earlier);
@@ -92,5 +89,4 @@ export class Poster {
       return false;
     }
   }
-
 }

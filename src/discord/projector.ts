@@ -105,9 +105,7 @@ export class Projector {
     const run = await store.get(id);
     if (!run?.channel) return true;
     try {
-      return await new Drawing(this.parts, run, run.channel, view, () =>
-        views.save(id, view),
-      ).draw(events);
+      return await new Drawing(this.parts, run, run.channel, view, () => views.save(id, view)).draw(events);
     } catch (error) {
       if (!(error instanceof DiscordAPIError && hasEnded(run))) throw error;
       this.log.error(

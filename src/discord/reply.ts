@@ -36,7 +36,11 @@ export class Reply {
     ) ?? true);
   }
 
-  async send(content: string, isPrivate: boolean, { files = [], components = [] }: { files?: Attachment[]; components?: Row[] } = {}): Promise<void> {
+  async send(
+    content: string,
+    isPrivate: boolean,
+    { files = [], components = [] }: { files?: Attachment[]; components?: Row[] } = {},
+  ): Promise<void> {
     const { interaction } = this;
     clearTimeout(this.#timer);
     // An upload could miss the three seconds that a first answer has.

@@ -75,8 +75,11 @@ function nextStepsIn(blocks: readonly Block[]): Button[] {
 /** A message's text, apart from its buttons. With `inFull`, Details has all of that text as well. */
 export function takeApart(blocks: readonly Block[], inFull = false): { text: Text[]; actions: Action[] } {
   const next = nextStepsIn(blocks);
-  const isLabelled = (block: Block): block is Required<Details> => isDetails(block) && block.label !== undefined;
-  const unlabelled = blocks.filter(isDetails).filter((block) => !isLabelled(block) && block.details.length > 0);
+  const isLabelled = (block: Block): block is Required<Details> =>
+    isDetails(block) && block.label !== undefined;
+  const unlabelled = blocks
+    .filter(isDetails)
+    .filter((block) => !isLabelled(block) && block.details.length > 0);
   const more = next.slice(MOST_NEXT_STEPS);
   const page =
     inFull || more.length > 0 ? blocks.filter((block) => !isButton(block) && !isLabelled(block)) : unlabelled;

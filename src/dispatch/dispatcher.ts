@@ -51,7 +51,12 @@ export class CommandDispatcher<W> {
   constructor(
     readonly commands: readonly Command<W>[],
     private readonly world: W,
-    private readonly parts: { client: RunClient; journal: Journal; commandsPerMinute: number; knownNames: KnownNames },
+    private readonly parts: {
+      client: RunClient;
+      journal: Journal;
+      commandsPerMinute: number;
+      knownNames: KnownNames;
+    },
   ) {
     this.#commands = new RateLimit(parts.commandsPerMinute);
     this.#refusals = new RateLimit(parts.commandsPerMinute);

@@ -30,7 +30,10 @@ export function crashedContainer(pod: Pod, now: number): ContainerStatus | undef
   const isBackingOff = ({ state }: ContainerStatus): boolean => state.waiting?.reason === 'CrashLoopBackOff';
   const hasFailed = (status: ContainerStatus): boolean => {
     const end = lastEndOf(status);
-    return Boolean(end?.exitCode) && (!status.state.running || Date.parse(end?.finishedAt ?? '') > now - CRASH_MEMORY_MS);
+    return (
+      Boolean(end?.exitCode) &&
+      (!status.state.running || Date.parse(end?.finishedAt ?? '') > now - CRASH_MEMORY_MS)
+    );
   };
   return statusesOf(pod).find(isBackingOff) ?? statusesOf(pod).find(hasFailed);
 }
@@ -39,25 +42,40 @@ export function crashedContainer(pod: Pod, now: number): ContainerStatus | undef
 export function isCrashLooping(pod: Pod, now: number): boolean {
   const crashed = crashedContainer(pod, now);
   if (!crashed) return false;
-  return crashed.state.waiting?.reason === 'CrashLoopBackOff' || (!crashed.ready && crashed.restartCount >= CRASHES_IN_A_LOOP);
+  return (
+    crashed.state.waiting?.reason === 'CrashLoopBackOff' ||
+    (!crashed.ready && crashed.restartCount >= CRASHES_IN_A_LOOP)
+  );
 }
 
 function describeCrash(status: ContainerStatus): Diagnosis {
   const end = lastEndOf(status);
-  const how = end?.reason === 'OOMKilled' ? 'runs out of memory (OOMKilled)' : `exits${end ? ` with ${end.exitCode}` : ''}`;
+  const how =
+    end?.reason === 'OOMKilled'
+      ? 'runs out of memory (OOMKilled)'
+      : `exits${end ? ` with ${end.exitCode}` : ''}`;
   return { kind: 'crash', text: `in CrashLoopBackOff: the container ${status.name} ${how}` };
 }
 
-export function diagnose(pod: Pod, { now, nodes, warnings = [] }: { now: number; nodes: readonly Node[]; warnings?: readonly Warning[] }): Diagnosis {
+export function diagnose(
+  pod: Pod,
+  { now, nodes, warnings = [] }: { now: number; nodes: readonly Node[]; warnings?: readonly Warning[] },
+): Diagnosis {
   const node = nodes.find(({ metadata }) => metadata.name === pod.spec.nodeName);
-  if (node && !isTrue(node, 'Ready')) return { kind: 'node', text: `on ${node.metadata.name}, which is not Ready` };
+  if (node && !isTrue(node, 'Ready'))
+    return { kind: 'node', text: `on ${node.metadata.name}, which is not Ready` };
   const scheduled = conditionOf(pod, 'PodScheduled');
   if (scheduled?.reason === 'Unschedulable')
-    return { kind: 'fault', text: 'Pending, with no node to run on', quote: scheduled.message?.split(/\. (no new claims|preemption)/)[0] };
+    return {
+      kind: 'fault',
+      text: 'Pending, with no node to run on',
+      quote: scheduled.message?.split(/\. (no new claims|preemption)/)[0],
+    };
   const crashed = crashedContainer(pod, now);
   if (crashed && isCrashLooping(pod, now)) return describeCrash(crashed);
   const quote = warnings.find(
-    ({ kind, name, namespace }) => kind === 'Pod' && name === pod.metadata.name && namespace === pod.metadata.namespace,
+    ({ kind, name, namespace }) =>
+      kind === 'Pod' && name === pod.metadata.name && namespace === pod.metadata.namespace,
   )?.message;
   const waiting = statusesOf(pod)
     .map(({ state }) => state.waiting)
@@ -69,7 +87,10 @@ export function diagnose(pod: Pod, { now, nodes, warnings = [] }: { now: number;
 }
 
 /** Pods that fail alike are told together, the gravest first. */
-export function diagnoseAll(pods: readonly Pod[], around: Parameters<typeof diagnose>[1]): (Diagnosis & { pods: Pod[]; sentence: string })[] {
+export function diagnoseAll(
+  pods: readonly Pod[],
+  around: Parameters<typeof diagnose>[1],
+): (Diagnosis & { pods: Pod[]; sentence: string })[] {
   const groups = new Map<string, Diagnosis & { pods: Pod[] }>();
   for (const pod of pods) {
     const diagnosis = diagnose(pod, around);
@@ -79,5 +100,8 @@ export function diagnoseAll(pods: readonly Pod[], around: Parameters<typeof diag
   const rank = ({ kind }: Diagnosis): number => ['node', 'crash', 'fault', 'starting'].indexOf(kind);
   return [...groups.values()]
     .sort((a, b) => rank(a) - rank(b))
-    .map((group) => ({ ...group, sentence: `${count(group.pods.length, 'pod is', 'pods are')} ${group.text}.` }));
+    .map((group) => ({
+      ...group,
+      sentence: `${count(group.pods.length, 'pod is', 'pods are')} ${group.text}.`,
+    }));
 }

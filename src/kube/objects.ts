@@ -166,7 +166,11 @@ const containerState = z
     running: z.object({ startedAt: z.string() }).optional(),
     waiting: z.object({ reason: z.string().optional(), message: z.string().optional() }).optional(),
     terminated: z
-      .object({ reason: z.string().optional(), exitCode: z.number().optional(), finishedAt: z.string().nullish() })
+      .object({
+        reason: z.string().optional(),
+        exitCode: z.number().optional(),
+        finishedAt: z.string().nullish(),
+      })
       .optional(),
   })
   .prefault({});

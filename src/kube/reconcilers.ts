@@ -58,7 +58,11 @@ interface Undoing {
   may: string;
 }
 
-function byArgo({ kind, metadata: own }: Workload, { applications }: Reconcilers, { does, may }: Undoing): string | undefined {
+function byArgo(
+  { kind, metadata: own }: Workload,
+  { applications }: Reconcilers,
+  { does, may }: Undoing,
+): string | undefined {
   const application = applications.find(({ status }) =>
     status?.resources.some(
       (listed) => listed.kind === kind && listed.namespace === own.namespace && listed.name === own.name,
@@ -76,7 +80,11 @@ function byArgo({ kind, metadata: own }: Workload, { applications }: Reconcilers
   return tracker && `Argo CD's application ${tracker} may ${may}`;
 }
 
-function byFlux({ metadata: { labels, annotations } }: Workload, _: Reconcilers, { does }: Undoing): string | undefined {
+function byFlux(
+  { metadata: { labels, annotations } }: Workload,
+  _: Reconcilers,
+  { does }: Undoing,
+): string | undefined {
   const kustomization = labels['kustomize.toolkit.fluxcd.io/name'];
   if (kustomization && annotations['kustomize.toolkit.fluxcd.io/reconcile'] !== 'disabled')
     return `Flux's Kustomization ${kustomization} ${does} at its next run, unless it is suspended`;
@@ -84,7 +92,11 @@ function byFlux({ metadata: { labels, annotations } }: Workload, _: Reconcilers,
   return release && `Flux's HelmRelease ${release} ${does} at an upgrade, or if it corrects drift`;
 }
 
-function byAutoscaler({ kind, metadata: own }: Workload, { autoscalers }: Reconcilers, replicas: number): string | undefined {
+function byAutoscaler(
+  { kind, metadata: own }: Workload,
+  { autoscalers }: Reconcilers,
+  replicas: number,
+): string | undefined {
   const autoscaler = autoscalers.find(
     ({ spec: { scaleTargetRef: target } }) => target.kind === kind && target.name === own.name,
   );
@@ -108,7 +120,10 @@ function byOwners(workload: Workload, reconcilers: Reconcilers, undoing: Undoing
 
 export function whatUndoesScaling(workload: Workload, reconcilers: Reconcilers, replicas: number): string[] {
   const byItsAutoscaler = byAutoscaler(workload, reconcilers, replicas) ?? [];
-  return [byOwners(workload, reconcilers, { does: 'scales it back', may: 'scale it back' }), byItsAutoscaler].flat();
+  return [
+    byOwners(workload, reconcilers, { does: 'scales it back', may: 'scale it back' }),
+    byItsAutoscaler,
+  ].flat();
 }
 
 export function whatUndoesRollback(workload: Workload, reconcilers: Reconcilers): string[] {

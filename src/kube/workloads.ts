@@ -47,7 +47,9 @@ const workloadSchema = z.object({
     })
     .prefault({ conditions: [] }),
 });
-export type Workload<Kind extends WorkloadKind = ScalableKind> = z.output<typeof workloadSchema> & { kind: Kind };
+export type Workload<Kind extends WorkloadKind = ScalableKind> = z.output<typeof workloadSchema> & {
+  kind: Kind;
+};
 export type AnyWorkload = Workload<WorkloadKind>;
 
 export function replicasOf({ kind, spec, status }: AnyWorkload): { wanted: number; ready: number } {
@@ -79,12 +81,19 @@ export function refOf({ kind, metadata: { namespace, name, uid } }: Workload): W
   return { kind, namespace, name, uid };
 }
 
-export async function getWorkload<Kind extends WorkloadKind>(api: KubeApi, named: Named<Kind>): Promise<Workload<Kind> | undefined> {
+export async function getWorkload<Kind extends WorkloadKind>(
+  api: KubeApi,
+  named: Named<Kind>,
+): Promise<Workload<Kind> | undefined> {
   const found = await api.get(workloadPath(named), workloadSchema);
   return found && { ...found, kind: named.kind };
 }
 
-async function listKinds<Kind extends WorkloadKind>(api: KubeApi, kinds: Kind[], namespace?: string): Promise<Workload<Kind>[]> {
+async function listKinds<Kind extends WorkloadKind>(
+  api: KubeApi,
+  kinds: Kind[],
+  namespace?: string,
+): Promise<Workload<Kind>[]> {
   const byKind = kinds.map(async (kind) =>
     (await api.list(pathOfKind({ kind, namespace }), workloadSchema)).map((found) => ({ ...found, kind })),
   );

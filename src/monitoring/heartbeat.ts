@@ -17,9 +17,17 @@ const PING_WITHIN_MS = 10 * SECOND;
 const POST_WITHIN_MS = 2 * MINUTE;
 const LOOK_AGAIN_MS = 5 * SECOND;
 
-export async function whyNoHeartbeat({ discord, notices, stalledWatches }: AlertPath): Promise<string | undefined> {
+export async function whyNoHeartbeat({
+  discord,
+  notices,
+  stalledWatches,
+}: AlertPath): Promise<string | undefined> {
   if (!discord.isConnected) return 'Discord is disconnected';
-  const read = await withDeadline(Promise.all([notices.oldest(), stalledWatches()]), REDIS_PATIENCE_MS, 'Redis').catch(() => undefined);
+  const read = await withDeadline(
+    Promise.all([notices.oldest(), stalledWatches()]),
+    REDIS_PATIENCE_MS,
+    'Redis',
+  ).catch(() => undefined);
   if (!read) return "Redis doesn't answer";
   const [waiting, stalled] = read;
   if (waiting && Date.now() - (waiting.at ?? 0) > POST_WITHIN_MS) return 'Discord takes no alerts';
@@ -33,12 +41,20 @@ async function ping(url: string): Promise<undefined | string> {
 }
 
 /** Slipway can't report its own death, so a service that misses these pings does. */
-export async function sendHeartbeats({ url, every }: { url: string; every: number }, path: AlertPath, log: Log, signal: AbortSignal): Promise<void> {
+export async function sendHeartbeats(
+  { url, every }: { url: string; every: number },
+  path: AlertPath,
+  log: Log,
+  signal: AbortSignal,
+): Promise<void> {
   let told: string | undefined;
   while (!signal.aborted) {
     const own = await whyNoHeartbeat(path);
-    const problem = own ?? (await ping(url).catch((error) => `its URL gave no answer (${messageOf(error.cause ?? error)})`));
-    if (problem !== told) log[problem ? 'warn' : 'info'](problem ? `No heartbeat: ${problem}` : 'Heartbeats are being sent');
+    const problem =
+      own ??
+      (await ping(url).catch((error) => `its URL gave no answer (${messageOf(error.cause ?? error)})`));
+    if (problem !== told)
+      log[problem ? 'warn' : 'info'](problem ? `No heartbeat: ${problem}` : 'Heartbeats are being sent');
     told = problem;
     await pause(own ? Math.min(every, LOOK_AGAIN_MS) : every, signal);
   }

@@ -76,7 +76,8 @@ export function excerptOf(lines: string[]): { kind: 'errors' | 'end'; lines: str
 }
 
 /** systemd's own reports say that something failed, and never why. */
-const AFTERMATH = /Failed to start|Failed with result|Main process exited|Dependency failed|Scheduled restart/;
+const AFTERMATH =
+  /Failed to start|Failed with result|Main process exited|Dependency failed|Scheduled restart/;
 
 /** Of an excerpt's errors, the one to quote, without its time, process and level. */
 export function tellingLine(errors: string[]): string {

@@ -11,9 +11,13 @@ export interface DiskUsage {
 /** Several mounts of one filesystem count once. */
 export function parseDf(output: string): DiskUsage[] {
   const rows = [...output.matchAll(/^(.+?) +\d+ +\d+ +(\d+) +(\d+)% +(\/.*)$/gm)];
-  return [...new Map(rows.toReversed().map((row) => [row[1], row])).values()].reverse().map(
-    ([, , free, percent, mount = '']) => ({ mount, percent: Number(percent), freeBytes: Number(free) * 1024 }),
-  );
+  return [...new Map(rows.toReversed().map((row) => [row[1], row])).values()]
+    .reverse()
+    .map(([, , free, percent, mount = '']) => ({
+      mount,
+      percent: Number(percent),
+      freeBytes: Number(free) * 1024,
+    }));
 }
 
 /** Where guests, Nix and Kubernetes write. The root filesystem may be a read-only image, which is always full. */

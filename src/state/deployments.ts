@@ -1,7 +1,12 @@
 import { z } from 'zod';
 import { StateFile, type StateFolder } from './state-file.ts';
 
-const deployment = z.object({ runner: z.string(), commit: z.string().optional(), subject: z.string().optional(), at: z.number().optional() });
+const deployment = z.object({
+  runner: z.string(),
+  commit: z.string().optional(),
+  subject: z.string().optional(),
+  at: z.number().optional(),
+});
 export type Deployment = z.output<typeof deployment>;
 
 const deployments = z.object({

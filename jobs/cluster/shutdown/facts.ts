@@ -10,9 +10,9 @@ import { removalOf } from '../../../src/state/removals.ts';
 import type { PoweredMachine, ShutdownRecord } from '../../../src/state/shutdowns.ts';
 import { shutdownOf } from '../../../src/state/shutdowns.ts';
 import { refTo } from '../../steps/etcd/observe.ts';
+import { bootIdIfUp, nodesIfApiUp, poweredMachine, vmIfHostUp } from '../../steps/power/presence.ts';
 import type { Cluster, World } from '../../world.ts';
 import { powerOffOrder } from '../power/order.ts';
-import { bootIdIfUp, nodesIfApiUp, poweredMachine, vmIfHostUp } from '../../steps/power/presence.ts';
 import { observeWorkloads, type RunningWorkloads } from '../power/workloads.ts';
 
 export interface Shutdown {

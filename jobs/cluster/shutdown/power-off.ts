@@ -6,8 +6,8 @@ import { done, retry, warned } from '../../../src/runs/api/index.ts';
 import type { PoweredMachine } from '../../../src/state/shutdowns.ts';
 import { bringDown, underWayOn } from '../../steps/change-on.ts';
 import { stopGuest } from '../../steps/nix/guest-power.ts';
-import type { Step, StepContext } from '../../world.ts';
 import { bootIdIfUp, unlessSilent } from '../../steps/power/presence.ts';
+import type { Step, StepContext } from '../../world.ts';
 import type { Shutdown } from './facts.ts';
 
 function powerOffMetal(

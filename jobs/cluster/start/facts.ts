@@ -1,14 +1,14 @@
 import { Refusal } from '../../../src/common/errors.ts';
 import { allMachines } from '../../../src/config/inventory.ts';
-import { type Dark, wayToPowerOn } from '../../steps/power/power-on.ts';
 import { deploymentsOf } from '../../../src/state/deployments.ts';
 import { removalOf } from '../../../src/state/removals.ts';
 import type { PoweredMachine, ShutdownRecord } from '../../../src/state/shutdowns.ts';
 import { shutdownOf } from '../../../src/state/shutdowns.ts';
 import { failedBefore } from '../../steps/nix/runner-warnings.ts';
+import { type Dark, wayToPowerOn } from '../../steps/power/power-on.ts';
+import { bootIdIfUp, poweredMachine, vmIfHostUp } from '../../steps/power/presence.ts';
 import type { World } from '../../world.ts';
 import { powerOffOrder } from '../power/order.ts';
-import { bootIdIfUp, poweredMachine, vmIfHostUp } from '../../steps/power/presence.ts';
 
 export interface MachineToStart extends PoweredMachine {
   isOff: boolean;

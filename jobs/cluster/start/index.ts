@@ -8,13 +8,13 @@ import { NO_WORKLOADS } from '../../../src/state/shutdowns.ts';
 import { health } from '../../problems/buttons.ts';
 import { vmLabel } from '../../steps/drain/vm-fates.ts';
 import { vmsNotRunning } from '../../steps/drain/vms.ts';
+import { powerOnHosts, startGuest } from '../../steps/power/power-on.ts';
 import type { Runbook, Step } from '../../world.ts';
 import { startStages } from '../power/order.ts';
 import { dropRecord, touchesAll } from '../power/record.ts';
 import { describeWorkloads, restoreWorkloads } from '../power/workloads.ts';
 import { awaitAgents } from './agents.ts';
 import { type MachineToStart, observeStartup, type Startup } from './facts.ts';
-import { powerOnHosts, startGuest } from '../../steps/power/power-on.ts';
 import { awaitQuorum, awaitReady, awaitVip } from './readiness.ts';
 
 const hasWork = ({ machines, record }: Startup): boolean =>

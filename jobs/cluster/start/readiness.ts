@@ -10,9 +10,9 @@ import type { Memo } from '../../../src/runs/api/index.ts';
 import { done, retry, skipped, warned } from '../../../src/runs/api/index.ts';
 import { askWhetherToWait, choseToGoOn } from '../../steps/ask-to-wait.ts';
 import { isOnSqlite } from '../../steps/etcd/observe.ts';
+import { isGivenUp } from '../../steps/power/power-on.ts';
 import type { Step, StepContext, World } from '../../world.ts';
 import type { MachineToStart } from './facts.ts';
-import { isGivenUp } from '../../steps/power/power-on.ts';
 
 /** Nodes that were not back, and that the run goes on without. */
 const notBack: Memo<string[]> = { key: 'not-back' };

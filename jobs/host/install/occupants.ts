@@ -6,8 +6,8 @@ import { fullName, type Node } from '../../../src/kube/objects.ts';
 import type { Survey } from '../../../src/nix/survey.ts';
 import { removalOf } from '../../../src/state/removals.ts';
 import { retirementOf } from '../../../src/state/retirements.ts';
-import { nodesIfApiUp } from '../../steps/power/presence.ts';
 import { addressesOf } from '../../steps/disruption/own-machine.ts';
+import { nodesIfApiUp } from '../../steps/power/presence.ts';
 import type { Cluster, World } from '../../world.ts';
 
 // Whatever still lives on a machine, and so forbids erasing it.

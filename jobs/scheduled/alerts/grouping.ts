@@ -15,8 +15,11 @@ export const looksOf = ({ sources }: Memory, { source }: Alert, looks: number): 
 
 /** Clusters that share a host each find its problem. The graver account stands. */
 function entriesIn({ sources }: Memory): Map<string, Entry> {
-  const weight = ({ isConfirmed, problem }: Tracked): number => 2 * Number(isConfirmed) + Number(problem.isBroken);
-  const all = Object.entries(sources).flatMap(([source, { tracked }]) => tracked.map((entry) => ({ ...entry, source })));
+  const weight = ({ isConfirmed, problem }: Tracked): number =>
+    2 * Number(isConfirmed) + Number(problem.isBroken);
+  const all = Object.entries(sources).flatMap(([source, { tracked }]) =>
+    tracked.map((entry) => ({ ...entry, source })),
+  );
   return new Map(all.sort((a, b) => weight(a) - weight(b)).map((entry) => [entry.problem.key, entry]));
 }
 
@@ -29,19 +32,30 @@ function homeOf({ key, causes = [] }: Problem, open: Alert[]): Alert | undefined
 
 /** Its cause has been seen, and is about to be confirmed. */
 function awaitsCause({ problem, looks }: Entry, entries: Map<string, Entry>): boolean {
-  const isComing = (cause?: Entry): boolean => cause !== undefined && !cause.isConfirmed && !cause.problem.isMinor;
+  const isComing = (cause?: Entry): boolean =>
+    cause !== undefined && !cause.isConfirmed && !cause.problem.isMinor;
   return looks < 2 * LOOKS_TO_CONFIRM && (problem.causes ?? []).some((key) => isComing(entries.get(key)));
 }
 
 function begin(memory: Memory, { problem, source, since }: Entry, now: number): Alert {
   const ended = memory.alerts.find(({ cause, endedAt }) => endedAt && cause.key === problem.key);
-  if (ended) return Object.assign(ended, { endedAt: undefined, causeGoneAt: undefined, symptoms: [], relapses: ended.relapses + 1, relapsedAt: now });
+  if (ended)
+    return Object.assign(ended, {
+      endedAt: undefined,
+      causeGoneAt: undefined,
+      symptoms: [],
+      relapses: ended.relapses + 1,
+      relapsedAt: now,
+    });
   // A kubelet's silence takes longer to show than its etcd member's, so a cause can be found after its symptom.
   const earlier = memory.alerts.find(
     (alert) =>
-      !alert.endedAt && alert.cause.causes?.includes(problem.key) && since - alert.since < looksOf(memory, alert, PATIENT_LOOKS),
+      !alert.endedAt &&
+      alert.cause.causes?.includes(problem.key) &&
+      since - alert.since < looksOf(memory, alert, PATIENT_LOOKS),
   );
-  if (earlier) return Object.assign(earlier, { cause: problem, symptoms: [earlier.cause, ...earlier.symptoms] });
+  if (earlier)
+    return Object.assign(earlier, { cause: problem, symptoms: [earlier.cause, ...earlier.symptoms] });
   memory.serial += 1;
   const id = `${now.toString(36)}-${memory.serial}`;
   const alert: Alert = { id, source, cause: problem, symptoms: [], since, pingedAt: now, relapses: 0 };
@@ -74,7 +88,8 @@ export function regroup(memory: Memory, now: number): void {
     const { problem, isConfirmed } = entry;
     const home = homeOf(problem, open());
     if (!home && isConfirmed && !awaitsCause(entry, entries)) begin(memory, entry, now);
-    else if (home && ![home.cause, ...home.symptoms].some(({ key }) => key === problem.key)) home.symptoms.push(problem);
+    else if (home && ![home.cause, ...home.symptoms].some(({ key }) => key === problem.key))
+      home.symptoms.push(problem);
   }
   for (const alert of open()) settle(memory, alert, entries, now);
 }

@@ -13,7 +13,9 @@ type Settings = Pick<Config, 'alerts' | 'access' | 'clusters' | 'discord'>;
 /** Unless the config says otherwise, the cluster's admins. */
 function onCallFor({ alerts, access }: Settings, source: string): Notice['pings'] {
   if (alerts.ping) return alerts.ping;
-  const grants = access.admin.filter(({ clusters }) => source === STATE_FOLDER || (clusters?.includes(source) ?? true));
+  const grants = access.admin.filter(
+    ({ clusters }) => source === STATE_FOLDER || (clusters?.includes(source) ?? true),
+  );
   const all = (kind: 'users' | 'roles'): string[] => [...new Set(grants.flatMap((grant) => grant[kind]))];
   return { users: all('users'), roles: all('roles') };
 }
@@ -43,7 +45,12 @@ function noticesFor(memory: Memory, alert: Alert, settings: Settings, now: numbe
     notices.push(notice(id, blocks, { pings, isEdit: alert.shown !== undefined }));
     alert.shown = JSON.stringify(blocks);
     if (alert.endedAt || alert.answer)
-      notices.push(notice(alert.answer ?? `${id}-a${memory.serial++}`, describeRecovery(alert), { replyTo: id, isEdit: alert.answer !== undefined }));
+      notices.push(
+        notice(alert.answer ?? `${id}-a${memory.serial++}`, describeRecovery(alert), {
+          replyTo: id,
+          isEdit: alert.answer !== undefined,
+        }),
+      );
     alert.answer = notices[1]?.id;
   }
   if (isReminderDue(memory, alert, settings, now)) {
@@ -56,7 +63,8 @@ function noticesFor(memory: Memory, alert: Alert, settings: Settings, now: numbe
 
 /** Updates the memory in place, and returns what must be posted or edited. */
 export function reconcile(memory: Memory, settings: Settings, now: number): Notice[] {
-  const isWatched = (source: string): boolean => source === STATE_FOLDER || settings.clusters[source]?.watch.enabled === true;
+  const isWatched = (source: string): boolean =>
+    source === STATE_FOLDER || settings.clusters[source]?.watch.enabled === true;
   memory.sources = Object.fromEntries(Object.entries(memory.sources).filter(([source]) => isWatched(source)));
   memory.alerts = memory.alerts.filter(({ source }) => isWatched(source));
   memory.mutes = Object.fromEntries(Object.entries(memory.mutes).filter(([, { until }]) => until > now));

@@ -27,7 +27,9 @@ const source = z.object({
   disks: z
     .object({
       at: z.number(),
-      all: z.array(z.object({ machine: z.string(), mount: z.string(), percent: z.number(), freeBytes: z.number() })),
+      all: z.array(
+        z.object({ machine: z.string(), mount: z.string(), percent: z.number(), freeBytes: z.number() }),
+      ),
     })
     .optional(),
 });
@@ -63,4 +65,5 @@ const memorySchema = z.object({
 export type Memory = z.output<typeof memorySchema>;
 
 /** What can't be read is found again within a few looks. */
-export const readMemory = (stored: unknown): Memory => memorySchema.safeParse(stored).data ?? memorySchema.parse({});
+export const readMemory = (stored: unknown): Memory =>
+  memorySchema.safeParse(stored).data ?? memorySchema.parse({});

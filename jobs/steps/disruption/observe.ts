@@ -86,7 +86,11 @@ async function lookAtKubernetes(
 }
 
 /** With `assumed`, its host is not asked about it. */
-export async function observeMachine(world: World, name: string, assumed?: MicrovmState): Promise<Observation> {
+export async function observeMachine(
+  world: World,
+  name: string,
+  assumed?: MicrovmState,
+): Promise<Observation> {
   const machine = findMachine(world.config, name);
   const cluster = world.cluster(machine.cluster);
   const inside = world.ssh(name);

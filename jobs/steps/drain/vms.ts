@@ -46,7 +46,8 @@ export function stopVms(target: Place, vms: NamedVm[], timeoutMs: number): Step 
         const vm = await getVm(api, named);
         if (vm && vm.metadata.uid !== named.uid)
           throw new Refusal(`The VM ${vmLabel(named)} has been replaced since the plan was made.`);
-        if (vm && !isHalted(vm)) await haltVm(api, vm, { stoppedFor: named.restarts && target.name, drained: target.name });
+        if (vm && !isHalted(vm))
+          await haltVm(api, vm, { stoppedFor: named.restarts && target.name, drained: target.name });
         if (await getInstance(api, named)) running.push(named);
       }
       return running.length > 0

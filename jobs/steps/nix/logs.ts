@@ -72,8 +72,15 @@ export async function quoteBootLog(
     const { kind, lines } = excerptOf(log);
     if (lines.length === 0) return [`${unit} has logged nothing in this boot.`];
     const shown = lastLines(redact(lines.join('\n')), lines.length);
-    const details = [`${kind === 'errors' ? 'Errors from' : 'Last lines of'} ${unit}:`, { code: shown }, guestLogs(name)];
-    return [...(kind === 'errors' ? [{ quote: tellingLine(shown.split('\n')) }] : []), { label: 'Boot log', details }];
+    const details = [
+      `${kind === 'errors' ? 'Errors from' : 'Last lines of'} ${unit}:`,
+      { code: shown },
+      guestLogs(name),
+    ];
+    return [
+      ...(kind === 'errors' ? [{ quote: tellingLine(shown.split('\n')) }] : []),
+      { label: 'Boot log', details },
+    ];
   } catch (error) {
     return [`The log of ${unit} could not be read: ${messageOf(error)}`];
   }

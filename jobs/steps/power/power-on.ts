@@ -9,19 +9,20 @@ import type { Memo } from '../../../src/runs/api/index.ts';
 import { done, retry, skipped, warned } from '../../../src/runs/api/index.ts';
 import { fromHere } from '../../../src/ssh/local.ts';
 import { sh } from '../../../src/ssh/shell.ts';
+import type { PoweredMachine } from '../../../src/state/shutdowns.ts';
+import type { Step, StepContext, World } from '../../world.ts';
 import { askWhetherToWait, choseToGoOn } from '../ask-to-wait.ts';
 import { attemptOn, underWayOn } from '../change-on.ts';
 import { observeMachine } from '../disruption/observe.ts';
 import { bootOn } from '../nix/guest-power.ts';
 import { checkSecondClusterAsInstalled } from '../nix/second-cluster.ts';
-import type { Step, StepContext, World } from '../../world.ts';
 import { bootIdIfUp } from './presence.ts';
-import type { PoweredMachine } from '../../../src/state/shutdowns.ts';
 
 /** Physical machines that don't answer, and whether a command or a person powers each on. */
 export type Dark = Record<string, 'command' | 'switch'>;
 
-export const wayToPowerOn = ({ config }: World, host: string): Dark[string] => powerOnOf(config, host) ? 'command' : 'switch';
+export const wayToPowerOn = ({ config }: World, host: string): Dark[string] =>
+  powerOnOf(config, host) ? 'command' : 'switch';
 
 /** Machines that the run goes on without. */
 const givenUp: Memo<string[]> = { key: 'given-up' };

@@ -127,7 +127,11 @@ export function whyItCannotMigrate(
 }
 
 /** `stoppedFor` marks it to be started again when that node is uncordoned. */
-export async function haltVm(api: KubeApi, vm: Vm, { stoppedFor, drained }: { stoppedFor?: string; drained?: string } = {}): Promise<void> {
+export async function haltVm(
+  api: KubeApi,
+  vm: Vm,
+  { stoppedFor, drained }: { stoppedFor?: string; drained?: string } = {},
+): Promise<void> {
   const annotations = {
     [SAVED_RUN_STRATEGY]: vm.spec.runStrategy,
     [STOPPED_FOR]: stoppedFor,
@@ -159,7 +163,8 @@ export async function startVm(api: KubeApi, vm: Vm): Promise<void> {
   const saved = isHalted(vm) ? vm.metadata.annotations[SAVED_RUN_STRATEGY] : vm.spec.runStrategy;
   const hasStrategy = vm.spec.running === undefined;
   const own = saved && saved !== 'Halted' ? saved : 'RerunOnFailure';
-  const runStrategy = vm.spec.runStrategy === 'RerunOnFailure' ? 'Always' : own === 'Manual' ? 'RerunOnFailure' : own;
+  const runStrategy =
+    vm.spec.runStrategy === 'RerunOnFailure' ? 'Always' : own === 'Manual' ? 'RerunOnFailure' : own;
   const annotations = {
     [STOPPED_FOR]: null,
     [HALTED_BY_DRAIN]: null,
@@ -177,7 +182,10 @@ export async function finishStart(api: KubeApi, vm: Vm): Promise<void> {
   const runStrategy = vm.metadata.annotations[OWN_STRATEGY];
   if (!runStrategy) return;
   await api.merge(pathOf('virtualmachines', vm.metadata), {
-    metadata: { uid: vm.metadata.uid, annotations: { [OWN_STRATEGY]: null, [SAVED_RUN_STRATEGY]: runStrategy } },
+    metadata: {
+      uid: vm.metadata.uid,
+      annotations: { [OWN_STRATEGY]: null, [SAVED_RUN_STRATEGY]: runStrategy },
+    },
     spec: { runStrategy },
   });
 }

@@ -21,7 +21,9 @@ export function hasStopped(run: Pick<Run, 'state'>): boolean {
 }
 
 /** What a run waits for, if that is a person. */
-export function waitOf(run: Run): 'needs attention' | 'unanswered' | 'asking' | 'paused' | 'frozen' | undefined {
+export function waitOf(
+  run: Run,
+): 'needs attention' | 'unanswered' | 'asking' | 'paused' | 'frozen' | undefined {
   if (hasStopped(run)) return hasEnded(run) ? undefined : 'needs attention';
   if (run.prompt?.kind === 'lapsed') return 'unanswered';
   if (run.prompt && run.prompt.kind !== 'offer') return 'asking';

@@ -125,7 +125,9 @@ async function endAfter<W>(
   const isHalfway = run.phases.some(({ status }) => status === 'running' || status === 'recovering');
   if (isHalfway && hasChangedAnything(run) && !(error instanceof Recovered))
     return needsAttention(run, trouble);
-  const runbook = engine.runbooks.find(({ name, version }) => name === run.runbook && version === run.runbookVersion);
+  const runbook = engine.runbooks.find(
+    ({ name, version }) => name === run.runbook && version === run.runbookVersion,
+  );
   // The end is told even if the look for a remedy fails.
   const remedies = (await engine.remediesFor?.(engine.world, run, trouble).catch(() => [])) ?? [];
   const own = runbook?.next?.(run.input, { kind: trouble.kind, left: machinesLeft(run) }) ?? [];

@@ -21,7 +21,11 @@ export function accountOf(run: Run, { foldsSteps = false } = {}): Block[] {
   const phases = run.board ? troubled.slice(-1) : run.phases;
   const warnings = phases.flatMap(({ recovery }) => recovery).filter(({ status }) => status === 'warned');
   const steps = run.board && phases.length === 0 ? [] : accountOfSteps(phases);
-  return [...warnings.map(stepLine), ...boardLines(run, false), ...(foldsSteps ? [{ details: steps }] : steps)];
+  return [
+    ...warnings.map(stepLine),
+    ...boardLines(run, false),
+    ...(foldsSteps ? [{ details: steps }] : steps),
+  ];
 }
 
 function accountOfSteps(phases: PhaseRecord[]): Block[] {

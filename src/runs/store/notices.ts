@@ -55,7 +55,9 @@ export class Notices {
       const revised = change(JSON.parse(stored));
       if (!revised) return;
       const notices = revised.notices.map((notice) => [notice.isEdit ? notice.id : '', this.#encode(notice)]);
-      const payload = [redactDeep(revised.memory, this.redact), notices, MOST_WAITING].map((part) => JSON.stringify(part));
+      const payload = [redactDeep(revised.memory, this.redact), notices, MOST_WAITING].map((part) =>
+        JSON.stringify(part),
+      );
       [status] = await runScript(this.redis, REVISE, topic, stored, ...payload);
     }
   }
