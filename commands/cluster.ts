@@ -2,8 +2,20 @@ import { clusterHealth } from '../jobs/cluster/health.ts';
 import { clusterReboot } from '../jobs/cluster/reboot.ts';
 import { clusterShutdown } from '../jobs/cluster/shutdown/index.ts';
 import { clusterStart } from '../jobs/cluster/start/index.ts';
+import type { Cluster } from '../jobs/world.ts';
 import { pickName } from '../src/common/names.ts';
-import { type Command, clusterOption, dryRunOption, onCluster } from './options.ts';
+import {
+  type Command,
+  clusterIn,
+  clusterOption,
+  continuing,
+  dryRunOption,
+  namesIn,
+  onCluster,
+  suggesting,
+} from './options.ts';
+
+const machinesOf = ({ machines }: Cluster): string[] => machines.map(({ machine }) => machine);
 
 export const commands: Command[] = [
   {
@@ -27,11 +39,24 @@ export const commands: Command[] = [
       },
       dryRunOption,
       clusterOption,
+      {
+        name: 'nodes',
+        description: 'Only these, separated by commas',
+        suggest(world, given) {
+          const cluster = clusterIn(world, given);
+          return suggesting(cluster.name, continuing(given.nodes, machinesOf(cluster)));
+        },
+      },
     ],
-    action: onCluster(clusterReboot, (given) => {
-      const role = given.optional('role');
-      if (role === undefined) return {};
+    action: onCluster(clusterReboot, (given, cluster) => {
+      const [role, list] = [given.optional('role'), given.optional('nodes')];
+      const nodes =
+        list === undefined
+          ? undefined
+          : namesIn(list).map((name) => pickName('node', name, machinesOf(cluster)));
+      if (role === undefined) return { nodes };
       return {
+        nodes,
         role: ['server', 'control-plane'].includes(
           pickName('role', role, ['server', 'worker', 'control-plane', 'agent']),
         )

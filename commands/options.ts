@@ -17,6 +17,19 @@ export type Option = requests.Option<World>;
 export const suggesting = (cluster: string, values: string[]): requests.Suggestion[] =>
   values.map((value) => ({ value, cluster }));
 
+export const namesIn = (list: string): string[] => list.split(/[\s,]+/).filter(Boolean);
+
+/** A half-typed list, with each name that can come next. */
+export function continuing(list: string | boolean | undefined, names: string[]): string[] {
+  const typed = String(list ?? '')
+    .replace(/\s*,\s*/g, ',')
+    .replace(/[^,]*$/, '');
+  return names
+    .filter((name) => !namesIn(typed).includes(name))
+    .map((name) => typed + name)
+    .filter((value) => value.length <= 100);
+}
+
 /** Autocomplete must not wait for Redis. */
 const RECALL_WITHIN_MS = 300;
 

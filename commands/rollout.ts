@@ -7,13 +7,13 @@ import {
   type Command,
   clusterIn,
   clusterOption,
+  continuing,
   dryRunOption,
+  namesIn,
   refIn,
   refOption,
   suggesting,
 } from './options.ts';
-
-const namesIn = (text: string): string[] => text.split(/[\s,]+/).filter(Boolean);
 
 export const commands: Command[] = [
   {
@@ -28,16 +28,7 @@ export const commands: Command[] = [
         description: 'Only these, separated by commas',
         suggest(world, given) {
           const { name, config } = clusterIn(world, given);
-          const typed = String(given.guests ?? '')
-            .replace(/\s*,\s*/g, ',')
-            .replace(/[^,]*$/, '');
-          return suggesting(
-            name,
-            Object.keys(config.guests)
-              .filter((guest) => !namesIn(typed).includes(guest))
-              .map((guest) => typed + guest)
-              .filter((value) => value.length <= 100),
-          );
+          return suggesting(name, continuing(given.guests, Object.keys(config.guests)));
         },
       },
       refOption((world, given) => clusterIn(world, given).name),

@@ -20,7 +20,9 @@ rules:
   - { nonResourceURLs: [/readyz], verbs: [get] }
   - { apiGroups: [""], resources: [nodes, namespaces, persistentvolumes, events], verbs: [get, list] }
   - { apiGroups: [""], resources: [pods], verbs: [list, watch] }
+  - { apiGroups: [""], resources: [pods/log], verbs: [get] }
   - { apiGroups: [apps], resources: [deployments, statefulsets, daemonsets], verbs: [get, list] }
+  - { apiGroups: [apps], resources: [replicasets, controllerrevisions], verbs: [list] }
   - { apiGroups: [apps], resources: [deployments/scale, statefulsets/scale], verbs: [get] }
   - { apiGroups: [batch], resources: [jobs], verbs: [list] }
   - { apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [list] }
@@ -42,6 +44,8 @@ rules:
   - { apiGroups: [""], resources: [nodes], verbs: [patch, delete] }
   - { apiGroups: [""], resources: [pods/eviction], verbs: [create] }
   - { apiGroups: [apps], resources: [deployments/scale, statefulsets/scale], verbs: [patch] }
+  # For /workload restart and rollback. Whoever can patch a workload can run any pod, so drop it if you don't use them.
+  - { apiGroups: [apps], resources: [deployments, statefulsets, daemonsets], verbs: [patch] }
   - { apiGroups: [longhorn.io], resources: [nodes], verbs: [patch, delete] }
   - { apiGroups: [longhorn.io], resources: [replicas], verbs: [delete] }
   - { apiGroups: [kubevirt.io], resources: [virtualmachines], verbs: [patch] }

@@ -1,8 +1,9 @@
 import { z } from 'zod';
 import { listed } from '../src/common/blocks.ts';
 import { findGuest } from '../src/config/inventory.ts';
-import { shortPath } from '../src/nix/closure.ts';
+import { switchHost } from './problems/buttons.ts';
 import { type Build, buildRunner, pinCommit } from './steps/nix/build.ts';
+import { nameRelease } from './steps/nix/deployments.ts';
 import { checkNotRemoved } from './steps/nix/removed-nodes.ts';
 import {
   observeReplacement,
@@ -13,6 +14,7 @@ import {
   wantedFrom,
 } from './steps/nix/replace-runner.ts';
 import { hostActivationWarning, planReplacement } from './steps/nix/replacement-plan.ts';
+import { explainRollback } from './steps/nix/rolled-back.ts';
 import type { Runbook } from './world.ts';
 
 const input = z.object({ guest: z.string(), ref: z.string().optional(), rejoin: z.boolean().default(false) });
@@ -20,10 +22,10 @@ const input = z.object({ guest: z.string(), ref: z.string().optional(), rejoin: 
 function describeCurrent({ subject, vm, liftsCordon }: Replacement, build: Build): string[] {
   const drift =
     vm.current && vm.current !== build.runner
-      ? [`⚠️ Its next restart would boot ${shortPath(vm.current)}, where "current" points.`]
+      ? [`⚠️ Its next restart would boot another runner, where "current" points.`]
       : [];
   return [
-    `${subject.name} already runs ${build.flake.commit.slice(0, 7)} (${shortPath(build.runner)}). ${liftsCordon ? 'Its cordon is lifted.' : 'Nothing to do.'}`,
+    `${subject.name} already runs ${nameRelease(build.flake)}. ${liftsCordon ? 'Its cordon is lifted.' : 'Nothing to do.'}`,
     ...drift,
   ];
 }
@@ -39,30 +41,32 @@ export const deploy: Runbook<z.output<typeof input>> = {
     const { cluster } = findGuest(run.world.config, guest);
     const pinned = await pinCommit(run, cluster, ref);
     const build = await buildRunner(run, guest, pinned);
-    const { facts, steps } = await run.phase<Replacement>({
-      id: `replace-${guest}`,
-      async observe(context) {
-        const removal = await checkNotRemoved(context.world, guest, rejoin);
-        const replacement = await observeReplacement(context, guest, wantedFrom(build));
-        return { ...replacement, warnings: [...removal, ...replacement.warnings] };
-      },
-      touches: touchesGuest,
-      plan: planReplacement,
-      steps: replaceRunner,
-    });
+    const { facts, steps } = await run
+      .phase<Replacement>({
+        id: `replace-${guest}`,
+        async observe(context) {
+          const removal = await checkNotRemoved(context.world, guest, rejoin);
+          const replacement = await observeReplacement(context, guest, wantedFrom(build));
+          return { ...replacement, warnings: [...removal, ...replacement.warnings] };
+        },
+        touches: touchesGuest,
+        plan: planReplacement,
+        steps: replaceRunner,
+      })
+      .catch((error) => explainRollback(run.world, guest, pinned, error));
 
     const failing = await requireRecovered(run.world, facts, steps);
+    const reverts = hostActivationWarning(facts);
     return {
       blocks: [
-        ...(facts.isCurrent
-          ? describeCurrent(facts, build)
-          : [`${guest} now runs ${pinned.commit.slice(0, 7)} (${shortPath(build.runner)}).`]),
+        ...(facts.isCurrent ? describeCurrent(facts, build) : [`${guest} now runs ${nameRelease(pinned)}.`]),
         ...listed('⚠️ Still failing:', failing),
         ...listed('Skipped:', facts.isCurrent ? [] : facts.skipped),
         ...(facts.node?.wasCordoned && !facts.liftsCordon
           ? [`${facts.node.name} was cordoned before this run, and still is.`]
           : []),
-        ...hostActivationWarning(facts),
+        ...reverts,
+        ...(reverts.length > 0 ? [switchHost(facts.subject.host, pinned.commit)] : []),
       ],
       result: {
         guest,

@@ -3,6 +3,7 @@ import { listed } from '../src/common/blocks.ts';
 import { Failure } from '../src/common/errors.ts';
 import { done, hasChangedAnything, type Memo, skipped } from '../src/runs/api/index.ts';
 import { freezeOf } from '../src/state/freezes.ts';
+import * as buttons from './problems/buttons.ts';
 import type { Runbook, RunContext, Step } from './world.ts';
 
 const input = z.object({ cluster: z.string(), reason: z.string() });
@@ -71,7 +72,8 @@ export const freeze: Runbook<Input> = {
     return {
       blocks: [
         `${cluster} is frozen: ${reason}`,
-        'New changes are refused until an admin types /unfreeze.',
+        'New changes are refused until an admin unfreezes it.',
+        buttons.unfreeze(cluster),
         ...listed(
           'These pause before their next change. A rollback, or irreversible steps already begun, will finish:',
           underWay.map(({ id, title }) => `${title} (run ${id})`),

@@ -50,7 +50,7 @@ function overview(commands: Entry[]): Block[] {
   const mayRun = (role: Role): boolean => commands.some((each) => each.allowed && each.role === role);
   const limit =
     mayRun('operator') && !mayRun('admin') ? ["A step that can't be undone waits for an admin."] : [];
-  return [...sections, ...limit, '', 'For more on a command or a group:', { code: '/help command:etcd' }];
+  return [...sections, ...limit, 'For more, name a command: /help etcd'];
 }
 
 function explain({ usage, description, role, allowed, options }: Entry, withOptions: boolean): Block[] {

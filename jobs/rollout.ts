@@ -1,14 +1,16 @@
 import { z } from 'zod';
-import { type Block, bullets, listed, listedInFull } from '../src/common/blocks.ts';
+import { type Block, bullets, button, listed, listedInFull } from '../src/common/blocks.ts';
+import { raise } from '../src/common/errors.ts';
 import { count } from '../src/common/format.ts';
 import { allGuests, findGuest } from '../src/config/inventory.ts';
-import { shortPath } from '../src/nix/closure.ts';
 import { readMicrovm } from '../src/nix/microvm.ts';
 import type { Memo, Plan } from '../src/runs/api/index.ts';
 import { done, Recovered, skipped } from '../src/runs/api/index.ts';
 import { removalOf } from '../src/state/removals.ts';
+import { switchHost } from './problems/buttons.ts';
 import { type Build, buildRunner, describeCommit, pinCommit } from './steps/nix/build.ts';
 import { shipToHosts } from './steps/nix/copy.ts';
+import { nameRelease } from './steps/nix/deployments.ts';
 import {
   observeReplacement,
   type Replacement,
@@ -19,6 +21,7 @@ import {
   wantedFrom,
 } from './steps/nix/replace-runner.ts';
 import { hostActivationWarning, planReplacement } from './steps/nix/replacement-plan.ts';
+import { explainRollback } from './steps/nix/rolled-back.ts';
 import { stillCordoned } from './steps/reboot/conclusion.ts';
 import {
   askOnlyIfNew,
@@ -85,7 +88,8 @@ async function observe(context: Context, cluster: string, builds: Map<string, Bu
 function plan(intro: Block[], leftOut: string[], { due, current }: Rollout): Plan | undefined {
   if (due.length === 0) return undefined;
   const line = (guest: Replacement): string => {
-    const [first = shortPath(guest.wanted.runner), ...more] = guest.diff?.changes ?? [];
+    const [first = guest.diff ? 'rebuilt at the same versions' : 'its runner as built', ...more] =
+      guest.diff?.changes ?? [];
     return `${guest.subject.name}: ${first}${more.length > 0 ? `, and ${more.length} more` : ''}; ${describeTurn([guest])}`;
   };
   return {
@@ -122,8 +126,8 @@ function describeReverts(guests: Replacement[], commit: string): Block[] {
   const behind = revertedByHost(guests);
   if (behind.length === 0) return [];
   return [
-    `⚠️ Until their hosts are switched, the next boot or activation reverts ${behind.map(({ subject }) => subject.name).join(', ')}:`,
-    ...hostsOf(behind).map((host) => ({ code: `/host switch host:${host} ref:${commit.slice(0, 12)}` })),
+    `⚠️ Until their hosts are switched, the next boot or activation reverts ${behind.map(({ subject }) => subject.name).join(', ')}.`,
+    ...hostsOf(behind).map((host) => switchHost(host, commit)),
   ];
 }
 
@@ -141,16 +145,20 @@ async function restartGuest(
   wanted: Wanted,
   approved: string[],
 ): Promise<Updated> {
-  const { facts, steps } = await run.phase<Replacement>({
-    id,
-    async observe(context) {
-      const seen = await observeReplacement(context, guest, wanted);
-      return await withPeersGate(context.world.cluster(seen.subject.cluster), seen);
-    },
-    touches: touchesGuest,
-    plan: (seen) => askOnlyIfNew(planReplacement(seen), termsOf([seen]), approved),
-    steps: restartOnRunner,
-  });
+  const { facts, steps } = await run
+    .phase<Replacement>({
+      id,
+      async observe(context) {
+        const seen = await observeReplacement(context, guest, wanted);
+        return await withPeersGate(context.world.cluster(seen.subject.cluster), seen);
+      },
+      touches: touchesGuest,
+      plan: (seen) => askOnlyIfNew(planReplacement(seen), termsOf([seen]), approved),
+      steps: restartOnRunner,
+    })
+    .catch((error) =>
+      wanted.build ? explainRollback(run.world, guest, wanted.build.flake, error) : raise(error),
+    );
   return { ...facts, stillFailing: await requireRecovered(run.world, facts, steps) };
 }
 
@@ -172,11 +180,12 @@ async function isRollbackWanted(
           key: 'offer',
           covers: names,
           blocks: [
-            { heading: 'The rollout has stopped' },
+            { heading: 'The rollout has stopped. Roll back the earlier guests?' },
             failure.message,
+            ...failure.trouble.details.filter((block) => typeof block !== 'string'),
             'That guest has been put back. These are on the new release:',
             ...bullets(names, names.length),
-            'Roll them back too, one at a time?',
+            'They would go back one at a time.',
           ],
           choices: [
             { id: 'roll-back', label: 'Confirm rollback', style: 'danger' },
@@ -200,6 +209,16 @@ export const rollout: Runbook<Input> = {
   kind: 'change',
   input,
   title: () => 'Rollout',
+  // After a failure, the release must be fixed first.
+  next: ({ cluster, ref }, { kind, left }) =>
+    kind === 'cancel' && left.length > 0
+      ? [
+          button(
+            'Roll out the rest',
+            `/rollout cluster:${cluster} guests:${left.join(',')}${ref ? ` ref:${ref}` : ''}`,
+          ),
+        ]
+      : [],
 
   async run(run, given) {
     const { cluster } = given;
@@ -273,7 +292,7 @@ export const rollout: Runbook<Input> = {
     return {
       blocks: [
         updated.length > 0
-          ? `${count(updated.length, 'guest')} rolled out at ${pinned.commit.slice(0, 7)}.`
+          ? `${count(updated.length, 'guest')} rolled out at ${nameRelease(pinned)}.`
           : `No guest is behind ${pinned.commit.slice(0, 7)}. Nothing to do.`,
         ...listed('Left out:', leftOut, 8),
         ...listed(

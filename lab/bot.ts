@@ -6,7 +6,14 @@ import { signalProcess } from '../src/common/program.ts';
 import { pause, SECOND } from '../src/common/time.ts';
 import type { KnownNames } from '../src/dispatch/command-text.ts';
 import type { Pki } from './cluster/pki.ts';
-import { BOT_TOKEN, CHANNEL_ID, GUILD_ID, OPERATORS_ROLE_ID, USERS } from './discord/guild.ts';
+import {
+  ADMINS_ROLE_ID,
+  BOT_TOKEN,
+  CHANNEL_ID,
+  GUILD_ID,
+  OPERATORS_ROLE_ID,
+  USERS,
+} from './discord/guild.ts';
 import type { LabFlake } from './flake.ts';
 import type { Fleet } from './fleet.ts';
 import type { SshAccess } from './machine/ssh-access.ts';
@@ -66,6 +73,7 @@ export function labConfig({ site, fleet, flake, pki, ssh, labUrl, confirmWithin 
       operator: { roles: [OPERATORS_ROLE_ID] },
       viewer: { users: [USERS.viewer.id] },
     },
+    alerts: { ping: { roles: [ADMINS_ROLE_ID] } },
     runs: { confirmWithin, retryFor: '30s' },
     limits: { commandsPerMinute: 600, openRuns: 100 },
     ssh: {
@@ -96,7 +104,7 @@ export function labConfig({ site, fleet, flake, pki, ssh, labUrl, confirmWithin 
         guests: Object.fromEntries(nodes.filter(({ host }) => host).map(node)),
         nodes: Object.fromEntries(nodes.filter(({ host }) => !host).map(node)),
         gates: etcdOnly ? [] : [{ name: 'shop', workload: { namespace: 'shop', name: 'web' } }],
-        watch: { every: '3s' },
+        watch: { every: '3s', cordonedFor: '45s', waitingFor: '45s' },
         timeouts: {
           drain: '15s',
           boot: '10s',

@@ -4,6 +4,7 @@ import { unknownName } from '../src/common/names.ts';
 import { packageFile } from '../src/common/package-file.ts';
 import { ControlPlane } from './cluster/control-plane.ts';
 import type { EtcdMember } from './cluster/etcd-member.ts';
+import { serveContainerLogs } from './cluster/kubelet-logs.ts';
 import { Kubelets } from './cluster/kubelets.ts';
 import { removeMembersOfDeletedNodes } from './cluster/member-controller.ts';
 import { type ClusterParts, NodeService } from './cluster/node-service.ts';
@@ -99,6 +100,10 @@ export class Fleet {
     return lookUp('physical machine', name, this.#hardware);
   }
 
+  get physicalNames(): string[] {
+    return [...this.#hardware.keys()];
+  }
+
   get members(): EtcdMember[] {
     return [...this.#parts.services.values()].flatMap(({ member }) => member ?? []);
   }
@@ -113,6 +118,7 @@ export class Fleet {
         nixos?.putOnMachine();
         this.#installs.get(machine.name)?.putOnMachine();
         this.#hardware.get(machine.name)?.putOnMachine();
+        if (this.#parts.services.has(machine.name)) await serveContainerLogs(this.#parts, machine.name);
       }),
     );
   }

@@ -5,7 +5,8 @@ import { text } from 'node:stream/consumers';
 import { z } from 'zod';
 import { messageOf, raise, UsageError } from '../src/common/errors.ts';
 import { packageFile } from '../src/common/package-file.ts';
-import { CHANNEL_ID, USERS, type UserName } from './discord/guild.ts';
+import { crashShop } from './cluster/workloads.ts';
+import { CHANNEL_ID, GUILD, USERS, type UserName } from './discord/guild.ts';
 import { modalBody } from './discord/limits.ts';
 import { releaseKind } from './flake.ts';
 import { findRoute, HttpError, type HttpReply, type Routes, urlOf } from './http.ts';
@@ -56,7 +57,8 @@ function labRoutes(lab: Lab): Routes<string> {
         discord.messages.files.get(id)?.data ?? raise(new HttpError(404, 'Not found')),
         'text/plain',
       ),
-    'POST /machines/:': (body, name = '') => playProgram(fleet.machine(name), body),
+    'POST /machines/:': withBody(z.array(z.string()), (argv, name = '') => fleet.machine(name).execute(argv)),
+    'POST /machines/:/raw': (body, name = '') => playProgram(fleet.machine(name), body),
 
     'POST /lab/command': withBody(
       z.object({ user, text: z.string(), channel: z.string().optional() }),
@@ -78,6 +80,12 @@ function labRoutes(lab: Lab): Routes<string> {
       z.object({ guest: z.string(), kind: releaseKind }),
       async ({ guest, kind }) => ({ commit: await flake.release(guest, kind) }),
     ),
+    'POST /lab/power-off': withBody(z.object({ machine: z.string() }), ({ machine }) =>
+      fleet.powerOff(machine).then(() => ({})),
+    ),
+    'POST /lab/crash': withBody(z.object({ what: z.enum(['pods', 'revision']) }), ({ what }) =>
+      crashShop(fleet.controlPlane.api, what).then(() => ({})),
+    ),
     'GET /lab/messages': () => discord.messages.all,
     'GET /lab/requests': () => discord.rest.requests,
     'GET /lab/pids': () => ({
@@ -86,9 +94,17 @@ function labRoutes(lab: Lab): Routes<string> {
     }),
     'GET /lab/about': () => ({
       users: USERS,
+      roles: GUILD.roles.map(({ id, name }) => ({
+        id,
+        name,
+        members: Object.keys(USERS).filter((one) =>
+          discord.interactions.roles[one as UserName]?.includes(id),
+        ),
+      })),
       channel: CHANNEL_ID,
       commands: discord.commands,
       guests: flake.guestNames,
+      hosts: fleet.physicalNames,
       nodes: lab.site.topology.nodes,
     }),
   };

@@ -13,6 +13,7 @@ import type { Topology } from './topology.ts';
 export const PORTS = {
   ssh: 22022,
   installerSsh: 22122,
+  kubelet: 20250,
   etcd: 22379,
   etcdPeer: 22380,
   api: 26443,

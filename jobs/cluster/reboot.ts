@@ -1,7 +1,7 @@
 import { z } from 'zod';
-import { type Block, bullets, listed } from '../../src/common/blocks.ts';
+import { type Block, bullets, button, listed } from '../../src/common/blocks.ts';
 import { Refusal } from '../../src/common/errors.ts';
-import { count } from '../../src/common/format.ts';
+import { count, inWords } from '../../src/common/format.ts';
 import { allMachines } from '../../src/config/inventory.ts';
 import type { ClusterConfig } from '../../src/config/schema.ts';
 import { listNodes } from '../../src/kube/nodes.ts';
@@ -27,7 +27,11 @@ import {
 } from '../steps/rolling.ts';
 import type { Context, Runbook } from '../world.ts';
 
-const input = z.object({ cluster: z.string(), role: z.enum(['server', 'agent']).optional() });
+const input = z.object({
+  cluster: z.string(),
+  role: z.enum(['server', 'agent']).optional(),
+  nodes: z.array(z.string()).optional(),
+});
 type Input = z.output<typeof input>;
 
 interface Facts {
@@ -36,7 +40,7 @@ interface Facts {
   unwellVolumes: string[];
 }
 
-async function observe(context: Context, { cluster: name, role }: Input): Promise<Facts> {
+async function observe(context: Context, { cluster: name, role, nodes: only }: Input): Promise<Facts> {
   const cluster = context.world.cluster(name);
   const [nodes, view, volumes] = await Promise.all([
     listNodes(cluster.kube),
@@ -48,7 +52,9 @@ async function observe(context: Context, { cluster: name, role }: Input): Promis
   );
   const wanted = known.filter(
     (machine) =>
-      (role ?? machine.role) === machine.role && nodes.some(({ metadata }) => metadata.name === machine.node),
+      (role ?? machine.role) === machine.role &&
+      (only?.includes(machine.name) ?? true) &&
+      nodes.some(({ metadata }) => metadata.name === machine.node),
   );
   const isReady = (node: string): boolean =>
     nodes.some((other) => other.metadata.name === node && isTrue(other, 'Ready'));
@@ -67,7 +73,7 @@ async function observe(context: Context, { cluster: name, role }: Input): Promis
   // A Node stays Ready for a while after its guest has stopped.
   const stopped = seen.filter(({ reboot }) => 'guest' in reboot && reboot.guest.vm.isStopped);
   const turns = seen.filter((turn) => !stopped.includes(turn));
-  if (turns.length === 0) throw new Refusal('No Node of that role is both Ready and in the config.');
+  if (turns.length === 0) throw new Refusal('No such Node is both Ready and in the config.');
   return {
     turns,
     leftOut: [
@@ -111,7 +117,14 @@ export const clusterReboot: Runbook<Input> = {
   version: 2,
   kind: 'change',
   input,
-  title: ({ role }) => `Reboot the ${role === 'server' ? 'servers' : role ? 'workers' : 'cluster'}`,
+  title: ({ role, nodes }) =>
+    nodes
+      ? `Reboot ${inWords(nodes, 3)}`
+      : `Reboot the ${role === 'server' ? 'servers' : role ? 'workers' : 'cluster'}`,
+  next: ({ cluster }, { left }) =>
+    left.length > 0
+      ? [button('Reboot the rest', `/cluster reboot cluster:${cluster} nodes:${left.join(',')}`)]
+      : [],
 
   async run(run, given) {
     const cluster = run.world.cluster(given.cluster);

@@ -1,9 +1,11 @@
 import { z } from 'zod';
+import { button } from '../../src/common/blocks.ts';
 import { Refusal, raise } from '../../src/common/errors.ts';
 import { chooseLeader, describeCondition, isHealthy } from '../../src/etcd/quorum.ts';
 import { type EtcdView, labelOf, type Member } from '../../src/etcd/view.ts';
 import type { MemberRef } from '../../src/runs/api/index.ts';
 import { done, retry, retryThenRefuse } from '../../src/runs/api/index.ts';
+import { etcdStatus } from '../problems/buttons.ts';
 import { findMember, observeEtcd, plannedMember, refTo } from '../steps/etcd/observe.ts';
 import { agreedLeader, quorumRefusal } from '../steps/etcd/quorum.ts';
 import type { Runbook, Step } from '../world.ts';
@@ -14,17 +16,23 @@ const noLeader = (): Refusal =>
   quorumRefusal({
     rule: 'no-quorum',
     reason: "etcd's members don't agree on a healthy leader.",
-    remedy: 'See /etcd status.',
   });
 
-function objectionTo(view: EtcdView, leader: Member, successor: Member): Refusal | undefined {
+function objectionTo(
+  cluster: string,
+  view: EtcdView,
+  leader: Member,
+  successor: Member,
+): Refusal | undefined {
   const name = labelOf(successor);
   if (successor.learner)
-    return new Refusal(
-      `${name} is a learner, and only a voter can lead. Promote it first: /etcd promote ${name}`,
-    );
+    return new Refusal(`${name} is a learner, and only a voter can lead. Promote it first.`, {
+      details: [button(`Promote ${name}`, `/etcd promote member:${name} cluster:${cluster}`)],
+    });
   if (!isHealthy(successor))
-    return new Refusal(`Only a healthy, caught-up voter can lead, and ${describeCondition(successor)}.`);
+    return new Refusal(`Only a healthy, caught-up voter can lead, and ${describeCondition(successor)}.`, {
+      away: [name],
+    });
   const best = chooseLeader(view.members, [leader.id]);
   return successor.witness && best && !best.witness
     ? new Refusal(`${name} is a witness, which leads only if no other voter can. ${labelOf(best)} can.`)
@@ -43,7 +51,7 @@ function moveLeaderTo(to: MemberRef): Step {
       const leader = agreedLeader(view);
       if (!leader) return retryThenRefuse(noLeader());
       const successor = plannedMember(view, to);
-      const objection = objectionTo(view, leader, successor);
+      const objection = objectionTo(to.cluster, view, leader, successor);
       if (objection) return retryThenRefuse(objection);
       await cluster.etcd.using(leader, (client) => client.moveLeader(to.id));
       return agreedLeader(await cluster.etcd.observe())?.id === to.id
@@ -71,11 +79,11 @@ export const etcdMoveLeader: Runbook<z.output<typeof input>> = {
           named ??
           chooseLeader(view.members, [leader.id]) ??
           raise(
-            new Refusal(
-              `No other voter is healthy and caught up, so ${labelOf(leader)} stays leader. See /etcd status.`,
-            ),
+            new Refusal(`No other voter is healthy and caught up, so ${labelOf(leader)} stays leader.`, {
+              details: [etcdStatus(cluster)],
+            }),
           );
-        const objection = successor === leader ? undefined : objectionTo(view, leader, successor);
+        const objection = successor === leader ? undefined : objectionTo(cluster, view, leader, successor);
         return objection ? raise(objection) : { from: refTo(cluster, leader), to: refTo(cluster, successor) };
       },
       touches: () => [{ cluster }],

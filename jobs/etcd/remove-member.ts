@@ -4,6 +4,7 @@ import { Refusal } from '../../src/common/errors.ts';
 import { describeCondition } from '../../src/etcd/quorum.ts';
 import { type EtcdView, labelOf, type Member } from '../../src/etcd/view.ts';
 import type { MemberRef } from '../../src/runs/api/index.ts';
+import { removeNode } from '../problems/buttons.ts';
 import { checkQuorum } from '../steps/disruption/out-of-service.ts';
 import { findMember, observeEtcd, plannedMember, reachEtcd, refTo } from '../steps/etcd/observe.ts';
 import { quorumRefusal } from '../steps/etcd/quorum.ts';
@@ -23,10 +24,16 @@ interface Assessment {
 function assess(cluster: string, view: EtcdView, member: Member): Assessment {
   const verdict = judgeRemoval(view, member);
   const isLive = member.status !== undefined && member.hasNode !== false;
-  const pointer: Block[] = ['To take a live node out, use:', { code: `/node remove node:${member.node}` }];
+  const pointer: Block[] = [
+    'A live node is taken out with /node remove.',
+    removeNode(cluster, labelOf(member)),
+  ];
   if (verdict.decision === 'refused') {
     const { message, explanation } = quorumRefusal(verdict);
-    throw new Refusal(message, { details: [...(explanation.details ?? []), ...(isLive ? pointer : [])] });
+    throw new Refusal(message, {
+      ...explanation,
+      details: [...(explanation.details ?? []), ...(isLive ? pointer : [])],
+    });
   }
   if (isLive) {
     throw new Refusal(
@@ -72,7 +79,6 @@ export const etcdRemoveMember: Runbook<z.output<typeof input>> = {
   kind: 'change',
   input,
   title: ({ member }) => `Remove etcd member ${member}`,
-  next: ({ cluster }) => `/etcd status cluster:${cluster}`,
 
   async run(run, { cluster, member: typed }) {
     const { facts } = await run.phase<Assessment>({
@@ -105,9 +111,7 @@ export const etcdRemoveMember: Runbook<z.output<typeof input>> = {
     return {
       blocks: [
         `${member.label} (${member.id}) is no longer an etcd member. If its server starts again, it tries to join as a new one.`,
-        ...(hasNode
-          ? ['Its Node is still there. To remove that too:', { code: `/node remove node:${member.label}` }]
-          : []),
+        ...(hasNode ? ['Its Node is still there.', removeNode(cluster, member.label)] : []),
       ],
       result: { id: member.id, node: member.label },
     };

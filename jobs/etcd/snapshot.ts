@@ -1,4 +1,5 @@
 import { z } from 'zod';
+import { button } from '../../src/common/blocks.ts';
 import { Failure, raise } from '../../src/common/errors.ts';
 import { count, formatBytes, formatDuration } from '../../src/common/format.ts';
 import type { Retention, Snapshot } from '../../src/state/snapshots.ts';
@@ -67,7 +68,7 @@ export const etcdSnapshots: Runbook<Input> = {
     return {
       blocks: [
         { heading: `Snapshots · ${cluster}` },
-        snapshots.length > 0 ? `In ${folder.path}` : 'None yet. Take one with /etcd snapshot.',
+        snapshots.length > 0 ? `In ${folder.path}` : 'None yet.',
         `${describeRetention(retention)} ${schedule ? `Schedule: ${schedule}` : 'There is no schedule.'}`,
         ...snapshots.slice(0, MOST_SHOWN).flatMap(({ name, takenAt, bytes, isUploaded }) => [
           {
@@ -76,6 +77,7 @@ export const etcdSnapshots: Runbook<Input> = {
           name,
         ]),
         ...(snapshots.length > MOST_SHOWN ? [`… and ${snapshots.length - MOST_SHOWN} older`] : []),
+        button('Take one now', `/etcd snapshot cluster:${cluster}`),
       ],
       result: { snapshots: snapshots.map(summaryOf) },
     };

@@ -1,6 +1,5 @@
 import { z } from 'zod';
 import { listed } from '../../src/common/blocks.ts';
-import { shortPath } from '../../src/nix/closure.ts';
 import { observeRestart, VERBS } from '../steps/nix/installed-runner.ts';
 import {
   isOnlyCordoned,
@@ -13,6 +12,8 @@ import { hostActivationWarning, planReplacement } from '../steps/nix/replacement
 import type { Runbook } from '../world.ts';
 
 const input = z.object({ guest: z.string(), action: z.enum(['start', 'restart', 'rollback']) });
+
+const OUTCOMES = { start: 'has started', restart: 'has restarted', rollback: 'is rolled back' };
 
 /** A deploy without the build. */
 export const guestRestart: Runbook<z.output<typeof input>> = {
@@ -33,10 +34,13 @@ export const guestRestart: Runbook<z.output<typeof input>> = {
     });
     const failing = await requireRecovered(run.world, facts, steps);
     const { runner } = facts.wanted;
+    const release = facts.releases.wanted;
     const rest = isOnlyCordoned(facts) ? 'Its cordon is lifted.' : 'Nothing to do.';
     return {
       blocks: [
-        facts.isCurrent ? `${guest} is running already. ${rest}` : `${guest} now runs ${shortPath(runner)}.`,
+        facts.isCurrent
+          ? `${guest} is running already. ${rest}`
+          : `${guest} ${OUTCOMES[action]}${release ? `, and runs ${release}` : ''}.`,
         ...(action === 'rollback'
           ? ['That restores the system, not the data.', ...hostActivationWarning(facts)]
           : []),

@@ -2,6 +2,7 @@ import { z } from 'zod';
 import { listed } from '../../src/common/blocks.ts';
 import type { Plan } from '../../src/runs/api/index.ts';
 import { deploymentsOf } from '../../src/state/deployments.ts';
+import { startGuest } from '../problems/buttons.ts';
 import type { MachineFacts } from '../steps/disruption/observe.ts';
 import { factsFrom, observeMachine } from '../steps/disruption/observe.ts';
 import { disruptionOf } from '../steps/disruption/out-of-service.ts';
@@ -42,7 +43,13 @@ function stopAndRecord(facts: MachineFacts): Step {
     commits: true,
     async act(step) {
       const file = deploymentsOf(step.world.config, facts.subject.name);
-      await file.write({ runners: [], ...(await file.read()), stoppedBy: step.runId, stoppedAt: Date.now() });
+      await file.write({
+        runners: [],
+        ...(await file.read()),
+        stoppedBy: step.runId,
+        stoppedAt: Date.now(),
+        stopper: step.requester.name,
+      });
       return await stop.act(step);
     },
   };
@@ -66,8 +73,8 @@ export const guestStop: Runbook<{ guest: string }> = {
     return {
       blocks: facts
         ? [
-            `${guest} is stopped. To start it${facts.drain ? ', and lift its cordon' : ''}:`,
-            { code: `/guest start guest:${guest}` },
+            `${guest} is stopped.${facts.drain ? ' Starting it lifts its cordon.' : ''}`,
+            startGuest(guest),
             ...listed('⚠️ Not Ready again:', workloadsNotBack(steps)),
           ]
         : [`${guest} is stopped already. Nothing to do.`],

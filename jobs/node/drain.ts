@@ -1,5 +1,6 @@
 import { z } from 'zod';
 import { type Block, listed } from '../../src/common/blocks.ts';
+import { uncordon } from '../problems/buttons.ts';
 import { takeOutOfService } from '../steps/disruption/out-of-service.ts';
 import { keepDrained, stillOnNode } from '../steps/drain/evict.ts';
 import { type DrainFacts, observeDrain, requireDrainable } from '../steps/drain/facts.ts';
@@ -7,7 +8,7 @@ import { type Liveness, livenessOf } from '../steps/drain/liveness.ts';
 import { type ClusterNode, findNode, targetOf } from '../steps/drain/node.ts';
 import { describeDrain, describeStranded, drainConsequences } from '../steps/drain/plan.ts';
 import { leftOff } from '../steps/drain/vm-fates.ts';
-import { vmsNotRunning } from '../steps/drain/vms.ts';
+import { vmsMoved, vmsNotRunning } from '../steps/drain/vms.ts';
 import { workloadsNotBack } from '../steps/workloads/wait.ts';
 import type { Runbook } from '../world.ts';
 
@@ -73,11 +74,11 @@ export const nodeDrain: Runbook<z.output<typeof input>> = {
           left,
           5,
         ),
+        ...listed('VMs that moved:', recall(vmsMoved) ?? [], 5),
         ...listed('These VMs are off:', off, 10),
         ...listed('These have nowhere else to run:', drain.stranded.map(describeStranded), 5),
         ...listed('⚠️ Not Ready again:', workloadsNotBack(steps)),
-        'To put it back in service:',
-        { code: `/node uncordon node:${target.name} cluster:${name}` },
+        uncordon(name, target.name),
       ],
       result: { node: target.name, stoppedVms: off },
     };

@@ -3,6 +3,7 @@ import { type Button, button } from '../../src/common/blocks.ts';
 // The next steps that several messages offer, so that each has one label and one spelling.
 
 export const powerOn = (host: string): Button => button(`Power on ${host}`, `/host start host:${host}`);
+export const deployGuest = (guest: string): Button => button(`Deploy ${guest}`, `/deploy guest:${guest}`);
 export const startGuest = (guest: string): Button => button(`Start ${guest}`, `/guest start guest:${guest}`);
 export const restartGuest = (guest: string): Button =>
   button(`Restart ${guest}`, `/guest restart guest:${guest}`);
@@ -28,6 +29,12 @@ export const uncordon = (cluster: string, node: string): Button =>
 export const rebootNode = (cluster: string, node: string): Button =>
   button(`Reboot ${node}`, `/node reboot node:${node} cluster:${cluster}`);
 
+export const removeNode = (cluster: string, node: string): Button =>
+  button(`Remove ${node}`, `/node remove node:${node} cluster:${cluster}`);
+
+export const removeMember = (cluster: string, label: string, member = label): Button =>
+  button(`Remove the member ${label}`, `/etcd remove-member member:${member} cluster:${cluster}`);
+
 export const nodeLogs = (cluster: string, node: string): Button =>
   button(`Logs of ${node}`, `/node logs node:${node} cluster:${cluster}`);
 
@@ -49,6 +56,8 @@ export const restartWorkload = (cluster: string, workload: string): Button =>
   inNamespace(`Restart ${workload}`, 'workload restart', cluster, workload);
 export const rollBackWorkload = (cluster: string, workload: string): Button =>
   inNamespace(`Roll back ${workload}`, 'workload rollback', cluster, workload);
+export const pauseWorkload = (cluster: string, workload: string): Button =>
+  inNamespace(`Pause ${workload}`, 'workload pause', cluster, workload);
 export const resumeWorkload = (cluster: string, workload: string): Button =>
   inNamespace(`Resume ${workload}`, 'workload resume', cluster, workload);
 export const scaleWorkload = (cluster: string, workload: string, replicas: number): Button =>

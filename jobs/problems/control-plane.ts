@@ -33,7 +33,7 @@ function memberProblem(survey: Survey, view: EtcdView, member: Member): Problem 
   const machine = survey.machines.find(({ node }) => node === member.node);
   const isOrphan = member.hasNode === false && !member.status && !machine;
   const remedy = isOrphan
-    ? [button(`Remove ${label}`, `/etcd remove-member member:${member.id} cluster:${cluster}`)]
+    ? [buttons.removeMember(cluster, label, member.id)]
     : machine && !member.status
       ? [machine.isGuest ? buttons.restartGuest(machine.name) : buttons.rebootNode(cluster, machine.node)]
       : [];

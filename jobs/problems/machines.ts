@@ -198,11 +198,7 @@ function missingNode(survey: Survey, machine: SurveyedMachine): Problem[] {
       causes: causesOn(survey, node).slice(0, -1),
       subjects: [name, node],
       over: `${name} has a Node again`,
-      buttons: [
-        unit === 'not installed'
-          ? { button: `Deploy ${name}`, command: `/deploy guest:${name}` }
-          : buttons.nodeLogs(cluster, node),
-      ],
+      buttons: [unit === 'not installed' ? buttons.deployGuest(name) : buttons.nodeLogs(cluster, node)],
     },
   ];
 }

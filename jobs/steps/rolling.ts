@@ -17,6 +17,9 @@ import type { Gate } from './gates/index.ts';
 
 // What a rollout and a cluster reboot share: one plan, and then one machine at a time.
 
+/** `boots` are the runner and the system that a reboot brings up. */
+export type Turn = MachineFacts & { warnings?: string[]; boots?: (string | undefined)[] };
+
 /** Followers, the etcd leader, the workers, and last the guests that are no Nodes. */
 export function inRolloutOrder(machines: Machine[], view: EtcdView): Machine[] {
   const leader = view.members.find((member) => member.leader)?.node;
@@ -28,11 +31,11 @@ export function inRolloutOrder(machines: Machine[], view: EtcdView): Machine[] {
 }
 
 /** What the one confirmation covers, beyond what the steps destroy. */
-export function termsOf(machines: (MachineFacts & { warnings?: string[] })[]): string[] {
+export function termsOf(machines: Turn[]): string[] {
   const terms = machines.flatMap((facts) => {
-    const { subject, vm, node, memberId, verdict, gates, skipped, drain, warnings = [] } = facts;
+    const { subject, vm, node, memberId, verdict, gates, skipped, drain, boots, warnings = [] } = facts;
     const own = [
-      JSON.stringify([vm.booted, node?.uid, memberId, verdict?.decision]),
+      JSON.stringify([vm.booted, node?.uid, memberId, verdict?.decision, boots]),
       ...skipped,
       ...(drain ? drainConsequences(drain) : []),
       ...gates.flatMap(({ id, failingBefore }) => (failingBefore ? `unguarded ${id}` : [])),
@@ -42,10 +45,8 @@ export function termsOf(machines: (MachineFacts & { warnings?: string[] })[]): s
   return [...new Set(terms)].sort();
 }
 
-export function describeRisks(machines: (MachineFacts & { warnings?: string[] })[]): Block[] {
-  const all = (pick: (facts: (typeof machines)[number]) => string[]): string[] => [
-    ...new Set(machines.flatMap(pick)),
-  ];
+export function describeRisks(machines: Turn[]): Block[] {
+  const all = (pick: (facts: Turn) => string[]): string[] => [...new Set(machines.flatMap(pick))];
   return [
     ...all(({ verdict }) => (verdict?.decision === 'downtime' ? [`⚠️ Downtime: ${verdict.reason}`] : [])),
     ...all(({ warnings = [], verdict }) => [...warnings, ...(verdict?.warnings ?? [])]).map(

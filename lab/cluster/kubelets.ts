@@ -2,6 +2,7 @@ import { z } from 'zod';
 import { pause, SECOND } from '../../src/common/time.ts';
 import type { KubeApi } from '../../src/kube/api.ts';
 import { follow } from '../../src/kube/follow.ts';
+import { PORTS } from '../site.ts';
 import { create } from './objects.ts';
 import { conditionStatus, getNode, isReady, type Pod, podSchema } from './resources.ts';
 
@@ -24,6 +25,7 @@ export interface KubeletBoot {
 const LEASE_EVERY_MS = 3 * SECOND;
 const TERMINATION_MS = 200;
 const CAPACITY = { cpu: '4', memory: '8Gi', pods: '250' };
+export const CRASH = 'lab/crash';
 export const CSI_DRIVER = 'driver.longhorn.io';
 
 const hasEnded = ({ status }: Pod): boolean => status.phase === 'Succeeded' || status.phase === 'Failed';
@@ -33,7 +35,7 @@ const now = (): string => new Date().toISOString().replace(/\.\d+/, '');
  * Simulated kubelets: they report nodes and pods, and run nothing.
  * A pod's `lab/exit` annotation ends it in that phase, `lab/terminate-ms` slows its termination,
  * `lab/start-ms` its start, `lab/stalled` keeps its containers from starting, and `lab/oom-killed` gives it a
- * restart for lack of memory.
+ * restart for lack of memory. With `lab/crash`, its containers are in a crash loop, and that is their last line of log.
  */
 export class Kubelets {
   readonly #boots = new Map<string, KubeletBoot>();
@@ -119,6 +121,7 @@ export class Kubelets {
       status: {
         capacity: CAPACITY,
         allocatable: CAPACITY,
+        daemonEndpoints: { kubeletEndpoint: { Port: PORTS.kubelet } },
         addresses: [{ type: 'InternalIP', address: boot.address }],
         nodeInfo: { bootID: boot.bootId, machineID: boot.machineId, kubeletVersion: boot.version },
         conditions: [
@@ -156,8 +159,10 @@ export class Kubelets {
   #workFor(pod: Pod, boot: KubeletBoot): Promise<unknown> | undefined {
     const { deletionTimestamp, annotations } = pod.metadata;
     if (deletionTimestamp) return this.#endPod(pod);
+    const isAsWanted =
+      CRASH in annotations ? pod.status.containerStatuses?.[0]?.state?.waiting : isReady(pod);
     const isFresh =
-      isReady(pod) &&
+      isAsWanted &&
       !('lab/exit' in annotations) &&
       pod.status.containerStatuses?.every(({ containerID }) => containerID?.includes(boot.bootId));
     if (boot.fault || boot.startsNoPods || 'lab/stalled' in annotations || isFresh || hasEnded(pod))
@@ -179,7 +184,8 @@ export class Kubelets {
     const { name, namespace, uid, annotations } = pod.metadata;
     const path = `/api/v1/namespaces/${namespace}/pods/${name}`;
     const exit = z.enum(['Succeeded', 'Failed']).safeParse(annotations['lab/exit']).data;
-    const status = exit ? 'False' : 'True';
+    const crashes = CRASH in annotations && !exit;
+    const status = exit || crashes ? 'False' : 'True';
     if (annotations['lab/start-ms'] && !exit && this.#startedIn.get(uid) !== boot.bootId) {
       const conditions = [
         { type: 'PodScheduled', status: 'True', lastTransitionTime: now() },
@@ -196,7 +202,7 @@ export class Kubelets {
         phase: exit ?? 'Running',
         conditions: ['PodScheduled', 'Initialized', 'ContainersReady', 'Ready'].map((type) => ({
           type,
-          status,
+          status: type.endsWith('Ready') ? status : 'True',
           lastTransitionTime: now(),
         })),
         containerStatuses: pod.spec.containers.map((container) => ({
@@ -212,10 +218,21 @@ export class Kubelets {
           state: exit
             ? { terminated: { exitCode: exit === 'Failed' ? 1 : 0 } }
             : { running: { startedAt: now() } },
+          ...(crashes && crashLoopOf(container.name, name)),
         })),
       },
     });
   }
+}
+
+function crashLoopOf(container: string, pod: string): object {
+  const message = `back-off 40s restarting failed container=${container} pod=${pod}`;
+  return {
+    ready: false,
+    restartCount: 3,
+    state: { waiting: { reason: 'CrashLoopBackOff', message } },
+    lastState: { terminated: { exitCode: 1, reason: 'Error', finishedAt: now() } },
+  };
 }
 
 function microTime(): string {

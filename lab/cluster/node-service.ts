@@ -137,6 +137,11 @@ export class NodeService {
     this.invocation =
       settings.invocation ?? declaredInvocation(this.parts.site.program, this.role, settings.joins);
     const signal = AbortSignal.any([running.signal, this.parts.site.stopping.signal]);
+    const { program } = this.parts.site;
+    // NixOS has one k3s unit for both roles.
+    const unit = program === 'k3s' ? 'k3s' : `rke2-${this.role}`;
+    this.machine.log(unit, `level=info msg="Starting ${program} ${this.role} ${this.#identity().version}"`);
+    if (settings.fault) this.machine.log(unit, `level=error msg="${settings.fault}"`);
     this.#start(settings, signal).catch((error) => {
       if (!signal.aborted) this.machine.log(this.parts.site.program, `Failed to start: ${error}`);
     });

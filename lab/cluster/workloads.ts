@@ -1,5 +1,6 @@
 import { z } from 'zod';
 import type { KubeApi } from '../../src/kube/api.ts';
+import { CRASH } from './kubelets.ts';
 import { create } from './objects.ts';
 import { isReady, listPods } from './resources.ts';
 
@@ -49,4 +50,20 @@ export async function areWorkloadsReady(api: KubeApi, nodes: number): Promise<bo
     z.object({ status: z.object({ availableReplicas: z.number().optional() }) }),
   );
   return web?.status.availableReplicas === 6 && pods.length >= 6 + 2 * nodes && pods.every(isReady);
+}
+
+/** Crashes the running pods of shop/web, which a restart cures, or gives it a revision that crashes, which a rollback does. */
+export async function crashShop(api: KubeApi, what: 'pods' | 'revision'): Promise<void> {
+  const crashing = (line: string): object => ({ metadata: { annotations: { [CRASH]: line } } });
+  if (what === 'revision') {
+    const spec = { template: crashing('panic: DATABASE_URL is not set') };
+    await api.merge('/apis/apps/v1/namespaces/shop/deployments/web', { spec });
+    return;
+  }
+  for (const { metadata } of await listPods(api))
+    if (metadata.namespace === 'shop' && metadata.labels.app === 'web')
+      await api.merge(
+        `/api/v1/namespaces/shop/pods/${metadata.name}`,
+        crashing('panic: /cache/index is corrupt'),
+      );
 }

@@ -12,6 +12,7 @@ export const CHANNEL_ID = '910000000000000002';
 export const OPERATORS_ROLE_ID = '910000000000000003';
 export const APPLICATION_ID = '910000000000000004';
 export const BOT_ROLE_ID = '910000000000000005';
+export const ADMINS_ROLE_ID = '910000000000000006';
 
 /** What the invite link asks for. Discord gives it to a role of the bot's own. */
 export const INVITED_WITH = '309237763072';
@@ -53,10 +54,21 @@ export const CHANNEL = {
   permission_overwrites: [],
 };
 
-const role = (id: string, name: string, permissions = '0'): object => ({
+interface Role {
+  id: string;
+  name: string;
+  permissions: string;
+  mentionable: boolean;
+  position: number;
+  color: number;
+  flags: number;
+}
+
+const role = (id: string, name: string, permissions = '0'): Role => ({
   id,
   name,
   permissions,
+  mentionable: false,
   position: 0,
   color: 0,
   flags: 0,
@@ -70,6 +82,7 @@ export const GUILD = {
     role(GUILD_ID, '@everyone'),
     role(OPERATORS_ROLE_ID, 'operators'),
     role(BOT_ROLE_ID, 'Slipway', INVITED_WITH),
+    { ...role(ADMINS_ROLE_ID, 'admins'), mentionable: true },
   ],
   channels: [CHANNEL],
   members: [],

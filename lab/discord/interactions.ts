@@ -5,6 +5,7 @@ import { MINUTE, withDeadline } from '../../src/common/time.ts';
 import { HttpError } from '../http.ts';
 import type { Gateway } from './gateway.ts';
 import {
+  ADMINS_ROLE_ID,
   APPLICATION_ID,
   CHANNEL,
   GUILD_ID,
@@ -66,7 +67,11 @@ interface Pending extends Action {
 export class Interactions {
   tokenLifeMs = 15 * MINUTE;
   /** Each user's Discord roles. */
-  readonly roles: Partial<Record<UserName, string[]>> = { operator: [OPERATORS_ROLE_ID] };
+  readonly roles: Partial<Record<UserName, string[]>> = {
+    admin: [ADMINS_ROLE_ID],
+    admin2: [ADMINS_ROLE_ID],
+    operator: [OPERATORS_ROLE_ID],
+  };
   readonly #byToken = new Map<string, Pending>();
 
   constructor(

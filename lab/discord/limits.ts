@@ -23,7 +23,14 @@ export const messageBody = z.object({
   enforce_nonce: z.boolean().nullish(),
   flags: z.int().nullish(),
   allowed_mentions: z
-    .object({ parse: z.array(z.string()).optional(), users: z.array(z.string()).optional() })
+    .object({
+      parse: z.array(z.string()).optional(),
+      users: z.array(z.string()).max(100).optional(),
+      roles: z.array(z.string()).max(100).optional(),
+    })
+    .nullish(),
+  message_reference: z
+    .object({ message_id: z.string(), fail_if_not_exists: z.boolean().optional() })
     .nullish(),
   embeds: z.array(z.never('the lab draws no embeds')).nullish(),
   components: z

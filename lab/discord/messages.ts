@@ -1,7 +1,16 @@
 import { raise } from '../../src/common/errors.ts';
 import { MINUTE } from '../../src/common/time.ts';
 import { HttpError } from '../http.ts';
-import { APPLICATION_ID, BOT_USER, CHANNEL_ID, GUILD_ID, snowflake, USERS, type User } from './guild.ts';
+import {
+  APPLICATION_ID,
+  BOT_USER,
+  CHANNEL_ID,
+  GUILD,
+  GUILD_ID,
+  snowflake,
+  USERS,
+  type User,
+} from './guild.ts';
 import { type Button, EPHEMERAL, type MessageBody, MOST_UPLOAD_BYTES } from './limits.ts';
 
 export interface Upload {
@@ -49,6 +58,7 @@ export interface Message {
     authorizing_integration_owners: object;
   };
   thread?: Thread;
+  message_reference?: { message_id: string; channel_id: string };
 }
 
 const NONCE_HOLDS_MS = 3 * MINUTE;
@@ -65,7 +75,12 @@ function mentionsIn({
     mentions: Object.values(USERS).filter(
       ({ id }) => text.includes(`<@${id}>`) && (parses('users') || allowed?.users?.includes(id)),
     ),
-    mention_roles: parses('roles') ? [...text.matchAll(/<@&(\d+)>/g)].map(([, id = '']) => id) : [],
+    mention_roles: GUILD.roles
+      .filter(
+        ({ id, mentionable }) =>
+          mentionable && text.includes(`<@&${id}>`) && (parses('roles') || allowed?.roles?.includes(id)),
+      )
+      .map(({ id }) => id),
     mention_everyone: parses('everyone') && /@(everyone|here)/.test(text),
   };
 }
@@ -121,6 +136,7 @@ export class Messages {
       attachments: [],
       embeds: [],
       ...mentionsIn(body),
+      ...this.#asReply(channel, body),
       ...extra,
     };
     this.#fill(message, body, uploads);
@@ -172,6 +188,14 @@ export class Messages {
   deleteThread(id: string): void {
     this.threads.delete(id);
     this.deleteWhere(({ channel_id }) => channel_id === id);
+  }
+
+  #asReply(channel: string, { message_reference: reference }: MessageBody): Partial<Message> {
+    if (!reference) return {};
+    const { message_id, fail_if_not_exists = true } = reference;
+    if (this.visibleIn(channel).some(({ id }) => id === message_id))
+      return { type: 19, message_reference: { message_id, channel_id: channel } };
+    return fail_if_not_exists ? raise(new HttpError(400, 'Invalid Form Body: Unknown message', 50035)) : {};
   }
 
   #fill(message: Message, { content, components }: MessageBody, uploads: Upload[]): void {

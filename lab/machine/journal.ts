@@ -4,6 +4,9 @@ interface Entry {
   message: string;
 }
 
+/** Where the kernel's lines are kept. No unit can have this name. */
+export const KERNEL = '(kernel)';
+
 const MOST_ENTRIES = 500;
 const FLAG = /^--(unit|lines|since|output|output-fields)=(.*)$/;
 
@@ -26,16 +29,25 @@ export class Journal {
 
   /** What `journalctl` prints. Nothing for a call that it doesn't know. */
   print(args: string[]): string | undefined {
-    const flags = args.filter((arg) => arg !== '--no-pager').map((arg) => FLAG.exec(arg)?.slice(1));
-    const {
-      unit,
-      lines,
-      since = '@0',
-      output,
-    } = Object.fromEntries(flags.filter((flag) => flag !== undefined));
-    if (flags.includes(undefined) || !unit || !/^@\d+$/.test(since) || !['cat', 'json'].includes(output))
+    const flags = args
+      .filter((arg) => !['--no-pager', '--dmesg'].includes(arg))
+      .map((arg) => FLAG.exec(arg)?.slice(1));
+    const units = args.includes('--dmesg')
+      ? [KERNEL]
+      : flags.flatMap(([name, unit = ''] = []) =>
+          name !== 'unit' ? [] : unit.includes('.') ? unit : `${unit}.service`,
+        );
+    const { lines, since = '@0', output } = Object.fromEntries(flags.filter((flag) => flag !== undefined));
+    if (
+      flags.includes(undefined) ||
+      units.length === 0 ||
+      !/^@\d+$/.test(since) ||
+      !['cat', 'json'].includes(output)
+    )
       return undefined;
-    return (this.#units.get(unit.includes('.') ? unit : `${unit}.service`) ?? [])
+    return units
+      .flatMap((unit) => this.#units.get(unit) ?? [])
+      .sort((a, b) => a.at - b.at)
       .filter(({ at }) => at >= Number(since.slice(1)) * 1000)
       .slice(-Number(lines))
       .map((entry) => `${output === 'json' ? toJson(entry) : entry.message}\n`)

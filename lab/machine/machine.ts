@@ -9,8 +9,9 @@ import { packageFile } from '../../src/common/package-file.ts';
 import { sh } from '../../src/ssh/shell.ts';
 import { PORTS, type Site } from '../site.ts';
 import { findOnPath } from '../tools/find.ts';
+import { KERNEL } from './journal.ts';
 import { generateKey, type SshAccess } from './ssh-access.ts';
-import { type Reply, Systemd } from './systemd.ts';
+import { type Reply, Systemd, unknownCall } from './systemd.ts';
 
 export type Program = (args: string[]) => Reply | Promise<Reply>;
 
@@ -24,6 +25,18 @@ export interface InstallerSshd {
 /** The only real programs on a machine's PATH. None of them can stop a service or a machine. */
 const HARMLESS_TOOLS =
   'sh basename cat chmod chown cp date dirname echo env false find flock grep head id ln ls mkdir mv printf readlink rm sed setsid sleep sync tail test timeout touch tr true wc xargs';
+
+const DISK_KIB = 100 * 2 ** 20;
+
+function df(args: string[], percent: number): Reply {
+  if (args.length !== 2 || args[0] !== '-Pk') return unknownCall('df', args);
+  const used = Math.floor((DISK_KIB * percent) / 100);
+  const header = 'Filesystem     1024-blocks     Used Available Capacity Mounted on';
+  return {
+    code: 0,
+    stdout: `${header}\n/dev/vda1        ${DISK_KIB} ${used}  ${DISK_KIB - used}      ${percent}% /\n`,
+  };
+}
 
 /** A machine with a real OpenSSH server, a folder for its disk, and simulated system programs. */
 export class LabMachine {
@@ -56,6 +69,8 @@ export class LabMachine {
   isUnreachable = false;
   /** The same, for a cause outside the machine, which no boot or activation clears. */
   isSshCut = false;
+  /** How full `df` says its disk is. */
+  diskPercent = 40;
   #installerSshd?: InstallerSshd;
   readonly #programs = new Map<string, Program>();
   readonly #connections = new Set<Socket>();
@@ -100,6 +115,7 @@ export class LabMachine {
     );
     this.simulate('systemctl', (args) => this.systemd.systemctl(args));
     this.simulate('journalctl', (args) => this.systemd.journalctl(args));
+    this.simulate('df', (args) => df(args, this.diskPercent));
 
     const variables = Object.entries({ ...env, PATH: this.path('bin'), HOME: this.path('home') }).map(
       (pair) => pair.join('='),
@@ -169,6 +185,7 @@ export class LabMachine {
     writeFileSync(this.paths.bootId, `${this.bootId}\n`);
     rmSync(this.path('run/systemd'), { recursive: true, force: true });
     this.isOn = true;
+    this.systemd.log(KERNEL, `Linux version 6.12.57 (nixbld@localhost) #1-NixOS SMP`);
     this.events.emit('power');
   }
 

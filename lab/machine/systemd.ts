@@ -29,7 +29,7 @@ const NOT_FOUND = {
   ConsistsOf: '',
 };
 
-const unknownCall = (program: string, args: string[]): Reply => ({
+export const unknownCall = (program: string, args: string[]): Reply => ({
   code: 64,
   stderr: `lab: ${program} does not know "${args.join(' ')}"\n`,
 });

@@ -23,7 +23,9 @@ const applicationSchema = named.extend({
   team: z.object({ owner_user_id: z.string() }).nullish(),
   interactions_endpoint_url: z.string().nullish(),
 });
-const guildSchema = named.extend({ roles: z.array(z.object({ id: z.string(), permissions: bits })) });
+const guildSchema = named.extend({
+  roles: z.array(z.object({ id: z.string(), permissions: bits, mentionable: z.boolean().optional() })),
+});
 const channelSchema = named.extend({
   type: z.number(),
   guild_id: z.string().optional(),

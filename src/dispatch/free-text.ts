@@ -17,7 +17,7 @@ import {
 /** They take every word up to the next option. */
 const PHRASES = ['reason', 'command'];
 /** They go on after a comma. */
-const LISTS = ['guests', 'phases'];
+const LISTS = ['guests', 'nodes', 'phases'];
 
 /** A quote counts only around a whole value, so an apostrophe is a letter. Phones mix straight and curly ones. */
 const VALUE = /^(?:["“”„«](.*?)["“”»](?=\s|$)|['‘’‚](.*?)['‘’](?=\s|$)|\S*)/s;

@@ -1,4 +1,5 @@
 import { basename } from 'node:path/posix';
+import type { Details } from '../common/blocks.ts';
 import { formatBytes } from '../common/format.ts';
 import { type Script, sh } from '../ssh/shell.ts';
 
@@ -89,11 +90,15 @@ export function diffClosures(before: Closure, after: Closure): ClosureDiff {
   };
 }
 
-export function describeSizeChange({ sizeChange }: ClosureDiff): string {
+function describeSizeChange({ sizeChange }: ClosureDiff): string {
   return sizeChange === 0 ? 'same size' : `${sizeChange > 0 ? '+' : '−'}${formatBytes(Math.abs(sizeChange))}`;
 }
 
-/** Enough of a store path's hash to tell runners apart on a phone. */
-export function shortPath(path: string): string {
-  return basename(path).slice(0, 8);
+/** People know a release by its commit, so store paths are for Details. */
+export function describePaths(path: string, change?: { from: string; diff: ClosureDiff }): Details {
+  return {
+    details: change
+      ? ['From:', { code: change.from }, `To (${describeSizeChange(change.diff)}):`, { code: path }]
+      : [{ code: path }],
+  };
 }

@@ -2,6 +2,7 @@ import { type Block, bullets, listedInFull } from '../../../src/common/blocks.ts
 import { count } from '../../../src/common/format.ts';
 import { type Attachment, readAttachments } from '../../../src/kube/longhorn/volumes.ts';
 import { done, retry, warned } from '../../../src/runs/api/index.ts';
+import { pauseWorkload } from '../../problems/buttons.ts';
 import { askWhetherToWait, choseToGoOn } from '../../steps/ask-to-wait.ts';
 import type { Step, StepContext } from '../../world.ts';
 
@@ -20,28 +21,28 @@ function describeHolder({ label, users, tickets }: Attachment): string {
     : `${label}, still detaching`;
 }
 
-function howToRelease(attachments: Attachment[]): Block[] {
+function howToRelease(cluster: string, attachments: Attachment[]): Block[] {
   const namespaces = attachments
     .filter((one) => one.users.length > 0 && !isOfVm(one))
     .map((one) => one.namespace);
-  const commands = [...new Set(namespaces)].slice(0, 3).map((namespace) => `/workload pause ${namespace}`);
-  return commands.length > 0 ? ['To release them:', { code: commands.join('\n') }] : [];
+  const buttons = [...new Set(namespaces)].slice(0, 3).map((namespace) => pauseWorkload(cluster, namespace));
+  return buttons.length > 0 ? ['Pausing their workloads releases them.', ...buttons] : [];
 }
 
-export function describeHeld(held: Attachment[]): Block[] {
+export function describeHeld(cluster: string, held: Attachment[]): Block[] {
   return [
     ...listedInFull('⚠️ These volumes will not detach by themselves:', held.map(describeHolder)),
-    ...howToRelease(held),
+    ...howToRelease(cluster, held),
   ];
 }
 
 const volumesOf = (attached: Attachment[]): string[] => attached.map(({ volume }) => volume);
 
-function askAbout(step: StepContext, attached: Attachment[]): Promise<never> {
+function askAbout(step: StepContext, cluster: string, attached: Attachment[]): Promise<never> {
   const blocks = [
     { heading: `${count(attached.length, 'volume is', 'volumes are')} still attached` },
     ...bullets(attached.map(describeHolder), attached.length),
-    ...howToRelease(attached),
+    ...howToRelease(cluster, attached),
     'Powering off under an attached volume can cost its latest writes, and a rebuild.',
   ];
   return askWhetherToWait(step, { key: QUESTION, blocks, covers: volumesOf(attached) }, 'Power off anyway');
@@ -66,9 +67,9 @@ export function awaitDetached(cluster: string, held: Attachment[], timeoutMs: nu
       const answer = step.answerTo(QUESTION, []);
       // "Power off anyway" was about other volumes than these.
       return (isHopeless && !answer) || answer === 'go-on'
-        ? await askAbout(step, attached)
+        ? await askAbout(step, cluster, attached)
         : retry(describeHolder(first));
     },
-    onTimeout: async (step) => await askAbout(step, await read(step)),
+    onTimeout: async (step) => await askAbout(step, cluster, await read(step)),
   };
 }

@@ -4,7 +4,6 @@ import { chooseLeader } from '../../../src/etcd/quorum.ts';
 import { type EtcdView, type Member, memberOnNode } from '../../../src/etcd/view.ts';
 import { ipAddressesOf, requireSameBoot } from '../../../src/kube/nodes.ts';
 import { isTrue, type Node } from '../../../src/kube/objects.ts';
-import { shortPath } from '../../../src/nix/closure.ts';
 import type { MemberRef, PlannedMachine } from '../../../src/runs/api/index.ts';
 import { removalOf } from '../../../src/state/removals.ts';
 import type { PoweredMachine, ShutdownRecord } from '../../../src/state/shutdowns.ts';
@@ -62,9 +61,7 @@ async function lookAt(world: World, known: Machine, node: Node | undefined, view
   requireSameBoot(name, bootId, node);
   const identity = { name, bootIds: bootId ? [bootId] : [], addresses: ipAddressesOf(node) };
   const warning =
-    vm?.current && vm.booted !== vm.current
-      ? `${name} will come back on another runner, ${shortPath(vm.current)}.`
-      : undefined;
+    vm?.current && vm.booted !== vm.current ? `${name} will come back on another runner.` : undefined;
   return { machine: { ...machine, bootId }, isOn: true, identity, warning };
 }
 

@@ -4,6 +4,7 @@ import { firstFew } from '../../../src/common/format.ts';
 import type { ClusterConfig } from '../../../src/config/schema.ts';
 import type { Plan } from '../../../src/runs/api/index.ts';
 import { NO_WORKLOADS } from '../../../src/state/shutdowns.ts';
+import { startCluster } from '../../problems/buttons.ts';
 import { takeSnapshot } from '../../steps/etcd/snapshot.ts';
 import type { Runbook, Step } from '../../world.ts';
 import { addedTo, dropRecord, recordShutdown, touchesAll } from '../power/record.ts';
@@ -46,7 +47,7 @@ function plan(facts: Shutdown, { distribution }: ClusterConfig): Plan | undefine
           ]
         : []),
       ...warnings.map((warning) => `⚠️ ${warning}`),
-      ...describeHeld(running?.held ?? []),
+      ...describeHeld(cluster, running?.held ?? []),
       ...(earlier
         ? [`The shutdown of ${earlier.at.slice(0, 10)} was never undone. What it stopped stays on record.`]
         : []),
@@ -99,11 +100,10 @@ export const clusterShutdown: Runbook<{ cluster: string }> = {
       steps: (seen) => shutDown(seen, config),
     });
     const { machines, running, last, warnings } = facts;
-    const howToStart = ['To start it:', { code: `/cluster start cluster:${cluster}` }];
     return {
       blocks:
         machines.length === 0
-          ? [`Every machine of ${cluster} is off already. Nothing to do.`, ...howToStart]
+          ? [`Every machine of ${cluster} is off already. Nothing to do.`, startCluster(cluster)]
           : [
               `${cluster} is shut down.`,
               ...bullets(
@@ -120,7 +120,7 @@ export const clusterShutdown: Runbook<{ cluster: string }> = {
               ...(machines.some(({ isGuest }) => !isGuest)
                 ? ['A machine falls silent before it is off. Wait for its lights before you unplug it.']
                 : []),
-              ...howToStart,
+              startCluster(cluster),
             ],
       result: { machines: machines.map(({ name }) => name), leader: last?.label ?? null },
     };

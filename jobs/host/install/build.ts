@@ -24,7 +24,6 @@ export async function buildBeforeErasing(
     {
       name,
       cluster: system.flakeCluster,
-      outputOf: () => system.toplevel,
       make: (context, options) =>
         withLogin(context, login, async (itself) => {
           const { nix } = context.world;

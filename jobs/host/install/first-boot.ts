@@ -1,5 +1,4 @@
 import { messageOf, raise, Unreachable } from '../../../src/common/errors.ts';
-import { shortPath } from '../../../src/nix/closure.ts';
 import { type MicrovmState, readMicrovm } from '../../../src/nix/microvm.ts';
 import { readCurrentSystem } from '../../../src/nix/nixos.ts';
 import { rebootIfInstaller } from '../../../src/nix/survey.ts';
@@ -65,10 +64,10 @@ function awaitNewSystem({ login, system: { toplevel } }: Installation, timeoutMs
       const running = await withLogin(step, { host, key }, readCurrentSystem).catch((error) =>
         raise(error instanceof LoginRefused ? new Unreachable(messageOf(error)) : error),
       );
-      if (running !== toplevel) return retry(`${host} answers, but does not run ${shortPath(toplevel)}`);
+      if (running !== toplevel) return retry(`${host} answers, but does not run the new system`);
       if (key.trust !== 'trusted') await machine.approveKey(key);
       machine.close();
-      return done(`${host} runs ${shortPath(toplevel)}, with the host key ${key.fingerprint}`);
+      return done(`${host} runs the new system, with the host key ${key.fingerprint}`);
     },
   };
 }

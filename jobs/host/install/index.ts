@@ -1,11 +1,12 @@
 import { z } from 'zod';
 import { listed } from '../../../src/common/blocks.ts';
 import { raise } from '../../../src/common/errors.ts';
-import { shortPath } from '../../../src/nix/closure.ts';
 import { checkInstallFiles, checkInstallPrograms } from '../../../src/nix/nixos-anywhere.ts';
 import type { Touch } from '../../../src/runs/api/index.ts';
+import { deployGuest } from '../../problems/buttons.ts';
 import { takeSnapshot } from '../../steps/etcd/snapshot.ts';
 import { pinCommit } from '../../steps/nix/build.ts';
+import { nameRelease } from '../../steps/nix/deployments.ts';
 import type { Runbook } from '../../world.ts';
 import { buildBeforeErasing } from './build.ts';
 import { eraseAndInstall, exportPools, forgetErasedState } from './erase.ts';
@@ -91,16 +92,16 @@ export const hostInstall: Runbook<z.output<typeof input>> = {
     const guests = booted.recall(guestStates) ?? [];
     const absent = guests
       .filter(({ state }) => state === 'not installed')
-      .map(({ name }) => `/deploy guest:${name}`);
+      .map(({ name }) => deployGuest(name));
     return {
       blocks: [
-        `${host} runs NixOS at ${pinned.commit.slice(0, 7)} (${shortPath(system.toplevel)}).`,
+        `${host} runs NixOS at ${nameRelease(pinned)}.`,
         ...listed(
           'Its guests:',
           guests.map(({ name, state }) => `${name}: ${state}`),
           12,
         ),
-        ...(absent.length > 0 ? [{ code: absent.join('\n') }] : []),
+        ...absent,
         `Now set install.enabled back to false in the config${retire ? `, and take the cluster ${retire} out` : ''}.`,
       ],
       result: { host, commit: pinned.commit, system: system.toplevel, guests, retired: retire ?? null },

@@ -75,7 +75,7 @@ export function planInstallation(facts: Installation): Plan {
       "Nothing is erased before an admin's typed confirmation.",
     ],
     label: 'Confirm plan',
-    disturbs: [...system.autostart, ...(retirement ? [allOf(retirement.cluster)] : [])],
+    disturbs: [login.host, ...system.autostart, ...(retirement ? [allOf(retirement.cluster)] : [])],
     boundTo: identitiesOf(facts),
   };
 }

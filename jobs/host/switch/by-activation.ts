@@ -51,7 +51,7 @@ export function stepsByActivation(facts: Activation, { revert }: ClusterConfig['
     ...[...starts, ...gates].map(withHeartbeats(facts, revert)),
     ...keepSystem(facts),
     recordSwitch(facts.host, facts.build, facts.oldSystem),
-    ...recordRunners(machines, runnerOf, facts.build.flake.commit),
+    ...recordRunners(machines, runnerOf, facts.build.flake),
     ...returnToService(machines),
   ];
 }

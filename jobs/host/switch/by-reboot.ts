@@ -68,7 +68,7 @@ export function stepsByReboot(
   timeouts: ClusterConfig['timeouts'],
 ): Step[] {
   const { host } = reboot;
-  const undo = [fenceOff(host), setBootDefault(host, profile)];
+  const undo = [fenceOff(host), setBootDefault(host, profile, 'old')];
   return rebootSteps(reboot, timeouts, {
     before: [{ ...setBootDefault(host, build.toplevel), undo }],
     after: [recordSwitch(host, build, oldSystem)],

@@ -41,7 +41,7 @@ export function explainChoice(
 }
 
 export const recordSwitch = (host: string, { toplevel, flake }: SystemBuild, oldSystem: string): Step => ({
-  ...recordDeployment(host, { runner: toplevel, commit: flake.commit }, oldSystem),
+  ...recordDeployment(host, { runner: toplevel, commit: flake.commit, subject: flake.subject }, oldSystem),
   id: 'record-system',
   title: 'Note the system, for the next switch',
 });

@@ -1,5 +1,4 @@
 import { z } from 'zod';
-import { shortPath } from '../../../src/nix/closure.ts';
 import {
   type Activation,
   observeActivation,
@@ -7,6 +6,8 @@ import {
   stageSystem,
 } from '../../steps/nix/activation.ts';
 import { pinCommit } from '../../steps/nix/build.ts';
+import { nameRelease } from '../../steps/nix/deployments.ts';
+import { explainRevert } from '../../steps/nix/rolled-back.ts';
 import { concludeReboot, describeStillFailing, stillCordoned } from '../../steps/reboot/conclusion.ts';
 import type { Runbook } from '../../world.ts';
 import { stepsByActivation } from './by-activation.ts';
@@ -36,22 +37,24 @@ export const hostSwitch: Runbook<z.output<typeof input>> = {
     const choice = explainChoice(run.world, { cluster, host, ref }, last, pinned);
     const build = await stageSystem(run, cluster, host, pinned);
 
-    const { facts, steps } = await run.phase<Facts>({
-      id: 'switch',
-      observe: async (context) =>
-        (await observeInhibited(context, host, build)) ?? (await observeActivation(context, host, build)),
-      touches: () => [{ machine: host }],
-      plan(seen) {
-        if (!seen) return undefined;
-        const plan = 'reboot' in seen ? planByReboot(seen, build) : planActivation(seen, timeouts.revert);
-        return { ...plan, blocks: plan.blocks.toSpliced(2, 0, choice) };
-      },
-      steps(seen) {
-        if (!seen) return [];
-        return 'reboot' in seen ? stepsByReboot(seen, build, timeouts) : stepsByActivation(seen, timeouts);
-      },
-    });
-    const system = `${pinned.commit.slice(0, 7)} (${shortPath(build.toplevel)})`;
+    const { facts, steps } = await run
+      .phase<Facts>({
+        id: 'switch',
+        observe: async (context) =>
+          (await observeInhibited(context, host, build)) ?? (await observeActivation(context, host, build)),
+        touches: () => [{ machine: host }],
+        plan(seen) {
+          if (!seen) return undefined;
+          const plan = 'reboot' in seen ? planByReboot(seen, build) : planActivation(seen, timeouts.revert);
+          return { ...plan, blocks: plan.blocks.toSpliced(2, 0, choice) };
+        },
+        steps(seen) {
+          if (!seen) return [];
+          return 'reboot' in seen ? stepsByReboot(seen, build, timeouts) : stepsByActivation(seen, timeouts);
+        },
+      })
+      .catch((error) => explainRevert(run.world, host, pinned, error));
+    const system = nameRelease(pinned);
     const result = { host, commit: pinned.commit, system: build.toplevel, changed: facts !== null };
     if (!facts) return { blocks: [`${host} already runs ${system}. Nothing to do.`, choice], result };
     const blocks =

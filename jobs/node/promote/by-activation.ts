@@ -2,7 +2,7 @@ import { listed } from '../../../src/common/blocks.ts';
 import { Refusal } from '../../../src/common/errors.ts';
 import type { ClusterConfig } from '../../../src/config/schema.ts';
 import { holdServer, releaseAndStart } from '../../../src/distros/server-setup.ts';
-import { describeSizeChange, shortPath } from '../../../src/nix/closure.ts';
+import { describePaths } from '../../../src/nix/closure.ts';
 import { done } from '../../../src/runs/api/index.ts';
 import { changeOn } from '../../steps/change-on.ts';
 import type { HostFacts } from '../../steps/disruption/host.ts';
@@ -86,7 +86,7 @@ export function byActivation(build: SystemBuild, { revert }: ClusterConfig['time
           ...(activation?.warnings ?? []).map((warning) => `⚠️ ${warning}`),
           ...(activation
             ? [
-                `${shortPath(activation.oldSystem)} → ${shortPath(build.toplevel)}, ${describeSizeChange(activation.diff)}`,
+                describePaths(build.toplevel, { from: activation.oldSystem, diff: activation.diff }),
                 ...listed('Changes:', activation.diff.changes, 3),
               ]
             : ['It runs that system already.']),

@@ -10,6 +10,7 @@ import { isTrue } from '../../../src/kube/objects.ts';
 import { readMicrovm } from '../../../src/nix/microvm.ts';
 import type { MemberRef } from '../../../src/runs/api/index.ts';
 import { removalOf } from '../../../src/state/removals.ts';
+import { removeMember, startGuest } from '../../problems/buttons.ts';
 import { isOnSqlite, noMemberAnswers, refTo } from '../../steps/etcd/observe.ts';
 import { requireAllowed } from '../../steps/etcd/quorum.ts';
 import { judgeRemoval } from '../../steps/etcd/remove-member.ts';
@@ -88,10 +89,8 @@ export async function observeCandidate(world: World, machine: string): Promise<C
   };
   if (own.some((member) => standingOf(member, signs) === 'silent-voter')) {
     throw new Refusal(`${name} is a voter that is down, and its data is left alone.`, {
-      details: [
-        'Start it. Or, if its data is bad, remove its member first:',
-        { code: `/etcd remove-member ${name}` },
-      ],
+      details: ['Start it. Or, if its data is bad, remove its member first.', removeMember(cluster, name)],
+      away: [name],
     });
   }
   const objection = objectionToJoining(view, name);
@@ -100,7 +99,7 @@ export async function observeCandidate(world: World, machine: string): Promise<C
   if (inside) requireSameBoot(machine, inside.install.bootId, node);
   if (!inside && role !== 'server' && !basics.wasRemoved) {
     throw new Refusal(`${machine} is stopped, and Slipway must see its disk before it makes it a server.`, {
-      details: [{ code: `/guest start guest:${machine}` }],
+      details: [startGuest(machine)],
     });
   }
   const method = isGuest ? 'guest' : inside?.install.isNixos ? 'nixos' : 'installer';

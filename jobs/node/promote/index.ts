@@ -4,6 +4,7 @@ import { Refusal } from '../../../src/common/errors.ts';
 import { findMachine } from '../../../src/config/inventory.ts';
 import { evaluateRole } from '../../../src/nix/flake-facts.ts';
 import type { Plan } from '../../../src/runs/api/index.ts';
+import { etcdStatus } from '../../problems/buttons.ts';
 import { takeSnapshot } from '../../steps/etcd/snapshot.ts';
 import type { Gate } from '../../steps/gates/index.ts';
 import { stageSystem } from '../../steps/nix/activation.ts';
@@ -60,7 +61,7 @@ async function promote<Facts>(run: RunContext, machine: string, method: Method<F
     async observe(context) {
       const candidate = await observeCandidate(context.world, machine);
       if (candidate.membership)
-        throw new Refusal(`${candidate.node} has joined etcd meanwhile. See /etcd status.`);
+        throw new Refusal(`${candidate.node} has joined etcd meanwhile.`, { details: [etcdStatus(cluster)] });
       const [own, gates] = await Promise.all([
         method.observe(context, candidate),
         gatesAsServer(context, machine),

@@ -54,10 +54,9 @@ export function objectionToJoining(view: EtcdView, node: string): Refusal | unde
     return quorumRefusal({
       rule: 'no-quorum',
       reason: 'Joining needs quorum, and there is none.',
-      remedy: 'See /etcd status.',
     });
   if (unwell) {
-    const remedy = `Bring it back, or: /etcd remove-member ${labelOf(unwell)}`;
+    const remedy = `Bring it back, or remove it with /etcd remove-member ${labelOf(unwell)}`;
     return quorumRefusal({
       rule: 'majority-must-remain',
       reason: `Joining needs every member, and ${describeCondition(unwell)}.`,

@@ -69,7 +69,6 @@ export function membershipOf(
     throw quorumRefusal({
       rule: 'members-unknown',
       reason: `${name} is an etcd node, and etcd's members can't be seen.`,
-      remedy: 'See /etcd status.',
     });
   }
   if (method.kind === 'dead' && member.status)

@@ -1,5 +1,5 @@
 import { createHash } from 'node:crypto';
-import { type Block, listed, plainText } from '../../../src/common/blocks.ts';
+import { type Block, button, listed, plainText } from '../../../src/common/blocks.ts';
 import type { IndexedRun } from '../../../src/state/run-index.ts';
 import type { World } from '../../world.ts';
 import { type MachineState, stateOf } from './state.ts';
@@ -12,11 +12,7 @@ function nextAfter({ request, lastBegun }: Trail, states: MachineState[], most: 
   const remedies = states.flatMap(({ remedy }) => remedy ?? []).slice(0, most);
   // A second rollback would go one runner further back.
   const mayRepeat = request && !(request.details?.isRollback && lastBegun);
-  const again = mayRepeat
-    ? [remedies.length > 0 ? 'Or start over:' : 'To start over:', { code: request.text }]
-    : [];
-  const next = [...remedies.map((code) => ({ code })), ...again];
-  return next.length > 0 ? [{ heading: 'Next' }, ...next] : [];
+  return [...remedies, ...(mayRepeat ? [button('Start over', request.text)] : [])];
 }
 
 function describe(trail: Trail, states: MachineState[], most = states.length): Block[] {
@@ -32,7 +28,7 @@ function describe(trail: Trail, states: MachineState[], most = states.length): B
       most,
     ),
     ...nextAfter(trail, states, most),
-    ...(states.length > most ? ['All of it:', { code: `/runs show ${id}` }] : []),
+    ...(states.length > most ? [button('All of it', `/runs show ${id}`)] : []),
   ];
 }
 

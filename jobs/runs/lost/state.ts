@@ -1,3 +1,4 @@
+import type { Button } from '../../../src/common/blocks.ts';
 import { messageOf, Unreachable } from '../../../src/common/errors.ts';
 import { truncate } from '../../../src/common/format.ts';
 import { pause, SECOND, withDeadline } from '../../../src/common/time.ts';
@@ -7,9 +8,9 @@ import { describeCondition, isHealthy } from '../../../src/etcd/quorum.ts';
 import { memberOnNode } from '../../../src/etcd/view.ts';
 import { cordonerOf, getNode } from '../../../src/kube/nodes.ts';
 import { isTrue, type Node } from '../../../src/kube/objects.ts';
-import { shortPath } from '../../../src/nix/closure.ts';
 import { type MicrovmState, readMicrovm } from '../../../src/nix/microvm.ts';
 import { readCurrentSystem, readSystemProfile } from '../../../src/nix/nixos.ts';
+import { rollBackGuest, startGuest, uncordon } from '../../problems/buttons.ts';
 import { historyOf } from '../../steps/nix/deployments.ts';
 import type { World } from '../../world.ts';
 import type { Trail } from './trail.ts';
@@ -22,8 +23,7 @@ const SETTLE_WITHIN_MS = 15 * SECOND;
 
 export interface MachineState {
   text: string;
-  /** The command that puts it right, if Slipway has one. */
-  remedy?: string;
+  remedy?: Button;
 }
 
 /** The value, or the error that stands for it. */
@@ -49,8 +49,8 @@ export function describeVm({ name, host }: Machine, vm: MicrovmState | Error, un
   if (vm.hasJob) return `${name} is being started or stopped.`;
   const runner = vm.booted ?? vm.current;
   if (!runner) return `${name} is not installed.`;
-  const doing = vm.isRunning ? 'runs' : vm.isStopped ? 'is stopped, on' : 'keeps failing to start';
-  return `${name} ${doing} ${shortPath(runner)}${runner === unproven ? ', which has not passed its gates' : ''}.`;
+  const doing = vm.isRunning ? 'runs' : vm.isStopped ? 'is stopped' : 'keeps failing to start';
+  return `${name} ${doing}${runner === unproven ? ', on a release that has not passed its gates' : ''}.`;
 }
 
 /** A Node's Ready lingers for most of a minute, so it counts only if it is of the boot that runs now. */
@@ -88,13 +88,13 @@ async function describePhysical(world: World, name: string): Promise<string> {
   if (systems instanceof Error) return `${silence(name, systems)}.`;
   const [running, boots] = systems;
   return running && boots && running !== boots
-    ? `${name} runs ${shortPath(running)}, and would boot ${shortPath(boots)}.`
+    ? `${name} runs one system, and would boot another.`
     : `${name} answers.`;
 }
 
-function uncordonIfOurs(node: Node | Error | undefined, { id }: Trail, cluster: string): string | undefined {
+function uncordonIfOurs(node: Node | Error | undefined, { id }: Trail, cluster: string): Button | undefined {
   return node && !(node instanceof Error) && cordonerOf(node) === id
-    ? `/node uncordon node:${node.metadata.name} cluster:${cluster}`
+    ? uncordon(cluster, node.metadata.name)
     : undefined;
 }
 
@@ -121,9 +121,8 @@ async function stateOfMachine(world: World, trail: Trail, machine: Machine): Pro
     ...member,
   ].join(' ');
   const runner = seen?.booted ?? seen?.current;
-  if (runner && runner === history?.unproven?.runner)
-    return { text, remedy: `/guest rollback guest:${name}` };
-  if (seen?.isStopped && runner) return { text, remedy: `/guest start guest:${name}` };
+  if (runner && runner === history?.unproven?.runner) return { text, remedy: rollBackGuest(name) };
+  if (seen?.isStopped && runner) return { text, remedy: startGuest(name) };
   return { text, remedy: uncordonIfOurs(node, trail, cluster) };
 }
 

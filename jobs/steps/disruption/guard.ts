@@ -6,7 +6,6 @@ import { chooseLeader, isHealthy, judge } from '../../../src/etcd/quorum.ts';
 import type { EtcdView, Member } from '../../../src/etcd/view.ts';
 import { labelOf, memberOnNode } from '../../../src/etcd/view.ts';
 import { replaced } from '../../../src/kube/nodes.ts';
-import { shortPath } from '../../../src/nix/closure.ts';
 import { readMicrovm } from '../../../src/nix/microvm.ts';
 import type {
   Disruption,
@@ -127,9 +126,7 @@ function requireAsPlanned({ name, nodeUid, runner }: PlannedMachine, seen: Obser
   if (nodeUid && seen.isApiUp && seen.node?.metadata.uid !== nodeUid)
     throw replaced({ name: seen.machine.node, uid: nodeUid });
   if (runner && seen.vm.booted && seen.vm.booted !== runner)
-    throw new Refusal(
-      `Something else has restarted ${name} on ${shortPath(seen.vm.booted)} since the plan was made.`,
-    );
+    throw new Refusal(`Something else has restarted ${name} on another runner since the plan was made.`);
 }
 
 function firstToDrain(step: StepContext, observations: Observation[]): Preparation | undefined {

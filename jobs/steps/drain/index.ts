@@ -6,7 +6,7 @@ import { vmLosses } from './losses.ts';
 import { endMaintenance, enterMaintenance } from './maintenance.ts';
 import type { ClusterNode } from './node.ts';
 import type { VmFate } from './vm-fates.ts';
-import { startVms, stopVms } from './vms.ts';
+import { locateVms, startVms, stopVms } from './vms.ts';
 
 const toShutDown = ({ vms }: DrainFacts): VmFate[] => vms.filter(({ fate }) => fate === 'shuts-down');
 
@@ -15,6 +15,7 @@ export function emptyNode(target: ClusterNode, facts: DrainFacts, skipLabel?: st
   const drain = { target, facts, skipLabel };
   const stopped = toShutDown(facts);
   const restarted = stopped.filter(({ restarts }) => restarts === 'after-drain');
+  const moving = [...facts.vms.filter(({ fate }) => fate === 'migrates'), ...restarted];
   const shutDown: Step = {
     ...stopVms(target, stopped, facts.timeoutMs),
     effect: 'reversible',
@@ -29,6 +30,7 @@ export function emptyNode(target: ClusterNode, facts: DrainFacts, skipLabel?: st
     ...(facts.usesMaintenance ? [moveSharedReplicas(drain), enterMaintenance(target, facts)] : []),
     evictPods(drain),
     ...(restarted.length > 0 ? [{ ...startVms(target, restarted), makesSafe: true }] : []),
+    ...(moving.length > 0 ? [locateVms(target, moving)] : []),
   ];
 }
 

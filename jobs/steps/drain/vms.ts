@@ -12,7 +12,7 @@ import {
   needsStart,
   startVm,
 } from '../../../src/kube/kubevirt/vms.ts';
-import { done, type Memo, type Outcome, retry, warned } from '../../../src/runs/api/index.ts';
+import { done, type Memo, type Outcome, retry, skipped, warned } from '../../../src/runs/api/index.ts';
 import type { Step, StepContext } from '../../world.ts';
 import { askWhetherToWait, choseToGoOn } from '../ask-to-wait.ts';
 import { apiFor, type ClusterNode } from './node.ts';
@@ -122,6 +122,26 @@ export function startVms(target: Place, vms: NamedVm[]): Step {
         { key, blocks, covers: left.map(({ vm }) => vm) },
         'Go on regardless',
       );
+    },
+  };
+}
+
+export const vmsMoved: Memo<string[]> = { key: 'vms-moved', isShared: true };
+
+/** Says where the VMs that have left a node are now. */
+export function locateVms(target: ClusterNode, vms: NamedVm[]): Step {
+  return {
+    id: 'locate-vms',
+    title: `Find ${namesOf(vms)}`,
+    effect: 'read',
+    async act(step) {
+      const moved: string[] = [];
+      for (const vm of vms) {
+        const node = (await getInstance(apiFor(step, target), vm))?.status.nodeName;
+        if (node && node !== target.name) moved.push(`${vmLabel(vm)} is now on ${node}`);
+      }
+      await step.remember(vmsMoved, moved);
+      return moved.length > 0 ? done(firstFew(moved, 4)) : skipped();
     },
   };
 }

@@ -10,7 +10,6 @@ import { type Agent, agentProblem, podOfAgent } from '../../../src/kube/node-age
 import { getNode, isStaleSince, listNodes, podsOn } from '../../../src/kube/nodes.ts';
 import { conditionOf, isTrue } from '../../../src/kube/objects.ts';
 import { readyzProblem, workloadProblem } from '../../../src/kube/readiness.ts';
-import { shortPath } from '../../../src/nix/closure.ts';
 import { readMicrovm } from '../../../src/nix/microvm.ts';
 import { sh } from '../../../src/ssh/shell.ts';
 import type { Cluster, World } from '../../world.ts';
@@ -50,7 +49,7 @@ async function bootedProblem(
   const vm = await readMicrovm(world.ssh(host), guest);
   if (!vm.isRunning || vm.hasJob) return `microvm@${guest} is ${vm.unit}`;
   if (runner && vm.booted !== runner) {
-    return `${guest} booted ${vm.booted ? shortPath(vm.booted) : 'nothing'}, not ${shortPath(runner)}`;
+    return `${guest} booted ${vm.booted ? 'another runner than the one planned' : 'nothing'}`;
   }
   return vm.invocationId === since?.invocationId ? `${guest} has not restarted` : undefined;
 }

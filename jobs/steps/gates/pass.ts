@@ -5,6 +5,7 @@ import { pause, SECOND } from '../../../src/common/time.ts';
 import { cordon } from '../../../src/kube/nodes.ts';
 import type { Outcome, StepRecord } from '../../../src/runs/api/index.ts';
 import { done, retry, warned } from '../../../src/runs/api/index.ts';
+import { nodeLogs, uncordon } from '../../problems/buttons.ts';
 import type { Step, StepContext } from '../../world.ts';
 import { askWhetherToWait, choseToGoOn } from '../ask-to-wait.ts';
 import { type BeforeRestart, beforeRestart } from '../disruption/before-restart.ts';
@@ -19,6 +20,8 @@ import type { Gate } from './index.ts';
 /** An API server with a sick etcd endpoint flickers, and a crash-looping unit is active for a moment. */
 const PASSES_IN_A_ROW = 3;
 const LONGEST_HOPELESS_WAIT_MS = 10 * SECOND;
+
+export const GATE_FAILED = 'A gate failed: ';
 
 const stepIdOf = (gate: Gate): string => `gate-${gate.id}`;
 
@@ -82,8 +85,9 @@ function passGate(
     ifLeft:
       node && drain && !drain.staysInPlace
         ? [
-            `${node.name} fails a gate, and stays cordoned. Once it is well:`,
-            { code: `/node uncordon node:${node.name} cluster:${node.cluster}` },
+            `${node.name} fails a gate, and stays cordoned. Uncordon it once it is well.`,
+            nodeLogs(node.cluster, node.name),
+            uncordon(node.cluster, node.name),
           ]
         : [`${subject.name} fails a gate.`],
     timeoutMs: isHopeless ? Math.min(gate.timeoutMs, LONGEST_HOPELESS_WAIT_MS) : gate.timeoutMs,
@@ -105,7 +109,7 @@ function passGate(
       if (gate.failingBefore) return await goOn(step, `${reason}. It was failing before, too`);
       const details = await quoteBootLog(step.world, subject, sinceRestart(step));
       if (asks) return await askAboutGate(step, facts, gate, reason, details);
-      throw new Failure(`A gate failed: ${reason}.`, { details });
+      throw new Failure(`${GATE_FAILED}${reason}.`, { details });
     },
   };
 }

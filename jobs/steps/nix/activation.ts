@@ -2,7 +2,7 @@ import { type Block, bullets, listed, listedInFull } from '../../../src/common/b
 import { Refusal, raise } from '../../../src/common/errors.ts';
 import { formatDuration } from '../../../src/common/format.ts';
 import { findPhysical } from '../../../src/config/inventory.ts';
-import { type ClosureDiff, describeSizeChange, shortPath } from '../../../src/nix/closure.ts';
+import { type ClosureDiff, describePaths } from '../../../src/nix/closure.ts';
 import type { PinnedFlake } from '../../../src/nix/flake.ts';
 import { readMicrovm } from '../../../src/nix/microvm.ts';
 import {
@@ -160,11 +160,7 @@ export function describeSystemChange(
   { flake, toplevel }: SystemBuild,
   diff: ClosureDiff,
 ): Block[] {
-  return [
-    describeCommit(flake),
-    `${shortPath(from)} → ${shortPath(toplevel)}, ${describeSizeChange(diff)}`,
-    ...bullets(diff.changes, 4),
-  ];
+  return [describeCommit(flake), ...bullets(diff.changes, 4), describePaths(toplevel, { from, diff })];
 }
 
 export function planActivation(facts: Activation, revertAfterMs: number): Plan {
@@ -172,18 +168,14 @@ export function planActivation(facts: Activation, revertAfterMs: number): Plan {
     facts;
   const move = (guest: string, from = guests[guest]?.before): string => {
     const to = guests[guest]?.after;
-    return from && to && from !== to
-      ? `${guest}: ${shortPath(from)} → ${shortPath(to)}`
-      : `${guest}, on the runner that it has`;
+    return from && to && from !== to ? `${guest}, on a new runner` : `${guest}, on the runner that it has`;
   };
   return planOnHost(facts, {
     blocks: [
       { heading: `Switch ${host}?` },
       ...describeSystemChange(oldSystem, build, facts.diff),
       ...(profile && profile !== oldSystem
-        ? [
-            `⚠️ ${host} is set to boot ${shortPath(profile)}, which it does not run. This switch replaces that.`,
-          ]
+        ? [`⚠️ ${host} is set to boot a system that it does not run. This switch replaces that.`]
         : []),
       ...listedInFull(
         'Restarts, together:',

@@ -5,7 +5,6 @@ import { lineRedactor } from '../../../src/common/redact.ts';
 import { findGuest, type Machine } from '../../../src/config/inventory.ts';
 import type { FlakeConfig } from '../../../src/config/schema.ts';
 import { BuildLog } from '../../../src/nix/build-log.ts';
-import { shortPath } from '../../../src/nix/closure.ts';
 import { type PinnedFlake, pinFlake, tokenEnvironment } from '../../../src/nix/flake.ts';
 import type { EvaluatedGuest, EvaluatedSystem, EvaluationOptions } from '../../../src/nix/nix.ts';
 import type { Memo } from '../../../src/runs/api/index.ts';
@@ -87,7 +86,6 @@ interface Work<T> {
   name: string;
   cluster: string;
   make(context: Context, options: EvaluationOptions): Promise<T>;
-  outputOf(made: T): string;
 }
 
 /** A phase that builds, shows Nix's progress, and attaches its log to a failure. */
@@ -115,7 +113,7 @@ export async function buildPhase<T>(
           onErrorLine: log.add,
         });
         await context.remember(built, { ...result, flake: pinned });
-        return done(`Built ${what} as ${shortPath(order.outputOf(result))}`);
+        return done(`Built ${what}`);
       } catch (error) {
         if (!(error instanceof Failure) || !log.tail) throw error;
         throw new Failure(messageOf(error), { details: [{ code: log.tail }], attachment });

@@ -22,6 +22,16 @@ export function afterDeployment(
   return [now.commit ? now : (known[earlier] ?? now), ...known.slice(earlier + 1)];
 }
 
+export function nameRelease({ commit = '', subject }: Pick<Deployment, 'commit' | 'subject'>): string {
+  return subject ? `"${truncate(subject, 60)}" (${commit.slice(0, 7)})` : commit.slice(0, 7);
+}
+
+/** Nothing for a runner that no deploy or switch of Slipway's has put there. */
+export function releaseOf(history: Deployments | undefined, runner: string | undefined): string | undefined {
+  const deployment = history?.runners.find((one) => one.runner === runner);
+  return deployment?.commit && nameRelease(deployment);
+}
+
 /** For what only informs a plan. A damaged file is reported where it is written. */
 export const historyOf = ({ config }: World, machine: string): Promise<Deployments | undefined> =>
   deploymentsOf(config, machine)

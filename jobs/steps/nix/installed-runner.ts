@@ -5,6 +5,7 @@ import { hasStorePath } from '../../../src/nix/nix.ts';
 import type { SshClient } from '../../../src/ssh/client.ts';
 import { type Deployments, deploymentsOf } from '../../../src/state/deployments.ts';
 import { UnreadableState } from '../../../src/state/state-file.ts';
+import { deployGuest } from '../../problems/buttons.ts';
 import type { Context, World } from '../../world.ts';
 import { ownFailureOf } from '../disruption/observe.ts';
 import { checkNotRemoved } from './removed-nodes.ts';
@@ -56,13 +57,15 @@ export async function observeRestart(
     vm.current ??
     raise(
       new Refusal(`${guest} is not installed on ${host.name}.`, {
-        details: [{ code: `/deploy guest:${guest}` }],
+        details: [deployGuest(guest)],
       }),
     );
   let warnings: string[] = [];
   if (action === 'rollback') ({ runner, warnings } = await wayBack(world, host, guest, vm.booted ?? runner));
   if (!(await hasStorePath(host, runner)))
-    throw new Refusal(`${runner} is no longer in ${host.name}'s store. Deploy ${guest} instead.`);
+    throw new Refusal(`${runner} is no longer in ${host.name}'s store. Deploy ${guest} instead.`, {
+      details: [deployGuest(guest)],
+    });
   const facts = await observeReplacement(context, guest, { runner, verb: VERBS[action] });
   return {
     ...facts,

@@ -1,3 +1,4 @@
+import { button } from '../../../src/common/blocks.ts';
 import { Refusal } from '../../../src/common/errors.ts';
 import { findGuest } from '../../../src/config/inventory.ts';
 import { removalOf } from '../../../src/state/removals.ts';
@@ -11,7 +12,7 @@ export async function checkNotRemoved(world: World, guest: string, rejoin: boole
   const history = `${removal.by} removed ${node} from the cluster on ${removal.at.slice(0, 10)}`;
   if (rejoin) return [`${history}. This brings it back.`];
   throw new Refusal(`${history}, and a deploy would bring it back.`, {
-    details: ['If that is what you want:', { code: `/deploy guest:${guest} rejoin:true` }],
+    details: [button(`Bring ${guest} back`, `/deploy guest:${guest} rejoin:true`)],
   });
 }
 

@@ -17,7 +17,7 @@ import { passHealthGates, stillFailing } from '../gates/pass.ts';
 import { workloadsNotBack } from '../workloads/wait.ts';
 import type { Build } from './build.ts';
 import { copyRunner, keepRunners } from './copy.ts';
-import { notingWayBack, recordDeployment } from './deployments.ts';
+import { historyOf, nameRelease, notingWayBack, recordDeployment, releaseOf } from './deployments.ts';
 import { quoteBootLog } from './logs.ts';
 import { restartOn } from './restart-guest.ts';
 import { downgradeIn, failedBefore } from './runner-warnings.ts';
@@ -32,6 +32,8 @@ export interface Replacement extends MachineFacts {
   wanted: Wanted;
   /** The way back: what is booted, or for a stopped guest, what would boot. Absent if that is not in the store. */
   previous?: string;
+  /** What to call the two, where their commits are known. */
+  releases: { wanted?: string; previous?: string };
   /** The runner that was built is booted already, and the guest is healthy. */
   isCurrent: boolean;
   /** The lost run whose cordon it has. That is lifted once it is well, since nothing else would. */
@@ -70,10 +72,11 @@ export async function observeReplacement(
   const seen = await observeMachine(world, guest);
   const host = world.ssh(seen.machine.host);
   const installed = seen.vm.booted ?? seen.vm.current;
-  const [facts, bakedRunner, isInStore] = await Promise.all([
+  const [facts, bakedRunner, isInStore, history] = await Promise.all([
     factsFrom(world, seen),
     readBakedRunner(host, guest),
     installed !== undefined && hasStorePath(host, installed),
+    historyOf(world, guest),
   ]);
   const previous = isInStore ? installed : undefined;
   const isCurrent = wanted.build !== undefined && seen.vm.booted === wanted.runner && !ownFailureOf(facts);
@@ -85,6 +88,10 @@ export async function observeReplacement(
     liftsCordon: facts.liftsCordon || lostCordoner !== undefined,
     wanted,
     previous,
+    releases: {
+      wanted: wanted.build ? nameRelease(wanted.build.flake) : releaseOf(history, wanted.runner),
+      previous: releaseOf(history, previous),
+    },
     bakedRunner,
     isCurrent,
     downgrade: [],
@@ -151,7 +158,7 @@ export function restartOnRunner(facts: Replacement): Step[] {
   const { subject, wanted, previous } = facts;
   const record = recordDeployment(
     subject.name,
-    { runner: wanted.runner, commit: wanted.build?.flake.commit },
+    { runner: wanted.runner, commit: wanted.build?.flake.commit, subject: wanted.build?.flake.subject },
     previous,
   );
   if (isOnlyCordoned(facts))

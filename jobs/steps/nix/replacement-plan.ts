@@ -1,6 +1,6 @@
 import { type Block, bullets, listed } from '../../../src/common/blocks.ts';
 import { count } from '../../../src/common/format.ts';
-import { describeSizeChange, shortPath } from '../../../src/nix/closure.ts';
+import { describePaths } from '../../../src/nix/closure.ts';
 import type { Plan } from '../../../src/runs/api/index.ts';
 import { ownFailureOf } from '../disruption/observe.ts';
 import { describeDrain, drainConsequences } from '../drain/plan.ts';
@@ -10,9 +10,8 @@ import { isOnlyCordoned, type Replacement } from './replace-runner.ts';
 
 export function hostActivationWarning({ subject, wanted, bakedRunner }: Replacement): string[] {
   if (!bakedRunner || bakedRunner === wanted.runner) return [];
-  return [
-    `⚠️ The next boot or activation of ${subject.host} puts ${subject.name} back on ${shortPath(bakedRunner)}. ${wanted.build ? `To keep this one: /host switch ${subject.host}` : ''}`,
-  ];
+  const cure = wanted.build ? ' Switch the host afterwards to keep it.' : '';
+  return [`⚠️ The next boot or activation of ${subject.host} reverts ${subject.name}.${cure}`];
 }
 
 export function describeClosure({
@@ -21,23 +20,25 @@ export function describeClosure({
   wanted,
   vm,
 }: Pick<Replacement, 'diff' | 'previous' | 'wanted' | 'vm'>): Block[] {
-  if (previous === wanted.runner) return [`It boots ${shortPath(previous)} again.`];
+  if (previous === wanted.runner) return ['It boots the same release again.'];
   if (!diff || !previous)
-    return [`First install of ${shortPath(wanted.runner)}: there is no runner to go back to.`];
+    return ['First install: there is no runner to go back to.', describePaths(wanted.runner)];
   return [
     { heading: `Against the ${vm.booted ? 'booted' : 'installed'} runner` },
-    `${shortPath(previous)} → ${shortPath(wanted.runner)}, ${describeSizeChange(diff)}`,
     ...bullets(diff.changes, 6),
     ...(diff.rebuilt.length > 0
       ? [`• ${count(diff.rebuilt.length, 'path')} rebuilt at the same version`]
       : []),
+    describePaths(wanted.runner, { from: previous, diff }),
   ];
 }
 
 function describeSafetyNet(facts: Replacement): Block[] {
-  const { gates, previous, skipped, wanted, vm } = facts;
+  const { gates, previous, releases, skipped, wanted, vm } = facts;
   const wayBack =
-    previous && !vm.isStopped ? `it goes back to ${shortPath(previous)}` : 'it is stopped again';
+    previous && !vm.isStopped
+      ? `it goes back to ${releases.previous ?? 'the release that it runs now'}`
+      : 'it is stopped again';
   const onFailure =
     previous === wanted.runner ? 'you are asked, since there is no earlier runner to go back to' : wayBack;
   const failing = [...new Set(gates.flatMap(({ failingBefore }) => failingBefore ?? []))];
@@ -67,7 +68,11 @@ export function planReplacement(facts: Replacement): Plan | undefined {
   const hasDowntime = verdict?.decision === 'downtime';
   const blocks: Block[] = [
     { heading: `${verb} ${subject.name} on ${subject.host}?` },
-    ...(build ? [describeCommit(build.flake)] : []),
+    ...(build
+      ? [describeCommit(build.flake)]
+      : facts.releases.wanted
+        ? [`It boots ${facts.releases.wanted}.`]
+        : []),
     ...[...facts.downgrade, ...facts.warnings].map((warning) => `⚠️ ${warning}`),
     ...(hasDowntime ? describeInterruption(verdict) : []),
     ...(isRestart

@@ -1,5 +1,4 @@
 import { OutcomeUnknown } from '../../../src/common/errors.ts';
-import { shortPath } from '../../../src/nix/closure.ts';
 import type { MicrovmState } from '../../../src/nix/microvm.ts';
 import { pointCurrentAt, readMicrovm, stopAndUninstall, stopMicrovm } from '../../../src/nix/microvm.ts';
 import { done, skipped, warned } from '../../../src/runs/api/index.ts';
@@ -49,7 +48,7 @@ const hasWayBack = ({ vm, previous }: Original, runner: string): boolean =>
 
 export function restartOn(facts: Original, runner: string): Step {
   const { subject, vm, previous } = facts;
-  const where = `${subject.name} on ${shortPath(runner)}`;
+  const where = previous === runner ? subject.name : `${subject.name} on its new runner`;
   const restart = boot(facts, runner, {
     id: 'restart',
     title: `Restart ${where}`,
@@ -87,8 +86,8 @@ export function restoreRunner(facts: MachineFacts, previous: string): Step[] {
   const restore: Step = {
     ...boot(facts, previous, {
       id: 'restore',
-      title: `Restore ${name} to ${shortPath(previous)}`,
-      note: `Restored ${name} to ${shortPath(previous)}. That restores the system, not the data`,
+      title: `Restore ${name} to its old release`,
+      note: `Restored ${name} to its old release. That restores the system, not the data`,
     }),
     async guard(step) {
       if (!isUntouched(step, await readVm(step, subject))) return undefined;

@@ -1,7 +1,6 @@
 import { Failure, raise, Unreachable } from '../../../src/common/errors.ts';
 import { outputOf } from '../../../src/common/program.ts';
 import { MINUTE } from '../../../src/common/time.ts';
-import { shortPath } from '../../../src/nix/closure.ts';
 import { readMicrovm } from '../../../src/nix/microvm.ts';
 import { dryActivate, readCurrentSystem } from '../../../src/nix/nixos.ts';
 import { TestActivation } from '../../../src/nix/test-activation.ts';
@@ -91,7 +90,7 @@ function revertSystem(facts: Activation, revertAfterMs: number): Step {
   const restarting: Memo<string[]> = { key: 'revert-restarts' };
   return {
     id: 'revert',
-    title: `Revert ${host} to ${shortPath(oldSystem)}`,
+    title: `Revert ${host} to its old system`,
     effect: 'reversible',
     timeoutMs: untilReverted(revertAfterMs),
     isUnderWay: underWayOn(host),
@@ -114,7 +113,7 @@ function revertSystem(facts: Activation, revertAfterMs: number): Step {
       outputOf(result, `Reverting ${host}`);
       if ((await readCurrentSystem(step.world.ssh(host))) !== oldSystem)
         throw new Failure(`${host} has reverted, but something else has since activated another system.`);
-      return done(`Reverted ${host} to ${shortPath(oldSystem)}, and restored each guest's "current"`);
+      return done(`Reverted ${host} to its old system, and restored each guest's "current"`);
     },
     async onRefusal(step, refusal) {
       await step.say(`⚠️ The timer is disarmed, so ${host} stays on the new system until its next boot`);
@@ -137,13 +136,13 @@ export function restoreIfReplaced(guest: MachineFacts, runner: string): Step {
   const { name, host } = guest.subject;
   return {
     id: 'restore',
-    title: `Restore ${name} to ${shortPath(runner)}`,
+    title: `Restore ${name} to its old release`,
     effect: 'reversible',
     disrupts: disruptionOf('restart', [guest]),
     isUnderWay: underWayOn(host),
     guard: async ({ world }) =>
       (await readMicrovm(world.ssh(host), name)).booted === runner ? skipped() : undefined,
     act: (step) =>
-      bootOn(step, guest.subject, runner).then(() => done(`Restored ${name} to ${shortPath(runner)}`)),
+      bootOn(step, guest.subject, runner).then(() => done(`Restored ${name} to its old release`)),
   };
 }

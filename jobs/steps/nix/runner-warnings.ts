@@ -1,5 +1,5 @@
 import { firstFew } from '../../../src/common/format.ts';
-import { type ClosureDiff, diffClosures, shortPath } from '../../../src/nix/closure.ts';
+import { type ClosureDiff, diffClosures } from '../../../src/nix/closure.ts';
 import { isAncestor } from '../../../src/nix/flake.ts';
 import type { World } from '../../world.ts';
 import { flakeOf } from './build.ts';
@@ -15,7 +15,7 @@ export async function failedBefore(
   const failure = (await historyOf(world, guest))?.failed?.find((one) => one.runner === runner);
   if (!failure) return [];
   const day = new Date(failure.at).toISOString().slice(0, 10);
-  return [`${guest}'s runner ${shortPath(failure.runner)} has failed before, on ${day}: ${failure.reason}.`];
+  return [`This release of ${guest} has failed before, on ${day}: ${failure.reason}.`];
 }
 
 interface Change {

@@ -2,7 +2,6 @@ import { Failure } from '../../../src/common/errors.ts';
 import { formatDuration, lastLines } from '../../../src/common/format.ts';
 import { outputOf, type ProgramResult } from '../../../src/common/program.ts';
 import { MINUTE } from '../../../src/common/time.ts';
-import { shortPath } from '../../../src/nix/closure.ts';
 import { readMicrovm, rootRunners } from '../../../src/nix/microvm.ts';
 import { readCurrentSystem } from '../../../src/nix/nixos.ts';
 import { failedUnitsOf, wasTimedOut } from '../../../src/nix/test-activation.ts';
@@ -71,13 +70,13 @@ function requireActivated(host: string, result: ProgramResult, limitMs: number, 
 }
 
 export function activate(facts: Activation, revertAfterMs: number, afterRevert: Step[] = []): Step {
-  const { host, build, machines } = facts;
+  const { host, machines } = facts;
   return withHeartbeats(
     facts,
     revertAfterMs,
   )({
     id: 'activate',
-    title: `Activate ${shortPath(build.toplevel)} on ${host}`,
+    title: `Activate the new system on ${host}`,
     effect: 'reversible',
     timeoutMs: untilReverted(revertAfterMs),
     disrupts: disruptionOf('restart', machines),
@@ -100,7 +99,7 @@ export function activate(facts: Activation, revertAfterMs: number, afterRevert: 
           `⚠️ Still failing on ${host}: ${failedUnitsOf(result)?.join(', ') || "a user's own units"}`,
         );
       return done(
-        `Activated ${shortPath(build.toplevel)} on ${host}, with a revert armed for ${formatDuration(revertAfterMs)}`,
+        `Activated the new system on ${host}, with a revert armed for ${formatDuration(revertAfterMs)}`,
       );
     },
   });

@@ -3,7 +3,7 @@ import { Failure, Refusal } from '../../../src/common/errors.ts';
 import { findPhysical } from '../../../src/config/inventory.ts';
 import type { ClusterConfig } from '../../../src/config/schema.ts';
 import { readBootId } from '../../../src/distros/distribution.ts';
-import { shortPath } from '../../../src/nix/closure.ts';
+import type { PinnedFlake } from '../../../src/nix/flake.ts';
 import { readAutostart, readBakedRunner, readMicrovm } from '../../../src/nix/microvm.ts';
 import {
   type GuestsAtBoot,
@@ -16,6 +16,7 @@ import { readRunningGuests } from '../../../src/nix/units.ts';
 import type { Plan } from '../../../src/runs/api/index.ts';
 import { done, retry, skipped } from '../../../src/runs/api/index.ts';
 import type { SshClient } from '../../../src/ssh/client.ts';
+import { switchHost } from '../../problems/buttons.ts';
 import type { Context, Step } from '../../world.ts';
 import { bringDown, underWayOn } from '../change-on.ts';
 import type { HostFacts } from '../disruption/host.ts';
@@ -111,7 +112,7 @@ export async function observeReboot(context: Context, name: string, into?: strin
 export function rebootWarnings({ host, system, unlisted }: Reboot): string[] {
   return [
     ...(system && system.boots !== system.running
-      ? [`${host} boots ${shortPath(system.boots)}, and not ${shortPath(system.running)}, which it runs now.`]
+      ? [`${host} boots another system than the one that it runs now.`]
       : []),
     ...unlisted.map(describeUnlisted),
   ];
@@ -123,9 +124,7 @@ export function planReboot(facts: Reboot, why?: Block[]): Plan {
   const guests = machines.filter(({ subject, vm }) => subject.isGuest && !vm.isStopped);
   const changed = guests.flatMap(({ subject: { name: guest }, vm }) => {
     const runner = runners[guest];
-    return runner && vm.booted && runner !== vm.booted
-      ? `${guest}: ${shortPath(vm.booted)} → ${shortPath(runner)}`
-      : [];
+    return runner && vm.booted && runner !== vm.booted ? guest : [];
   });
   return planOnHost(facts, {
     blocks: [
@@ -137,9 +136,10 @@ export function planReboot(facts: Reboot, why?: Block[]): Plan {
       ...listedInFull(
         why
           ? 'These come back on a new runner:'
-          : `⚠️ These come back on the host's own runner. To keep theirs, first run /host switch ${host}:`,
+          : `⚠️ These come back on the host's own runner. To keep theirs, switch ${host} first:`,
         changed,
       ),
+      ...(changed.length > 0 && !why ? [switchHost(host)] : []),
       ...listedInFull('⚠️ These are stopped, and start with it:', comingBack),
     ],
     warnings: facts.runnerWarnings,
@@ -178,13 +178,18 @@ function rebootStep(facts: Reboot, timeoutMs: number): Step {
 function checkSystem(host: string, system: string): Step {
   return {
     id: 'check-system',
-    title: `Check: ${host} runs ${shortPath(system)}`,
+    title: `Check: ${host} runs the planned system`,
     effect: 'read',
     async act({ world }) {
       const running = await readCurrentSystem(world.ssh(host));
-      if (running === system) return done(`${host} runs ${shortPath(system)}`);
+      if (running === system) return done(`${host} runs the planned system`);
       throw new Failure(
-        `${host} has booted ${running ? shortPath(running) : 'no NixOS'}, and not ${shortPath(system)}. Check its boot loader.`,
+        `${host} has booted ${running ? 'another system than the one planned' : 'no NixOS'}. Check its boot loader.`,
+        {
+          details: [
+            { details: ['Planned:', { code: system }, ...(running ? ['Booted:', { code: running }] : [])] },
+          ],
+        },
       );
     },
   };
@@ -213,12 +218,12 @@ export function startIfLeftStopped({ subject: { name: guest, host } }: MachineFa
 export function recordRunners(
   machines: MachineFacts[],
   runnerOf: (machine: MachineFacts) => string | undefined,
-  commit?: string,
+  { commit, subject }: Partial<PinnedFlake> = {},
 ): Step[] {
   return forEachMachine(machines, (machine) => {
     const runner = runnerOf(machine);
     const before = runner === machine.vm.booted || !commit ? undefined : machine.vm.booted;
-    return runner ? [recordDeployment(machine.subject.name, { runner, commit }, before)] : [];
+    return runner ? [recordDeployment(machine.subject.name, { runner, commit, subject }, before)] : [];
   });
 }
 

@@ -1,12 +1,12 @@
 import { findMachine } from '../../../src/config/inventory.ts';
 import type { ClusterConfig } from '../../../src/config/schema.ts';
-import { shortPath } from '../../../src/nix/closure.ts';
 import type { Plan } from '../../../src/runs/api/index.ts';
 import type { Context, Phase, Step } from '../../world.ts';
 import type { MachineFacts } from '../disruption/observe.ts';
 import { observeRestart } from '../nix/installed-runner.ts';
 import { type Replacement, replaceRunner } from '../nix/replace-runner.ts';
 import { planReplacement } from '../nix/replacement-plan.ts';
+import type { Turn } from '../rolling.ts';
 import { observeReboot, planReboot, type Reboot, rebootSteps, rebootWarnings } from './host.ts';
 
 /** A guest is restarted from its host. Bare metal reboots, with any guests that it carries. */
@@ -19,15 +19,14 @@ export async function observeNodeReboot(context: Context, machine: string): Prom
 }
 
 /** The machines that go down, each with what a plan must warn of. */
-export function partsOf(reboot: NodeReboot): (MachineFacts & { warnings: string[] })[] {
+export function partsOf(reboot: NodeReboot): Turn[] {
   const changes = ({ subject, vm }: MachineFacts, runner: string | undefined): string[] =>
-    runner && runner !== vm.booted
-      ? [`${subject.name} comes back on another runner, ${shortPath(runner)}.`]
-      : [];
+    runner && runner !== vm.booted ? [`${subject.name} comes back on another runner.`] : [];
   if ('guest' in reboot)
     return [
       {
         ...reboot.guest,
+        boots: [reboot.guest.wanted.runner],
         warnings: [
           ...reboot.guest.downgrade,
           ...reboot.guest.warnings,
@@ -43,6 +42,7 @@ export function partsOf(reboot: NodeReboot): (MachineFacts & { warnings: string[
   ];
   return machines.map((machine) => ({
     ...machine,
+    boots: [runners[machine.subject.name], reboot.metal.system?.boots],
     warnings: [...shared, ...changes(machine, runners[machine.subject.name])],
   }));
 }

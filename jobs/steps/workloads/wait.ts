@@ -14,6 +14,7 @@ import {
   whyNotReady,
 } from '../../../src/kube/replicas.ts';
 import { done, retry, type StepRecord, skipped, warned } from '../../../src/runs/api/index.ts';
+import { health } from '../../problems/buttons.ts';
 import type { Step, StepContext, World } from '../../world.ts';
 import { askWhetherToWait, choseToGoOn } from '../ask-to-wait.ts';
 import { beforeRestart } from '../disruption/before-restart.ts';
@@ -97,10 +98,7 @@ export function awaitWorkloads(disturbance: Disturbance): Step {
     title: `Wait for the workloads of ${target.name}`,
     effect: 'read',
     canBeLeft: true,
-    ifLeft: [
-      `The workloads of ${target.name} were not all Ready again.`,
-      { code: `/cluster health cluster:${target.cluster}` },
-    ],
+    ifLeft: [`The workloads of ${target.name} were not all Ready again.`, health(target.cluster)],
     timeoutMs: (world) => gateTimeout(world, target),
     async act(step) {
       const disturbed = step.recall(replicasBefore(target.name))?.filter(({ ready }) => ready > 0) ?? [];

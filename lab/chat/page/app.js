@@ -1,33 +1,29 @@
-import { byId, element, lab, notify } from './dom.js';
-import { refreshTimes } from './markdown.js';
-import { drawMessage, EPHEMERAL } from './message.js';
+import { offerBreakage } from './breakage.js';
+import { attempt, byId, element, lab, notify } from './dom.js';
+import { firstLineOf, refreshTimes } from './markdown.js';
+import { drawMessage, EPHEMERAL, pings } from './message.js';
 import { starters, suggestionsFor } from './suggestions.js';
 
 const POLL_MS = 400;
+const STOPPED = 'The lab has stopped.';
 const WELCOME =
-  'This page stands in for Discord. The bot and the cluster behind it are real. Start with /etcd status. Then tap Lab to publish a good or a broken release, and deploy it. Switch user to see what each role may do.';
+  'This page stands in for Discord. The bot and the cluster behind it are real. Start with /status. Then tap Lab to cut a host’s power, crash an app or commit a release. Switch user to see what each role may do.';
 
 const about = await lab('about');
 const users = Object.values(about.users);
 const me = () => about.users[byId('user').value];
 const input = byId('text');
 
-let place = about.channel;
+const placeInUrl = () => location.hash.slice(1) || about.channel;
+let place = placeInUrl();
 let messages = await lab('messages');
 const seen = new Set(messages.map(({ id }) => id));
 /** Unchanged messages keep their elements, so a tap is never lost to a redraw. */
 let drawn = new Map();
 
-async function attempt(action) {
-  notify('');
-  try {
-    await action();
-  } catch (error) {
-    notify(error.message);
-  }
-}
-
+/** The place is in the URL, so that a phone's Back leaves a thread and not the page. */
 function goTo(channel) {
+  if (channel !== place) history.pushState(null, '', channel === about.channel ? '/' : `#${channel}`);
   place = channel;
   draw(true);
 }
@@ -55,10 +51,8 @@ function press(message, label) {
 
 /** A phone would show a notification. */
 function drawPing() {
-  const ping = messages.findLast(
-    ({ id, mentions }) => !seen.has(id) && mentions.some((user) => user.id === me().id),
-  );
-  const text = ping && `🔔 ${ping.content.split('\n')[0].replace(/[*\\]/g, '')}`;
+  const ping = messages.findLast((message) => !seen.has(message.id) && pings(message, me(), about));
+  const text = ping && `🔔 ${firstLineOf(ping.content)}`;
   Object.assign(byId('ping'), { hidden: !ping, textContent: text, onclick: () => goTo(ping.channel_id) });
 }
 
@@ -73,11 +67,12 @@ function draw(toTheEnd = false) {
     shown.map((message) => {
       seen.add(message.id);
       const replies = messages.filter(({ channel_id }) => channel_id === message.id).length;
-      const key = JSON.stringify([message, replies, me().id]);
+      const answered = messages.find(({ id }) => id === message.message_reference?.message_id)?.content;
+      const key = JSON.stringify([message, replies, answered, me().id]);
       return [
         key,
         before.get(key) ??
-          drawMessage(message, { me: me(), users, replies, onPress: press, onOpenThread: goTo }),
+          drawMessage(message, { me: me(), about, replies, answered, onPress: press, onOpenThread: goTo }),
       ];
     }),
   );
@@ -125,13 +120,16 @@ async function suggest() {
 }
 
 byId('user').append(...users.map(({ username }) => element('option', {}, username)));
-byId('guest').append(
-  ...about.guests.map((guest) => element('option', { selected: guest === 'worker-1' }, guest)),
-);
-byId('open-lab').hidden = about.guests.length === 0;
-byId('user').onchange = () => draw(true);
+byId('user').value = sessionStorage.getItem('user') ?? 'admin';
+byId('user').onchange = () => {
+  sessionStorage.setItem('user', byId('user').value);
+  draw(true);
+};
+window.onpopstate = () => {
+  place = placeInUrl();
+  draw(true);
+};
 byId('back').onclick = () => goTo(about.channel);
-byId('open-lab').onclick = () => byId('lab').showModal();
 input.oninput = suggest;
 input.onkeydown = (event) => {
   if (event.key !== 'Tab' || event.shiftKey || !input.value || !byId('suggestions').firstChild) return;
@@ -141,30 +139,25 @@ input.onkeydown = (event) => {
 
 byId('composer').onsubmit = (event) => {
   event.preventDefault();
+  if (!input.value.trim() || byId('send').disabled) return;
+  byId('send').disabled = true;
   void attempt(async () => {
     await lab('command', { user: me().username, text: input.value, channel: place });
     input.value = '';
     draw(true);
+  }).finally(() => {
+    byId('send').disabled = false;
   });
 };
 
-for (const button of document.querySelectorAll('[data-kind]')) {
-  button.onclick = () =>
-    attempt(async () => {
-      const [guest, { kind }] = [byId('guest').value, button.dataset];
-      byId('lab').close();
-      const { commit } = await lab('release', { guest, kind });
-      notify(`Published a ${kind} ${guest} as ${commit.slice(0, 7)}. Send this to deploy it.`);
-      fillIn(`/deploy guest:${guest}`);
-    });
-}
-
+offerBreakage(about, fillIn);
 draw(true);
 setInterval(async () => {
   try {
     messages = await lab('messages');
+    if (byId('notice').textContent === STOPPED) notify('');
     draw();
   } catch {
-    notify('The lab has stopped.');
+    notify(STOPPED);
   }
 }, POLL_MS);

@@ -11,6 +11,15 @@ export function notify(text) {
   Object.assign(byId('notice'), { textContent: text, hidden: !text });
 }
 
+export async function attempt(action) {
+  notify('');
+  try {
+    await action();
+  } catch (error) {
+    notify(error.message);
+  }
+}
+
 export async function lab(path, body) {
   const response = await fetch(`/lab/${path}`, body && { method: 'POST', body: JSON.stringify(body) });
   const answer = await response.json();

@@ -1,11 +1,15 @@
 import { element } from './dom.js';
-import { markdown } from './markdown.js';
+import { firstLineOf, markdown } from './markdown.js';
 
 export const EPHEMERAL = 1 << 6;
 const LOADING = 1 << 7;
 const BUTTON_CLASSES = { 1: 'primary', 3: 'primary', 4: 'danger' };
 
-export function drawMessage(message, { me, users, replies, onPress, onOpenThread }) {
+export const pings = ({ mentions, mention_roles }, me, { roles }) =>
+  mentions.some(({ id }) => id === me.id) ||
+  roles.some(({ id, members }) => mention_roles.includes(id) && members.includes(me.username));
+
+export function drawMessage(message, { me, about, replies, answered, onPress, onOpenThread }) {
   const { interaction_metadata: interaction, thread } = message;
   const time = new Date(message.timestamp).toLocaleTimeString([], { hour: '2-digit', minute: '2-digit' });
   const buttons = message.components
@@ -24,7 +28,8 @@ export function drawMessage(message, { me, users, replies, onPress, onOpenThread
     );
   return element(
     'article',
-    { className: message.mentions.some(({ id }) => id === me.id) ? 'message pinged' : 'message' },
+    { className: pings(message, me, about) ? 'message pinged' : 'message' },
+    answered && element('div', { className: 'faint' }, `↱ ${firstLineOf(answered)}`),
     interaction?.name &&
       element('div', { className: 'faint' }, `${interaction.user.username} used ${interaction.name}`),
     element(
@@ -36,7 +41,7 @@ export function drawMessage(message, { me, users, replies, onPress, onOpenThread
     element(
       'div',
       { className: 'content' },
-      message.flags & LOADING ? 'Slipway is thinking…' : markdown(message.content, users),
+      message.flags & LOADING ? 'Slipway is thinking…' : markdown(message.content, about),
     ),
     message.attachments.map(({ url, filename }) =>
       element('div', {}, element('a', { href: url, target: '_blank' }, `📎 ${filename}`)),

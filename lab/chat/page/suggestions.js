@@ -4,6 +4,7 @@ import { lab } from './dom.js';
 export function starters({ guests, nodes, commands }) {
   const worker = nodes.find(({ role }) => role === 'agent')?.name;
   const texts = [
+    '/status',
     '/etcd status',
     guests.includes(worker) && `/deploy guest:${worker}`,
     '/cluster health',
@@ -46,8 +47,10 @@ export async function suggestionsFor(text, { commands }, user) {
   const typed = text.toLowerCase();
   const command = commands.find(({ name }) => typed.startsWith(`/${name} `));
   if (!command) {
+    const start = typed.replace('/', '').trim();
     return commands
-      .filter(({ name }) => name.includes(typed.replace('/', '').trim()))
+      .filter(({ name }) => name.includes(start))
+      .sort((a, b) => b.name.startsWith(start) - a.name.startsWith(start))
       .map(({ name, description, options: [first] }) => ({
         label: `/${name}`,
         detail: description,

@@ -9,7 +9,7 @@ shift 2
 length=0
 for word; do length=$((length + ${#word} + 1)); done
 exec 3<>"/dev/tcp/127.0.0.1/$port"
-printf 'POST /machines/%s HTTP/1.0\r\nHost: 127.0.0.1:%s\r\nContent-Length: %s\r\n\r\n' "$machine" "$port" "$length" >&3
+printf 'POST /machines/%s/raw HTTP/1.0\r\nHost: 127.0.0.1:%s\r\nContent-Length: %s\r\n\r\n' "$machine" "$port" "$length" >&3
 printf '%s\0' "$@" >&3
 
 read -r _ status _ <&3

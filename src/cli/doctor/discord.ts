@@ -68,7 +68,24 @@ function access(grants: Config['access'], guild: Guild): Verdict {
     : warning('Nobody is an admin', 'Add your Discord user ID to access.admin.users.');
 }
 
-export async function checkDiscord({ discord, access: grants }: Config): Promise<Finding[]> {
+/** Discord drops the ping of a role that is not mentionable, and says nothing. */
+function pings({ alerts, access: grants }: Config, guild: Guild): Verdict {
+  const targets = alerts.ping ? [alerts.ping] : grants.admin;
+  const silent = targets
+    .flatMap(({ roles }) => roles)
+    .filter((role) => !guild.roles.some(({ id, mentionable }) => id === role && mentionable));
+  if (silent.length > 0)
+    return warning(
+      `An alert can't ping the role ${silent.join(', ')}`,
+      'Check the ID, and in the role\'s settings turn on "Allow anyone to @mention this role".',
+    );
+  return targets.some(({ roles, users }) => roles.length + users.length > 0)
+    ? ok('they ping someone')
+    : warning('Alerts ping nobody', 'Set alerts.ping.');
+}
+
+export async function checkDiscord(config: Config): Promise<Finding[]> {
+  const { discord, access: grants } = config;
   if (!discord) {
     const fix = 'Add discord.token and discord.guild, as docs/setup.md describes.';
     return [{ subject: SUBJECT, check: 'token', ...warning('Not set up, so only slipway run works', fix) }];
@@ -106,5 +123,6 @@ export async function checkDiscord({ discord, access: grants }: Config): Promise
       channels.map((id) => examine(SUBJECT, 'channel', NETWORK, () => channel(reader, guild, bot, id))),
     )),
     { subject: SUBJECT, check: 'access', ...access(grants, guild) },
+    ...(discord.channel ? [{ subject: SUBJECT, check: 'alerts', ...pings(config, guild) }] : []),
   ];
 }

@@ -3,7 +3,6 @@ import { lastLines } from '../../common/format.ts';
 import { allGuests, type Machine } from '../../config/inventory.ts';
 import type { ClusterConfig } from '../../config/schema.ts';
 import type { Connections } from '../../main.ts';
-import { shortPath } from '../../nix/closure.ts';
 import { gitUrlOf, pinFlake, tokenEnvironment } from '../../nix/flake.ts';
 import { sh } from '../../ssh/shell.ts';
 import { examine, type Finding, failed, ok, skipAll } from './finding.ts';
@@ -46,7 +45,7 @@ export async function checkFlake(
         onErrorLine: (line) => errors.push(...[errorIn(line) ?? []].flat()),
       })
       .then(
-        ({ runner }) => ok(`${guest} evaluates to ${shortPath(runner)}`),
+        ({ runner }) => ok(`${guest} evaluates to ${runner}`),
         (error) =>
           failed(
             `${explain(error)}\n${lastLines(errors.join('\n'), 8)}`.trim(),

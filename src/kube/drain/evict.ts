@@ -123,9 +123,9 @@ export async function evictAll(api: KubeApi, evictions: Evictions): Promise<Stra
   return [...left.values()];
 }
 
-async function evict(api: KubeApi, pod: Pod, signal: AbortSignal): Promise<Answer> {
+/** A pod that has gone already counts as evicted. */
+export async function evictOnce(api: KubeApi, pod: Pod, signal?: AbortSignal): Promise<void> {
   const { name, namespace, uid } = pod.metadata;
-  const leaving = { state: 'leaving', cause: 'evicted, and still terminating' } as const;
   try {
     await api.send('POST', `/api/v1/namespaces/${namespace}/pods/${name}/eviction`, {
       // The UID keeps a retry from hitting a replacement with the same name.
@@ -137,9 +137,16 @@ async function evict(api: KubeApi, pod: Pod, signal: AbortSignal): Promise<Answe
       },
       signal,
     });
-    return leaving;
   } catch (error) {
-    if (hasStatus(error, 404) || (hasStatus(error, 409) && /UID/.test(error.message))) return leaving;
+    if (!hasStatus(error, 404) && !(hasStatus(error, 409) && /UID/.test(error.message))) throw error;
+  }
+}
+
+async function evict(api: KubeApi, pod: Pod, signal: AbortSignal): Promise<Answer> {
+  try {
+    await evictOnce(api, pod, signal);
+    return { state: 'leaving', cause: 'evicted, and still terminating' };
+  } catch (error) {
     if (hasStatus(error, 429)) {
       const detail = error.causes.find(({ reason }) => reason === 'DisruptionBudget')?.message;
       const budget = detail && /disruption budget (\S+)/.exec(detail)?.[1];

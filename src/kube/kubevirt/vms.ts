@@ -18,6 +18,8 @@ export const STOPPED_FOR = 'harvesterhci.io/maintain-mode-strategy-node-name';
 const SAVED_RUN_STRATEGY = 'harvesterhci.io/vmRunStrategy';
 /** A VM's own strategy, while it is being started under another. Harvester would overwrite its own annotation. */
 const OWN_STRATEGY = 'slipway/run-strategy';
+/** What release 0.1 set in its place, on a `Manual` VM. */
+const WAS_MANUAL = 'slipway/was-manual';
 /** `<node>/<generation>` on a VM that a drain has halted. Any later change of its spec outdates it. */
 const HALTED_BY_DRAIN = 'slipway/halted-by-drain';
 
@@ -179,12 +181,13 @@ export async function startVm(api: KubeApi, vm: Vm): Promise<void> {
 
 /** For a VM whose instance exists. */
 export async function finishStart(api: KubeApi, vm: Vm): Promise<void> {
-  const runStrategy = vm.metadata.annotations[OWN_STRATEGY];
+  const { annotations } = vm.metadata;
+  const runStrategy = annotations[OWN_STRATEGY] ?? (annotations[WAS_MANUAL] && 'Manual');
   if (!runStrategy) return;
   await api.merge(pathOf('virtualmachines', vm.metadata), {
     metadata: {
       uid: vm.metadata.uid,
-      annotations: { [OWN_STRATEGY]: null, [SAVED_RUN_STRATEGY]: runStrategy },
+      annotations: { [OWN_STRATEGY]: null, [WAS_MANUAL]: null, [SAVED_RUN_STRATEGY]: runStrategy },
     },
     spec: { runStrategy },
   });
