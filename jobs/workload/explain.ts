@@ -68,7 +68,9 @@ export function explainWorkload(cluster: string, workload: AnyWorkload, around: 
     next: [
       ...(has('node') ? [buttons.health(cluster)] : []),
       ...(groups.length > 0 ? remediesForWorkload(cluster, workload, has('crash') || isRunningUnready) : []),
-      ...(isRunningUnready && !isRollingOut(workload) ? [buttons.restartWorkload(cluster, name)] : []),
+      ...((isRunningUnready || has('crash')) && !isRollingOut(workload)
+        ? [buttons.restartWorkload(cluster, name)]
+        : []),
       ...(groups.some(({ pods }) => pods.some(({ spec }) => !spec.nodeName))
         ? [buttons.nodeList(cluster)]
         : []),

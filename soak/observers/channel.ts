@@ -8,8 +8,13 @@ const CARD = /^-# run (\w+) · /m;
 const STOP = /^(?:<@\d+> )?([A-Z][a-z ]+) · run \w+$/m;
 const LOOK_EVERY_MS = 200;
 
+export const answersRun = (customId: string): boolean => /^\w+:\d+:/.test(customId);
+
+/** Those that answer or steer a run. A next step or Details is no part of a question. */
 export function buttonsOn({ components }: Message): Button[] {
-  return components.flatMap((row) => row.components).filter(({ disabled }) => !disabled);
+  return components
+    .flatMap((row) => row.components)
+    .filter(({ disabled, custom_id }) => !disabled && answersRun(custom_id));
 }
 
 const stateIn = ({ content }: Message): string | undefined =>

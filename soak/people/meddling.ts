@@ -1,5 +1,5 @@
 import { pause, SECOND } from '../../src/common/time.ts';
-import { buttonsOn } from '../observers/channel.ts';
+import { answersRun, buttonsOn } from '../observers/channel.ts';
 import type { Random } from '../random.ts';
 import type { Session } from '../session.ts';
 import { drawRead } from './commands.ts';
@@ -28,7 +28,9 @@ const pressStale: Meddling = async ({ chat, channel, lab }, random) => {
     .slice(-5)
     .flatMap(({ thread }) => thread.filter((message) => buttonsOn(message).length === 0))
     .flatMap((message) =>
-      (lab.discord.messages.buttonsEver.get(message.id) ?? []).map((button) => ({ message, button })),
+      (lab.discord.messages.buttonsEver.get(message.id) ?? [])
+        .filter(({ custom_id }) => answersRun(custom_id))
+        .map((button) => ({ message, button })),
     );
   if (stale.length === 0) return;
   const { message, button } = random.pick(stale);

@@ -68,7 +68,8 @@ function cut(blocks: Text[], room: number): string {
 function nextStepsIn(blocks: readonly Block[]): Button[] {
   const all = blocks.filter(isButton);
   return all.filter(
-    (one) => all.find(({ button, command }) => button === one.button || command === one.command) === one,
+    (one, index) =>
+      all.findIndex(({ button, command }) => button === one.button || command === one.command) === index,
   );
 }
 

@@ -5,7 +5,7 @@ import { SLIPWAY } from '../../lab/bot.ts';
 import { until } from '../../lab/wait.ts';
 import { runProgram } from '../../src/common/program.ts';
 import { useLab } from '../support/lab.ts';
-import { labelsOf } from '../support/run-handle.ts';
+import { labelsOf } from '../support/messages.ts';
 import { etcdOnly } from '../support/topologies.ts';
 
 const lab = useLab(

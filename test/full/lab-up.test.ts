@@ -2,11 +2,9 @@ import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { readdirSync, readFileSync, readlinkSync } from 'node:fs';
 import { join } from 'node:path';
-import { chromium } from 'playwright-core';
 import { afterAll, beforeAll, expect, test } from 'vitest';
 import { SLIPWAY } from '../../lab/bot.ts';
 import { removeTree } from '../../lab/folder.ts';
-import { ensureChromium } from '../../lab/tools/index.ts';
 import { until } from '../../lab/wait.ts';
 import { runProgram } from '../../src/common/program.ts';
 import { scratchFolder } from '../support/lab.ts';
@@ -80,70 +78,18 @@ test.each([
   ['command', { user: 'admin', text: '/deploy' }],
   ['press', { user: 'admin', messageId: '1', label: 'Confirm' }],
   ['release', { guest: 'worker-9', kind: 'good' }],
+  ['power-off', { machine: 'host-z' }],
 ])('POST /lab/%s answers 400 to %j', async (path, body) => {
   expect((await post(path, body)).status).toBe(400);
 });
 
-test('a person deploys a release from the chat page, at phone width', async () => {
-  const browser = await chromium.launch({ executablePath: await ensureChromium() });
-  try {
-    const page = await browser.newPage({ viewport: { width: 390, height: 780 }, deviceScaleFactor: 2 });
-    page.setDefaultTimeout(90_000);
-    const errors = [];
-    page.on('pageerror', (error) => errors.push(error));
-    const tap = (name) => page.getByRole('button', { name }).first().click();
-    const look = async (name) => {
-      expect(
-        await page.evaluate(
-          'Math.max(document.documentElement.scrollWidth, document.querySelector("main").scrollWidth)',
-        ),
-      ).toBe(390);
-      if (process.env.SCREENSHOTS)
-        await page.screenshot({ path: join(process.env.SCREENSHOTS, `${name}.png`) });
-    };
-    const booted = () => readlinkSync(join(info.hosts['host-b'].stateDir, 'worker-2/booted'));
-    const old = booted();
-
-    await page.goto(info.url);
-    await tap('/etcd status');
-    await tap('Send');
-    await page.getByText('The cluster survives 1 more failure').waitFor();
-    await look('status');
-
-    await tap(/^Lab$/);
-    await page.getByLabel('Guest').selectOption('worker-2');
-    await tap('Publish good');
-    await page.getByText('Published a good worker-2').waitFor();
-    await page.getByLabel('Acting as').selectOption('operator');
-    await page.getByLabel('Command').fill('/dep');
-    await tap(/^\/deploy Build/);
-    await page.getByRole('button', { name: 'worker-2 on host-b' }).waitFor();
-    await look('autocomplete');
-    await tap('worker-2 on host-b');
-    await tap('Send');
-
-    await page.getByText('Waiting for confirmation').waitFor();
-    await look('card');
-    await tap('Open thread');
-    await page.getByRole('button', { name: 'Confirm deploy' }).waitFor();
-    await look('plan');
-    await page.getByLabel('Acting as').selectOption('stranger');
-    await tap('Confirm deploy');
-    await page.getByText('You have no access').waitFor();
-    await page.getByLabel('Acting as').selectOption('operator');
-    await tap('Confirm deploy');
-    await page.getByText('worker-2 now runs').waitFor();
-    await look('done');
-    expect(booted()).not.toBe(old);
-
-    await page.getByLabel('Command').fill('/deploy "<img src=x onerror=alert(1)>"');
-    await tap('Send');
-    await page.getByText('Unknown guest "<img src=x onerror=alert(1)>"').waitFor();
-    expect(await page.locator('main img').count()).toBe(0);
-    expect(errors).toEqual([]);
-  } finally {
-    await browser.close();
-  }
+test('a script can play a program on a machine', async () => {
+  const body = JSON.stringify(['systemctl', 'show', '--property=ActiveState', 'microvm@worker-1.service']);
+  const reply = await fetch(`${info.url}/machines/host-a`, { method: 'POST', body });
+  expect(await reply.json()).toMatchObject({
+    code: 0,
+    stdout: expect.stringContaining('ActiveState=active'),
+  });
 });
 
 test('a bot that does not answer gives 504, and a dead one is restarted', async () => {

@@ -2,7 +2,7 @@ import { beforeAll, expect, test } from 'vitest';
 import { profileNamed } from '../../lab/topology.ts';
 import { until } from '../../lab/wait.ts';
 import { useLab } from '../support/lab.ts';
-import { labelsOf } from '../support/run-handle.ts';
+import { labelsOf } from '../support/messages.ts';
 import { startWriter } from '../support/writer.ts';
 
 const lab = useLab(profileNamed('k3s'), (config) => {
@@ -62,6 +62,7 @@ test('six guests go one at a time, through a pause and a kill of the bot, and a 
   const { content } = await run.ends('succeeded');
 
   await writer.finish();
+  expect(run.cards.length + run.thread.length).toBeLessThanOrEqual(14);
   expect(outages()).toEqual({ order: ['master-2', 'master-3', 'master-1', ...WORKERS], mostAtOnce: 1 });
   expect(ALL.map((guest) => lab.restartsOf(guest))).toEqual([1, 1, 1, 1, 1, 1]);
   expect(booted()).toEqual(await lab.flake.build(ALL));

@@ -4,7 +4,7 @@ import { describe, expect, test } from 'vitest';
 import { until } from '../../lab/wait.ts';
 import { useLab } from '../support/lab.ts';
 import { blockDrainOf } from '../support/manifests.ts';
-import { labelsOf } from '../support/run-handle.ts';
+import { labelsOf } from '../support/messages.ts';
 import { k3s, server, worker } from '../support/topologies.ts';
 
 const lab = useLab(k3s(server(1), worker(1), worker(2)), (config) => {

@@ -14,6 +14,16 @@ export default scenarioGroup({
     restarting('host-reboot', '/host reboot host-b', ['worker-2'], {
       check: (lab) => expect(callsTo(lab, 'host-b', /^systemctl reboot/)).toHaveLength(1),
     }),
+    {
+      title: '/host start',
+      runbook: 'host-start',
+      prepare: (lab) => lab.fleet.powerOff('host-b').then(() => '/host start host-b'),
+      async check(lab) {
+        expect(callsTo(lab, 'host-b', /^power-on/)).toHaveLength(1);
+        const { bootId } = lab.fleet.machine('worker-2');
+        expect(await lab.node('worker-2')).toMatchObject({ ready: true, cordoned: false, bootId });
+      },
+    },
     restarting('cluster-reboot', '/cluster reboot worker', ['worker-2', 'worker-3']),
   ],
 });

@@ -6,6 +6,13 @@ import { k3s, metal, server, worker } from '../support/topologies.ts';
 const webReplicas = (replicas) => async (lab) =>
   expect((await lab.get('deployment', 'web', '--namespace=shop')).spec.replicas).toBe(replicas);
 
+const webRevision = (revision, isMarked) => async (lab) => {
+  const { metadata, spec, status } = await lab.get('deployment', 'web', '--namespace=shop');
+  expect(metadata.annotations['deployment.kubernetes.io/revision']).toBe(revision);
+  expect(JSON.stringify(spec.template).includes('restartedAt')).toBe(isMarked);
+  expect(status).toMatchObject({ replicas: 2, updatedReplicas: 2, readyReplicas: 2 });
+};
+
 function promoting(node, members, release) {
   return {
     title: `the promotion of ${node}`,
@@ -37,6 +44,9 @@ export default scenarioGroup({
   scenarios: [
     simply('workload-pause', '/workload pause shop', webReplicas(0)),
     simply('workload-resume', '/workload resume shop', webReplicas(6)),
+    simply('workload-scale', '/workload scale shop web 2', webReplicas(2)),
+    simply('workload-restart', '/workload restart shop web', webRevision('2', true)),
+    simply('workload-rollback', '/workload rollback shop web', webRevision('3', false)),
     promoting('pi-1', ['master-1', 'pi-1']),
     promoting('pi-2', ['master-1', 'pi-1', 'pi-2'], true),
     simply(

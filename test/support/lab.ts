@@ -17,6 +17,7 @@ import { removeTree } from '../../lab/folder.ts';
 import { Lab } from '../../lab/lab.ts';
 import { until } from '../../lab/wait.ts';
 import { runProgram } from '../../src/common/program.ts';
+import { opened, replyTo } from './messages.ts';
 import { RunHandle } from './run-handle.ts';
 
 export const scratchFolder = () => mkdtempSync(join(tmpdir(), 'slipway-test-'));
@@ -35,16 +36,23 @@ export class TestLab {
     await removeTree(this.dir);
   }
 
-  /** The bot's answer to a command, once it has stopped thinking. */
+  /** The bot's answer to a command, `opened`. */
   async ask(text, user = 'admin', place = {}) {
-    const { messageId } = await this.discord.command(user, text, place);
-    return await until(`an answer to ${text}`, () =>
-      this.discord.messages.all.find(({ id, content }) => id === messageId && content),
-    );
+    const answer = await replyTo(this.discord, await this.discord.command(user, text, place));
+    return await opened(this.discord, answer, user);
+  }
+
+  /** Presses a next step, and gives the answer. */
+  async press(message, label, user = 'admin') {
+    const answer = await replyTo(this.discord, await this.discord.press(user, message.id, label));
+    return await opened(this.discord, answer, user);
   }
 
   async start(text, user = 'admin', place = {}) {
-    const { content } = await this.ask(text, user, place);
+    return this.runIn(await this.ask(text, user, place));
+  }
+
+  runIn({ content }) {
     expect(content).toMatch(/^Started run/);
     return new RunHandle(this.discord, /run (\w+):/.exec(content)[1]);
   }
@@ -235,11 +243,18 @@ export class TestLab {
     if (leader !== node) await this.member(leader).etcdctl('move-leader', id);
   }
 
-  /** The watch's posts, one line each. */
-  get notices() {
-    return this.discord.messages.all.flatMap(({ content }) =>
-      content.startsWith('**Watch') ? content.split('\n').slice(1) : [],
+  /** The watch's messages as they now stand: alerts, reminders and recoveries. */
+  get alerts() {
+    return this.discord.messages.all.filter(
+      ({ content, interaction_metadata }) =>
+        !interaction_metadata &&
+        /^\*\*[🔴🟡🟢⚪].* · [\w -]+\*\*$/u.test(content.split('\n')[0]) &&
+        !content.includes('-# run '),
     );
+  }
+
+  get notices() {
+    return this.alerts.map(({ content }) => content);
   }
 
   link(guest, name) {

@@ -79,6 +79,12 @@ export const PAIRS = [
   ),
   row('cluster-reboot', '/cluster reboot role:worker', UNCHANGED),
   row('workload-pause workload-resume', '/workload pause shop; /workload resume shop', UNCHANGED),
+  row(
+    'workload-scale workload-restart workload-rollback',
+    '/workload scale shop web 5; /workload restart shop web; /workload rollback shop web; /workload scale shop web 6',
+    UNCHANGED,
+  ),
+  row('host-start', '/host start host-d', UNCHANGED),
   row('cluster-shutdown cluster-start', '/cluster shutdown; /cluster start', UNCHANGED, { typed: 'lab' }),
   row(
     'node-promote',
@@ -119,5 +125,5 @@ export const PAIRS = [
   ),
 ];
 
-/** They set a flag, and look at no guest. */
-export const WITHOUT_PAIRS = ['freeze', 'unfreeze'];
+/** They look at no guest. */
+export const WITHOUT_PAIRS = ['freeze', 'unfreeze', 'vm-start'];

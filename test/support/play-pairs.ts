@@ -2,8 +2,8 @@ import { expect, test } from 'vitest';
 import { until } from '../../lab/wait.ts';
 import { cancelLeftovers, confirmLabel, stopOf } from '../runbooks/faults/support.ts';
 import { useLab } from './lab.ts';
+import { labelsOf } from './messages.ts';
 import { PAIRS, STATES } from './pair-table.ts';
-import { labelsOf } from './run-handle.ts';
 import { k3s, server, worker } from './topologies.ts';
 
 /** With one worker away, another can still be drained. */

@@ -17,7 +17,7 @@ async function expectNothingBeforeConfirmation(lab, command) {
   const plan = await cancelled.prompt();
   expect(plan.content.split('\n')[0]).toBe(shown);
   await cancelled.press(plan, 'Cancel');
-  expect((await cancelled.ends('cancelled')).content).toMatch(/Nothing was changed[\s\S]*Next/);
+  expect((await cancelled.ends('cancelled')).content).toContain('Nothing was changed');
   expect(await lab.fingerprint()).toEqual(before);
 }
 

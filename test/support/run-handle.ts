@@ -1,10 +1,8 @@
 import { expect } from 'vitest';
 import { until } from '../../lab/wait.ts';
+import { expectOneScreen, isPrivate, labelsOf, opened } from './messages.ts';
 
 const END = /^(?:<@\d+> )?([A-Z][a-z ]+) · run \w+$/m;
-
-export const labelsOf = (message) =>
-  message.components.flatMap((row) => row.components.map(({ label }) => label));
 
 /** A changing run, as a person sees it in Discord. */
 export class RunHandle {
@@ -22,11 +20,24 @@ export class RunHandle {
 
   get thread() {
     const cards = this.cards.map(({ id }) => id);
-    return this.discord.messages.all.filter(({ channel_id }) => cards.includes(channel_id));
+    return this.discord.messages.all.filter(
+      (message) => cards.includes(message.channel_id) && !isPrivate(message),
+    );
   }
 
+  /** With the steps that a progress message has since dropped to make room. */
   get text() {
-    return this.thread.map(({ content }) => content).join('\n');
+    const linesEverIn = ({ id }) =>
+      this.discord.rest.requests
+        .filter(({ path, body }) => path.endsWith(`/messages/${id}`) && body?.content)
+        .flatMap(({ body }) => body.content.split('\n'));
+    return this.thread
+      .flatMap((message) =>
+        labelsOf(message).includes('All steps')
+          ? [...new Set([...linesEverIn(message), ...message.content.split('\n')])]
+          : message.content,
+      )
+      .join('\n');
   }
 
   #unreadEnd() {
@@ -47,7 +58,7 @@ export class RunHandle {
         this.#unreadEnd()
       );
     });
-    expect(labelsOf(found), found.content).not.toEqual([]);
+    expect(found.content).not.toMatch(END);
     this.#read.add(found.id);
     return found;
   }
@@ -87,7 +98,7 @@ export class RunHandle {
     return until(`"${text}" in run ${this.id}`, () => this.text.includes(text));
   }
 
-  /** The message that announces the run's next stop, which must be in this state. */
+  /** The message that announces the run's next stop, which must be in this state, `opened`. */
   async ends(state) {
     const message = await until(`the end of run ${this.id}`, () => this.#unreadEnd(), {
       timeoutMs: this.timeoutMs,
@@ -99,6 +110,7 @@ export class RunHandle {
       END.exec(message.content)[1].toLowerCase().replace(' ', '-'),
       `${this.text}\n${message.content}`,
     ).toBe(state);
-    return message;
+    if (!this.cards[0]?.content.includes(' · dry run')) expectOneScreen(message);
+    return await opened(this.discord, message);
   }
 }

@@ -1,8 +1,13 @@
+import { mkdirSync, mkdtempSync, rmSync, writeFileSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
 import { DiscordAPIError, RESTJSONErrorCodes } from 'discord.js';
 import fc from 'fast-check';
-import { expect, test } from 'vitest';
-import { Drawing, viewSchema } from '../../src/discord/drawing.ts';
+import { afterAll, expect, test } from 'vitest';
+import { Actions } from '../../src/discord/actions.ts';
+import { Drawing } from '../../src/discord/drawing.ts';
 import { renderInFull } from '../../src/discord/markdown.ts';
+import { viewSchema } from '../../src/discord/view.ts';
 
 const losses = Array.from({ length: 150 }, (_, n) => `• volume ${n} is lost for good`);
 const prompt = {
@@ -31,6 +36,18 @@ const releasedView = {
   lastMessageId: '0',
   prompts: {},
 };
+
+const stateDir = mkdtempSync(join(tmpdir(), 'slipway-test-'));
+mkdirSync(join(stateDir, 'runs/abc123'), { recursive: true });
+writeFileSync(join(stateDir, 'runs/abc123/boot.log'), 'panic');
+afterAll(() => rmSync(stateDir, { recursive: true }));
+const stop = {
+  type: 'stop',
+  sequence: 1,
+  state: 'failed',
+  report: { blocks: losses, attachment: 'boot.log' },
+};
+const actions = new Actions({ keep: async () => 'key' }, 1);
 
 /** Draws to the end, with one kill at the `killAt`th effect. This Discord has forgotten every nonce. */
 async function draw(
@@ -79,7 +96,7 @@ async function draw(
       stored = JSON.stringify(view);
     };
     const undrawn = events.filter(({ sequence }) => sequence > view.cursor);
-    return new Drawing(rest, '/nowhere', run, { id: 'channel' }, view, save).draw(undrawn);
+    return new Drawing({ rest, actions, stateDir }, run, { id: 'channel' }, view, save).draw(undrawn);
   };
   await attempt().catch((error) => (error.message === 'killed' ? attempt() : Promise.reject(error)));
   return { messages, effects, contents: messages.map(({ content }) => content) };
@@ -125,19 +142,16 @@ test('the answer takes the place of the buttons', async () => {
 });
 
 test('the end of a run keeps its attachment', async () => {
-  const { messages } = await draw([
-    { type: 'stop', sequence: 1, state: 'failed', report: { blocks: losses } },
-  ]);
-  expect(messages.map(({ files }) => files.map(({ name }) => name))).toEqual([['full-text.txt']]);
+  const { messages } = await draw([stop]);
+  expect(messages.map(({ files }) => files.map(({ name }) => name))).toEqual([['boot.log']]);
 });
 
 test.each([
   ['times out', new DOMException('aborted', 'AbortError')],
   ['is too large', new DiscordAPIError({ message: 'large' }, 40005, 413, 'POST', '', {})],
 ])('the end of a run goes without an upload that %s, and says so', async (_, uploadError) => {
-  const stop = { type: 'stop', sequence: 1, state: 'failed', report: { blocks: losses } };
   const { contents } = await draw([stop], { uploadError });
-  expect(contents).toEqual([expect.stringMatching(/could not be attached\.\n.*Failed · run abc123$/)]);
+  expect(contents).toEqual([expect.stringMatching(/could not be attached\..*\n.*Failed · run abc123$/)]);
 });
 
 test('an edit that is refused with 30046 as a plain error holds back no later message', async () => {

@@ -138,14 +138,14 @@ describe('a step', () => {
 describe('recovery', () => {
   const undoable = (step) => ({ ...step, undo: [engine.step(`undo-${step.id}`)] });
 
-  test('undoes what had begun, and the report says what, and what comes next', async () => {
+  test('undoes what had begun, and the report says what', async () => {
     const id = await engine.confirmed({
       steps: () => [engine.step('a'), failing('b'), engine.step('c')].map(undoable),
     });
     const { report } = await engine.reaches(id, 'rolled-back');
     expect(engine.effects).toEqual(['a', 'undo-b', 'undo-a']);
     expect(plainText(report.blocks)).toBe(
-      'boom\n\nDone\n• a\n\nBegun, not finished\n• b\n\nPut back\n• undo-b\n• undo-a\n\nNot done\n• c\n\nNext\n    /test',
+      'boom\n\nDone\n• a\n\nBegun, not finished\n• b\n\nPut back\n• undo-b\n• undo-a\n\nNot done\n• c',
     );
   });
 

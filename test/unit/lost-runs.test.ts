@@ -174,8 +174,8 @@ test.each([
 test.each([
   [new Unreachable('ECONNRESET'), "web can't be seen, since a doesn't answer."],
   [{ isStopped: true }, 'web is not installed.'],
-  [{ isStopped: true, current: 'old' }, 'web is stopped, on old.'],
-  [{ booted: 'new', isRunning: true }, 'web runs new, which has not passed its gates.'],
+  [{ isStopped: true, current: 'old' }, 'web is stopped.'],
+  [{ booted: 'new', isRunning: true }, 'web runs, on a release that has not passed its gates.'],
   [{ booted: 'old', hasJob: true }, 'web is being started or stopped.'],
 ])('a guest that its host shows as %o', (vm, expected) => {
   expect(describeVm({ name: 'web', host: 'a' }, vm, 'new')).toBe(expected);

@@ -4,7 +4,7 @@ import { SLIPWAY } from '../../lab/bot.ts';
 import { program } from '../../src/cli/program.ts';
 import { runProgram } from '../../src/common/program.ts';
 import { HOUR } from '../../src/common/time.ts';
-import { monitoring } from '../../src/config/monitoring.ts';
+import { listenAddress } from '../../src/config/monitoring.ts';
 import { loginDelayMs } from '../../src/discord/login-pace.ts';
 
 const slipway = (...args) =>
@@ -25,7 +25,7 @@ test.each([
   [':9464', false],
   [9464, false],
 ])('monitoring.listen: %s is allowed: %s', (listen, isAllowed) => {
-  const problem = monitoring.safeParse({ listen }).error?.issues[0].message;
+  const problem = listenAddress.safeParse(listen).error?.issues[0].message;
   expect(problem).toEqual(isAllowed ? undefined : expect.stringContaining('must be a loopback address'));
 });
 

@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { whatUndoesPause } from '../../src/kube/reconcilers.ts';
+import { whatUndoesRestart, whatUndoesRollback, whatUndoesScaling } from '../../src/kube/reconcilers.ts';
 
 const metadata = (name, rest) => ({
   name,
@@ -58,9 +58,26 @@ test.each([
   ['KEDA', {}, autoscaler(1, owned('ScaledObject')), 'KEDA'],
   ['an operator', owned('Prometheus'), {}, 'the Prometheus owner'],
 ])('a pause under %s', (...[, own, around, warning]) => {
-  const found = whatUndoesPause(
+  const found = whatUndoesScaling(
     { kind: 'Deployment', metadata: metadata('web', own) },
     { applications: [], autoscalers: [], ...around },
+    0,
   );
   expect(found).toEqual(warning ? [expect.stringContaining(warning)] : []);
+});
+
+test.each([
+  [
+    'a scaling',
+    (...both) => whatUndoesScaling(...both, 3),
+    ['site scales it back', 'apps scales it back', 'hpa scales it back'],
+  ],
+  ['a rollback', whatUndoesRollback, ['site rolls it forward again', 'apps rolls it forward again']],
+  ['a restart', whatUndoesRestart, ["site may take the restart's mark off", 'and so restart it again']],
+])('%s under Argo CD, Flux and an autoscaler', (_, whatUndoes, warnings) => {
+  const found = whatUndoes(
+    { kind: 'Deployment', metadata: metadata('web', byFlux) },
+    { ...application({ selfHeal: true }), ...autoscaler(1) },
+  );
+  expect(found).toEqual(warnings.map((warning) => expect.stringContaining(warning)));
 });

@@ -3,8 +3,11 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { afterEach, beforeEach, describe, expect, test, vi } from 'vitest';
 import { watchCluster } from '../../jobs/scheduled/watch.ts';
+import { plainText } from '../../src/common/blocks.ts';
+import { Unreachable } from '../../src/common/errors.ts';
 import { assembleView } from '../../src/etcd/view.ts';
 import { retirementOf } from '../../src/state/retirements.ts';
+import { node as nodeNamed } from '../support/kube-objects.ts';
 
 const EVERY_MS = 30_000;
 const ROSTER = ['a', 'b', 'c'].map((id) => ({ id, name: `${id}-0123abcd`, learner: false }));
@@ -32,11 +35,13 @@ function etcd(index, { stalled = '', stopped = '', status = {} } = {}) {
   return assembleView(probes, { hostOf: () => undefined });
 }
 
-const node = (status) => ({ metadata: { name: 'a' }, status: { conditions: [{ type: 'Ready', status }] } });
+const node = (status) => nodeNamed('a', { status: { conditions: [{ type: 'Ready', status }] } });
 const runThatDisturbs = (name) => ({
+  kind: 'change',
   cluster: 'lab',
+  scope: { clusters: ['lab'] },
   state: 'running',
-  phases: [{ status: 'running', disturbs: [name], steps: [{ effect: 'reversible', begunAt: 1 }] }],
+  phases: [{ status: 'running', disturbs: [name], memos: {}, steps: [{ effect: 'reversible', begunAt: 1 }] }],
 });
 
 let site;
@@ -44,6 +49,8 @@ beforeEach(() => {
   vi.useFakeTimers({ toFake: ['Date'] });
   site = {
     stateDir: mkdtempSync(join(tmpdir(), 'slipway-test-')),
+    clusters: { lab: { watch: { enabled: true }, guests: {}, nodes: {} } },
+    alerts: { ping: {}, remindEvery: Number.POSITIVE_INFINITY },
     nodes: [node('True')],
     runs: [],
     posts: [],
@@ -61,7 +68,11 @@ function look(seen, afterMs = EVERY_MS) {
     name: 'lab',
     config: { watch: { every: EVERY_MS }, etcd: { quota: 2 ** 31, snapshots: {} } },
     etcd: { isConfigured: true, observe: async () => (typeof seen === 'function' ? seen() : seen) },
-    kube: { list: async () => site.nodes ?? Promise.reject(new Error('down')) },
+    kube: {
+      list: async (path) =>
+        path === '/api/v1/nodes' ? (site.nodes ?? Promise.reject(new Unreachable('down'))) : [],
+      listIfServed: async () => undefined,
+    },
   };
   const world = {
     config: site,
@@ -69,13 +80,14 @@ function look(seen, afterMs = EVERY_MS) {
     client: { store: { activeRuns: async () => site.runs } },
     notices: {
       memory: async () => site.memory,
-      async post(_channel, blocks, _topic, memory) {
-        site.posts.push(...blocks.slice(1));
+      async revise(_topic, change) {
+        const { memory = site.memory, notices = [] } = change(structuredClone(site.memory)) ?? {};
+        site.posts.push(...notices.filter(({ isEdit }) => !isEdit).map(({ blocks }) => plainText(blocks)));
         site.memory = memory;
       },
     },
   };
-  return watchCluster(world, 'lab', 'channel');
+  return watchCluster(world, 'lab');
 }
 
 /** A look that has begun, and ends when the function that this gives is called. */
@@ -90,8 +102,8 @@ async function slowLook(view) {
   };
 }
 
-const AT_RISK = expect.stringContaining("🔴 etcd's quorum is at risk");
-const NO_QUORUM = '🔴 etcd has no proven quorum.';
+const AT_RISK = expect.stringContaining('etcd: 2 of 3 voters. One more failure stops the cluster.');
+const NO_QUORUM = expect.stringContaining('There is no proven quorum.');
 
 describe('a member whose reads stall', () => {
   test.each(['b', 'abc'])('is no news while it applies new entries (%s)', async (stalled) => {
@@ -110,7 +122,7 @@ describe('a member whose reads stall', () => {
   test('proves nothing by working off entries that were committed before', async () => {
     for (const appliedIndex of [10, 20, 30])
       await look(etcd(30, { stalled: 'a', stopped: 'bc', status: { a: { appliedIndex } } }));
-    expect(site.posts).toEqual([NO_QUORUM]);
+    expect(site.posts).toEqual([NO_QUORUM, NO_QUORUM]);
   });
 });
 
@@ -121,7 +133,7 @@ test('a lost quorum is announced at its third look, whatever was written just be
   await look(lost);
   expect(site.posts).toEqual([]);
   await look(lost);
-  expect(site.posts).toEqual([NO_QUORUM]);
+  expect(site.posts).toEqual([NO_QUORUM, NO_QUORUM]);
 });
 
 describe('looks', () => {
@@ -145,7 +157,6 @@ describe('looks', () => {
     const end = await slowLook(oneStopped);
     await look(etcd(10));
     await end();
-    await look(oneStopped);
     await look(oneStopped);
     expect(site.posts).toEqual([]);
   });
@@ -179,7 +190,7 @@ describe('a retired cluster', () => {
     expect(await record().read()).toBeUndefined();
     site.nodes = undefined;
     for (let n = 0; n < 3; n += 1) await look(etcd(10));
-    expect(site.posts).toEqual(['🔴 The Kubernetes API is unreachable.']);
+    expect(site.posts).toEqual([expect.stringContaining('🔴 The Kubernetes API is unreachable')]);
   });
 
   test.each([

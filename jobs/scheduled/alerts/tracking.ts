@@ -16,7 +16,14 @@ export function afterLook(before: Tracked[], { at, problems, canTell }: Look): T
   const known = new Map(before.map((entry) => [entry.problem.key, entry]));
   const seen = [...new Map(problems.map((problem) => [problem.key, problem])).values()].map(
     (problem): Tracked => {
-      const { since = at, looks = 0, score = 0, isConfirmed: was = false } = known.get(problem.key) ?? {};
+      const {
+        since: first = at,
+        looks = 0,
+        score = 0,
+        isConfirmed: was = false,
+      } = known.get(problem.key) ?? {};
+      // The clock may have been set back.
+      const since = Math.min(first, at);
       const isDue = score + 1 >= LOOKS_TO_CONFIRM && at - since >= (problem.patienceMs ?? 0);
       const isConfirmed = !problem.isMinor && (was || isDue);
       known.delete(problem.key);

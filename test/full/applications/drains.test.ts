@@ -3,7 +3,7 @@ import { serveWebhooks } from '../../../lab/harvester/webhooks.ts';
 import { podsOf, readyOf, running, tidyAfterEach } from '../../support/applications.ts';
 import { useLab } from '../../support/lab.ts';
 import { apart, blockDrainOf, budget, job, pinnedTo, podSpec, workload } from '../../support/manifests.ts';
-import { labelsOf } from '../../support/run-handle.ts';
+import { labelsOf } from '../../support/messages.ts';
 import { bootsOf } from '../../support/scenario-kinds.ts';
 import { k3s, server, worker } from '../../support/topologies.ts';
 

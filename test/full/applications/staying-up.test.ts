@@ -11,7 +11,7 @@ import {
 } from '../../support/applications.ts';
 import { useLab } from '../../support/lab.ts';
 import { apart, workload } from '../../support/manifests.ts';
-import { labelsOf } from '../../support/run-handle.ts';
+import { labelsOf } from '../../support/messages.ts';
 import { bootsOf } from '../../support/scenario-kinds.ts';
 import { k3s, server, worker } from '../../support/topologies.ts';
 

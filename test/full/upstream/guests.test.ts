@@ -5,7 +5,7 @@ import { SLIPWAY } from '../../../lab/bot.ts';
 import { until } from '../../../lab/wait.ts';
 import { runProgram } from '../../../src/common/program.ts';
 import { useLab } from '../../support/lab.ts';
-import { labelsOf } from '../../support/run-handle.ts';
+import { labelsOf } from '../../support/messages.ts';
 import { k3s, server, worker } from '../../support/topologies.ts';
 
 const lab = useLab(k3s(server(1), worker(1), { name: 'dns', role: 'none', host: 'host-a' }));

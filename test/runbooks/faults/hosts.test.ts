@@ -5,7 +5,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { afterEach, describe, expect, onTestFinished, test } from 'vitest';
 import { until } from '../../../lab/wait.ts';
 import { useLab } from '../../support/lab.ts';
-import { labelsOf } from '../../support/run-handle.ts';
+import { labelsOf } from '../../support/messages.ts';
 import { etcdOnly, server } from '../../support/topologies.ts';
 import {
   aWhile,

@@ -2,7 +2,8 @@ import { afterEach, beforeAll, describe, expect, onTestFinished, test } from 'vi
 import { until } from '../../../lab/wait.ts';
 import { useLab } from '../../support/lab.ts';
 import { blockDrainOf } from '../../support/manifests.ts';
-import { labelsOf, RunHandle } from '../../support/run-handle.ts';
+import { labelsOf } from '../../support/messages.ts';
+import { RunHandle } from '../../support/run-handle.ts';
 import { k3s, metal, server, worker } from '../../support/topologies.ts';
 import {
   cancelLeftovers,

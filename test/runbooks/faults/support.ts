@@ -5,7 +5,8 @@ import { dirname } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { afterAll, afterEach, expect, onTestFinished } from 'vitest';
 import { until } from '../../../lab/wait.ts';
-import { labelsOf, RunHandle } from '../../support/run-handle.ts';
+import { labelsOf, opened } from '../../support/messages.ts';
+import { RunHandle } from '../../support/run-handle.ts';
 
 const STOP = /^(?:<@\d+> )?([A-Z][a-z ]+) · run (\w+)$/m;
 
@@ -16,16 +17,17 @@ export const confirmLabel = (message) => labelsOf(message).find((label) => label
 
 /** Every stop that the run has announced, oldest first. */
 function stopsOf(run) {
-  return run.discord.messages.all.flatMap(({ content }) => {
-    const [, state, id] = STOP.exec(content) ?? [];
-    return id === run.id ? { state: state.toLowerCase().replace(' ', '-'), content } : [];
+  return run.discord.messages.all.flatMap((message) => {
+    const [, state, id] = STOP.exec(message.content) ?? [];
+    return id === run.id ? { ...message, state: state.toLowerCase().replace(' ', '-') } : [];
   });
 }
 
 export const hasStopped = (run) => stopsOf(run).length > 0;
 
 /** Like `ends`, for a run that may stop in more than one way. */
-export const stopOf = (run) => until(`the end of run ${run.id}`, () => stopsOf(run).at(-1));
+export const stopOf = async (run) =>
+  opened(run.discord, await until(`the end of run ${run.id}`, () => stopsOf(run).at(-1)));
 
 const cardOf = (run) => run.cards[0]?.content ?? '';
 
@@ -45,7 +47,7 @@ export async function expectPaused(run, reason) {
 export async function expectRefused(run, reason) {
   await until(`a refusal of run ${run.id}`, () => hasStopped(run) || run.thread.some(confirmLabel));
   expect(stopsOf(run)[0]?.state, run.text).toBe('refused');
-  expect(stopsOf(run)[0].content).toMatch(reason);
+  expect((await opened(run.discord, stopsOf(run)[0])).content).toMatch(reason);
 }
 
 /** Resumes a run that needs attention, and confirms whatever it asks until it stops again. */
