@@ -4,8 +4,8 @@ import { beforeAll, describe, expect, test } from 'vitest';
 import { USERS } from '../../lab/discord/guild.ts';
 import { until } from '../../lab/wait.ts';
 import { pause } from '../../src/common/time.ts';
-import { shortPath } from '../../src/nix/closure.ts';
 import { useLab } from '../support/lab.ts';
+import { opened } from '../support/messages.ts';
 import { tapRedis } from '../support/redis-tap.ts';
 import { k3s, server, worker } from '../support/topologies.ts';
 
@@ -17,7 +17,7 @@ const state = (...names) => join(lab.dir, 'state', ...names);
 const booted = (guest = 'worker-1') => lab.link(guest, 'booted');
 const postsWith = (text) => lab.discord.messages.all.filter(({ content }) => content.includes(text));
 const posted = (text) => until(`a post with "${text}"`, () => postsWith(text)[0]);
-const noticeOf = (run) => posted(`Run ${run.id} was lost`);
+const noticeOf = async (run) => opened(lab.discord, await posted(`Run ${run.id} was lost`));
 
 async function confirmed(command) {
   const run = await lab.start(command);
@@ -61,7 +61,7 @@ describe('the embedded Redis', () => {
     const { content, mentions } = await noticeOf(run);
     expect(await lab.node('worker-1')).toMatchObject({ cordoned: true });
     expect(booted()).not.toBe(good);
-    expect(content).toContain(`worker-1 runs ${shortPath(booted())}, which has not passed its gates`);
+    expect(content).toContain('worker-1 runs, on a release that has not passed its gates');
     expect(content).toMatch(
       /Its Node (is not Ready|has not reported since the boot), and has this run's cordon/,
     );
@@ -202,9 +202,7 @@ describe('a Redis of your own', () => {
     await flushed;
     const { running } = lab.systemOf('host-b');
     expect(running).not.toBe(before.running);
-    expect((await noticeOf(run)).content).toContain(
-      `host-b runs ${shortPath(running)}, and would boot ${shortPath(before.running)}`,
-    );
+    expect((await noticeOf(run)).content).toContain('host-b runs one system, and would boot another');
     await expect.poll(() => lab.systemOf('host-b')).toEqual(before);
   });
 
@@ -213,7 +211,7 @@ describe('a Redis of your own', () => {
     const run = await lab.start('/guest restart master-1');
     await run.confirm({ typed: 'master-1' });
     await flushed;
-    expect((await noticeOf(run)).content).toMatch(/master-1 runs .*Its etcd member is healthy/);
+    expect((await noticeOf(run)).content).toMatch(/master-1 runs.*Its etcd member is healthy/);
   });
 
   test('is flushed with the schedules in it, and the watch goes on', async () => {
@@ -222,6 +220,6 @@ describe('a Redis of your own', () => {
     await lab.fleet.powerOff('host-b');
     await expect
       .poll(() => lab.notices.slice(told).join('\n'), { timeout: 120_000 })
-      .toContain('worker-2 is not Ready');
+      .toContain('host-b is down');
   });
 });

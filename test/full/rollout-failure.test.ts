@@ -17,7 +17,7 @@ test('a broken fourth guest is rolled back, the last two are untouched, and the 
   for (const guest of ['master-1', 'master-2', 'master-3', 'worker-1']) await run.saw(`Restarted ${guest}`);
 
   const offer = await run.prompt();
-  expect(offer.content).toMatch(/worker-1 is not Ready[\s\S]*Roll them back too/);
+  expect(offer.content).toMatch(/Roll back the earlier guests\?[\s\S]*worker-1 is not Ready/);
   expect(booted()).toEqual([...(await lab.flake.build(ALL.slice(0, 3))), ...before.slice(3)]);
   await run.confirm({ prompt: offer });
   const { content } = await run.ends('rolled-back');

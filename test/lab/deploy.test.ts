@@ -4,7 +4,7 @@ import { describe, expect, test } from 'vitest';
 import { until } from '../../lab/wait.ts';
 import { useLab } from '../support/lab.ts';
 import { blockDrainOf } from '../support/manifests.ts';
-import { labelsOf } from '../support/messages.ts';
+import { labelsOf, pagesOf } from '../support/messages.ts';
 import { k3s, server, worker } from '../support/topologies.ts';
 
 const lab = useLab(k3s(server(1), worker(1), worker(2)), (config) => {
@@ -26,7 +26,7 @@ describe('a good release of a worker', () => {
     expect(plan.content).toContain(commit.slice(0, 7));
     expect(plan.content).toContain('k3s 1.34.1 → 1.34.2');
     expect(plan.content).toContain(`${pods.length} pods will move`);
-    expect(plan.content).toContain('activation of host-a puts worker-1 back');
+    expect(plan.content).toContain('activation of host-a reverts worker-1');
     expect(await lab.node('worker-1')).toEqual(before);
     expect(lab.link('worker-1', 'current')).toBe(old);
 
@@ -67,10 +67,16 @@ test('a broken release is rolled back, with the reason and the log', async () =>
   await lab.flake.release('worker-1', 'broken');
   const run = await lab.start('/deploy worker-1');
   await run.confirm();
-  const { content } = await run.ends('rolled-back');
+  const end = await run.ends('rolled-back');
+  const { content, shown } = end;
 
-  expect(content).toContain('worker-1 is not Ready');
-  expect(content).toContain('containerd exited');
+  expect(shown).toMatch(
+    /^\*\*↩️ worker-1 is back on its old release\*\*\n.*worker-1 is not Ready.*\n> .*containerd exited/,
+  );
+  expect(shown).not.toMatch(/\w{32}/);
+  expect([labelsOf(end), pagesOf(end)]).toEqual([[], ['Boot log', 'Details']]);
+  expect(run.cards.length + run.thread.length).toBeLessThanOrEqual(7);
+  await expect.poll(() => run.cards[0].content).toMatch(/worker-1 is not Ready[\s\S]*containerd exited/);
   expect(content).toContain('the system, not the data');
   expect([lab.link('worker-1', 'booted'), lab.link('worker-1', 'current')]).toEqual([old, old]);
   expect(await lab.node('worker-1')).toMatchObject({ ready: true, cordoned: false });

@@ -212,8 +212,10 @@ describe('/cluster health', () => {
       workload('Deployment', 'hungry', { spec: hungry, annotations: { 'lab/oom-killed': 'true' } }),
     );
     await lab.kubectl('wait', 'deployment/hungry', '--for=condition=Available');
-    const { content } = await lab.ask('/cluster health', 'viewer');
-    const [problems, fine] = [content.slice(0, content.indexOf('🟢')), content.slice(content.indexOf('🟢'))];
+    const { content, shown } = await lab.ask('/cluster health', 'viewer');
+    expect(shown).toMatch(/^\*\*🔴 lab has \d problems\*\*\n🔴 default\/db has no Ready replica\n🟡/);
+    const firstFine = content.indexOf('🟢 etcd');
+    const [problems, fine] = [content.slice(0, firstFine), content.slice(firstFine)];
     for (const problem of [
       'worker-2 is cordoned',
       'memory on worker-1 is 95% taken',
@@ -234,6 +236,9 @@ describe('/cluster health', () => {
     expect(result.healthy).toBe(false);
     expect(
       result.areas.filter(({ status }) => status !== 'unknown').map(({ name, status }) => [name, status]),
-    ).toEqual([['etcd', 'ok']]);
+    ).toEqual([
+      ['etcd', 'ok'],
+      ['Hosts', 'ok'],
+    ]);
   });
 });

@@ -101,7 +101,7 @@ test.each(['running', 'waiting-at-question', 'lapsed', 'paused-rollout', 'needs-
     if (state === 'needs-attention') await app.runs.client.resume(id, admin);
     const { report } = await when(id, (run) => run.state === 'needs-attention');
     expect(plainText(report.blocks)).toMatch(/version 1[\s\S]*(Done|✅)[\s\S]*\/runs cancel/);
-    expect(report.blocks).toContainEqual({ code: command });
+    expect(report.blocks).toContainEqual({ button: 'Start over', command });
     const types = [];
     for await (const { type } of app.runs.client.journal.read({ run: id })) types.push(type);
     expect(types).not.toContain('remote');

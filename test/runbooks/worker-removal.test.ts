@@ -58,7 +58,7 @@ test('a dead node is removed with no SSH and no wait, once its kubelet is seen t
     state: 'refused',
     stderr: expect.stringContaining('wait a minute'),
   });
-  await expect.poll(() => lab.notices).toContainEqual('🔴 The Node pi-4 is not Ready.');
+  await expect.poll(() => lab.notices).toContainEqual(expect.stringContaining('🔴 pi-4 is down'));
 
   const { run, typed } = await remove(lab, 'pi-4');
   expect(typed.content).toContain('you state that pi-4 is powered off');

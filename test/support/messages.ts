@@ -5,7 +5,10 @@ import { until } from '../../lab/wait.ts';
 const PAGES = ['Details', 'Boot log'];
 
 const buttonsOf = (message) => message.components.flatMap((row) => row.components);
-export const labelsOf = (message) => buttonsOf(message).map(({ label }) => label);
+const allLabelsOf = (message) => buttonsOf(message).map(({ label }) => label);
+export const pagesOf = (message) => allLabelsOf(message).filter((label) => PAGES.includes(label));
+/** Of the buttons that do something. */
+export const labelsOf = (message) => allLabelsOf(message).filter((label) => !PAGES.includes(label));
 export const isPrivate = ({ flags }) => Boolean(flags & EPHEMERAL);
 
 /** The next steps that a message offers, as they would be typed. */
@@ -27,7 +30,7 @@ export const replyTo = (discord, { messageId }) =>
  */
 export async function opened(discord, message, user = 'admin') {
   const pages = [];
-  for (const label of labelsOf(message).filter((one) => PAGES.includes(one))) {
+  for (const label of pagesOf(message)) {
     const page = await replyTo(discord, await discord.press(user, message.id, label));
     pages.push(filesOf(discord, page)[0] ?? page.content, ...commandsOf(page));
   }

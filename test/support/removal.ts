@@ -1,6 +1,6 @@
 /** What a removal ran on the machine, without its reads. */
 export const callsOn = (lab, node) =>
-  lab.fleet.machine(node).history.filter((line) => !/^(systemctl show|pgrep|ip -o)/.test(line));
+  lab.fleet.machine(node).history.filter((line) => !/^(systemctl show|pgrep|ip -o|df)/.test(line));
 
 export async function remove(lab, node, user = 'admin') {
   const run = await lab.start(`/node remove ${node}`, user);

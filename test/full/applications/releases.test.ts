@@ -104,7 +104,7 @@ test("/guest start lifts a stop's cordon from a guest that something else has st
 
 test('an open alert about quorum names the member that is away now', async () => {
   await lab.makeLeader('master-1');
-  const latest = () => lab.notices.findLast((line) => line.includes('etcd'));
+  const latest = () => lab.notices.findLast((line) => line.includes(' voters'));
   await succeeds('/guest stop master-3');
   await expect.poll(latest).toContain('master-3');
   const run = await lab.start('/guest start master-3');

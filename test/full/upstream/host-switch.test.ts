@@ -2,7 +2,6 @@ import { existsSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { afterEach, describe, expect, onTestFinished, test } from 'vitest';
 import { until } from '../../../lab/wait.ts';
-import { shortPath } from '../../../src/nix/closure.ts';
 import {
   cancelLeftovers,
   expectRefused,
@@ -170,8 +169,8 @@ describe('on a host whose guests are no Nodes', () => {
     const runner = await lab.runnerOf('dns');
     const run = await lab.start('/host reboot host-b');
     const { content } = await run.confirm();
-    expect(content).toContain(`host-b boots ${shortPath(system)}`);
-    expect(content).toContain(`→ ${shortPath(runner)}`);
+    expect(content).toContain('host-b boots another system');
+    expect(content).toMatch(/come back on the host's own runner.*\n• dns/);
     expect(content).toContain('printer is not in the config, and restarts');
     await run.ends('succeeded');
     expect([runs(), lab.link('dns', 'booted')]).toEqual([system, runner]);
@@ -181,9 +180,9 @@ describe('on a host whose guests are no Nodes', () => {
     const [before, commit] = [lab.systemOf('host-b'), (await lab.flake.git('rev-parse', 'HEAD')).trim()];
     const run = await lab.start('/host reboot host-b');
     const prompt = await run.prompt();
-    const system = await stageForBoot();
+    await stageForBoot();
     await run.confirm({ prompt });
-    expect((await run.prompt()).content).toContain(`host-b boots ${shortPath(system)}`);
+    expect((await run.prompt()).content).toContain('host-b boots another system');
     await lab.ask(`/runs cancel ${run.id}`);
     await run.ends('cancelled');
 
@@ -200,7 +199,9 @@ describe('on a host whose guests are no Nodes', () => {
     host().systemd.onReboot = () => void lab.fleet.hardware('host-b').makeBootable(other).then(onReboot);
     const run = await lab.start('/host reboot host-b');
     await run.confirm();
-    expect((await run.ends('needs-attention')).content).toContain(`host-b has booted ${shortPath(other)}`);
+    expect((await run.ends('needs-attention')).content).toMatch(
+      new RegExp(`host-b has booted another system[^]*Booted:[^]*${other}`),
+    );
   });
 
   test('a reboot is refused if it would start a removed Node that has left the config', async () => {
@@ -297,7 +298,7 @@ describe('on machines with Nodes', () => {
     );
     await lab.fleet.hardware('pi-1').makeBootable(system);
     expect((await lab.terminal('/cluster reboot worker dry-run')).result.plan).toContain(
-      `pi-1 boots ${shortPath(system)}`,
+      'pi-1 boots another system',
     );
   });
 
