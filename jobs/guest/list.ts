@@ -9,6 +9,7 @@ import { isTrue, type Node } from '../../src/kube/objects.ts';
 import { type MicrovmState, readBakedRunner, readMicrovm } from '../../src/nix/microvm.ts';
 import type { Deployment } from '../../src/state/deployments.ts';
 import * as buttons from '../problems/buttons.ts';
+import { waysToBringBack } from '../problems/remedies.ts';
 import { evaluateGuest, pin } from '../steps/nix/build.ts';
 import { historyOf, nameRelease } from '../steps/nix/deployments.ts';
 import { nodesIfApiUp } from '../steps/power/presence.ts';
@@ -156,14 +157,18 @@ export const guestList: Runbook<{ cluster: string }> = {
     const isCritical = (host: string): boolean =>
       voters.length > 1 && voters.filter((voter) => voter.host === host).length >= majorityOf(voters.length);
     const all = hosts.flatMap(({ rows }) => rows);
+    const silent = hosts.filter((one) => one.problem).map(({ host }) => host);
     const blocks: Block[] = [
       ...hosts.flatMap(({ host, rows, problem: unreachable }) => [
         { heading: host },
-        ...(unreachable ? [`🔴 Unreachable: ${truncate(unreachable, 100)}`, buttons.health(cluster)] : []),
+        ...(unreachable ? [`🔴 Unreachable: ${truncate(unreachable, 100)}`] : []),
         ...(isCritical(host) ? ['⚠️ It carries a quorum of etcd: losing it stops the cluster.'] : []),
         ...rows.flatMap(describeRow),
       ]),
       ...(problem ? ['', `⚠️ Not all were compared with the flake: ${problem}`] : []),
+      ...(silent.length > 0
+        ? [...(await waysToBringBack(world, cluster, silent)), buttons.health(cluster)]
+        : []),
       ...all.flatMap(remedyFor),
       ...(all.some(({ states }) => states.includes(BEHIND))
         ? [button('Roll out', `/rollout cluster:${cluster}`)]

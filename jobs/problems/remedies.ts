@@ -9,7 +9,7 @@ import { incidentsOf } from './problem.ts';
 import { survey } from './survey.ts';
 
 /** For whatever keeps these machines or Nodes away, as they are now. */
-async function waysToBringBack(world: World, cluster: string, names: string[]): Promise<Button[]> {
+export async function waysToBringBack(world: World, cluster: string, names: string[]): Promise<Button[]> {
   return incidentsOf(problemsIn(await survey(world, cluster, [])))
     .filter(({ cause, symptoms }) =>
       [cause, ...symptoms].some(

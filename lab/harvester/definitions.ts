@@ -9,6 +9,12 @@ const KINDS: Record<string, string[]> = {
   'harvesterhci.io/v1beta1': ['Addon'],
 };
 
+const SHORT_NAMES: Record<string, string[]> = {
+  VirtualMachine: ['vm', 'vms'],
+  VirtualMachineInstance: ['vmi', 'vmis'],
+  VirtualMachineInstanceMigration: ['vmim', 'vmims'],
+};
+
 /** The custom resources of Longhorn, KubeVirt, Cluster API and Harvester, with their real names and no schemas. */
 export async function defineResources(api: KubeApi, signal: AbortSignal): Promise<void> {
   const all = Object.entries(KINDS).flatMap(([apiVersion, kinds]) =>
@@ -25,7 +31,7 @@ export async function defineResources(api: KubeApi, signal: AbortSignal): Promis
       spec: {
         group,
         scope: 'Namespaced',
-        names: { kind, plural },
+        names: { kind, plural, shortNames: SHORT_NAMES[kind] },
         versions: [{ name: version, served: true, storage: true, schema }],
       },
     });

@@ -62,7 +62,7 @@ async function aptProxies(): Promise<NodeJS.ProcessEnv> {
 
 async function bootstrap(tree: string, packages: string[]): Promise<void> {
   const bin = await unpackFromDebian({
-    package: 'mmdebstrap',
+    packages: ['mmdebstrap'],
     programs: { mmdebstrap: 'usr/bin/mmdebstrap' },
     libraryFolders: [],
     otherwise: 'The rig builds its image with apt, so it runs on Debian only.',

@@ -8,7 +8,8 @@ import { findOnPath } from './find.ts';
 import { installOnce } from './install-once.ts';
 
 export interface DebianProgram {
-  package: string;
+  /** The program's own package first. */
+  packages: string[];
   /** Launcher name to path inside the package. */
   programs: Record<string, string>;
   libraryFolders: string[];
@@ -19,10 +20,10 @@ export interface DebianProgram {
 /** Unpacks a Debian package and what it lacks into the tool cache: no root, and nothing installed system-wide. */
 export async function unpackFromDebian(wanted: DebianProgram, signal?: AbortSignal): Promise<string> {
   const folder = await installOnce(
-    `debian-${wanted.package}-${Object.keys(wanted.programs).length}`,
+    `debian-${wanted.packages.join('+')}-${Object.keys(wanted.programs).length}`,
     async (prefix) => {
       if (!findOnPath('apt-get') || !findOnPath('dpkg')) throw new Failure(wanted.otherwise);
-      console.error(`Unpacking Debian's ${wanted.package} into ${prefix}…`);
+      console.error(`Unpacking Debian's ${wanted.packages.join(', ')} into ${prefix}…`);
       const [apt, root, bin] = [join(prefix, 'apt'), join(prefix, 'root'), join(prefix, 'bin')];
       for (const path of [`${apt}/lists/partial`, `${apt}/archives/partial`, root, bin])
         await mkdir(path, { recursive: true });
@@ -49,7 +50,7 @@ export async function unpackFromDebian(wanted: DebianProgram, signal?: AbortSign
         '--reinstall',
         '--download-only',
         '--no-install-recommends',
-        wanted.package,
+        ...wanted.packages,
       );
       for (const file of await readdir(`${apt}/archives`)) {
         if (file.endsWith('.deb')) await run('dpkg', '--extract', `${apt}/archives/${file}`, root);

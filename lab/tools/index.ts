@@ -38,7 +38,7 @@ async function nixFolder(signal?: AbortSignal): Promise<string> {
   const otherwise = 'The lab needs Nix on the PATH: see https://nixos.org/download.';
   const env = { NIX_LIBEXEC_DIR: 'usr/libexec' };
   return await unpackFromDebian(
-    { package: 'nix-bin', programs, libraryFolders: ['usr/lib/nix'], env, otherwise },
+    { packages: ['nix-bin'], programs, libraryFolders: ['usr/lib/nix'], env, otherwise },
     signal,
   );
 }
@@ -77,7 +77,13 @@ export async function ensureChromium(): Promise<string> {
     'usr/lib/aarch64-linux-gnu/pulseaudio',
   ];
   return join(
-    await unpackFromDebian({ package: 'chromium', programs, libraryFolders, otherwise }),
+    await unpackFromDebian({
+      packages: ['chromium', 'fonts-noto-color-emoji'],
+      programs,
+      libraryFolders,
+      env: { XDG_DATA_HOME: 'usr/share' },
+      otherwise,
+    }),
     'chromium',
   );
 }
@@ -89,7 +95,7 @@ export async function ensureSystemdAnalyze(): Promise<string> {
   const programs = { 'systemd-analyze': 'usr/bin/systemd-analyze' };
   const libraryFolders = ['usr/lib/x86_64-linux-gnu/systemd', 'usr/lib/aarch64-linux-gnu/systemd'];
   return join(
-    await unpackFromDebian({ package: 'systemd', programs, libraryFolders, otherwise }),
+    await unpackFromDebian({ packages: ['systemd'], programs, libraryFolders, otherwise }),
     'systemd-analyze',
   );
 }

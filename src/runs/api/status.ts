@@ -98,10 +98,11 @@ export function isWorthShowing({ status, note }: StepRecord): boolean {
   return status !== 'pending' && (status !== 'skipped' || note !== undefined);
 }
 
-export function stepLine(step: StepRecord): string {
+export function stepLine({ status, title, note }: StepRecord): string {
+  // A failure's note is a sentence of its own.
   const text =
-    step.status === 'done' || !step.note ? (step.note ?? step.title) : `${step.title}: ${step.note}`;
-  return `${STEP_MARKS[step.status]} ${text}`;
+    status === 'done' || !note ? (note ?? title) : `${title}${status === 'failed' ? '.' : ':'} ${note}`;
+  return `${STEP_MARKS[status]} ${text}`;
 }
 
 /** A line for each machine of a run that goes through several. */

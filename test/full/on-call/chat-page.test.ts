@@ -141,7 +141,7 @@ test('a broken release is rolled back, and its card says why', async () => {
   await sees('failed a gate');
   await look('card-ended');
   for (const [command, text] of [
-    ['/guest list', 'Guests'],
+    ['/guest list', 'worker-3: '],
     ['/node list', 'Nodes · lab'],
     ['/runs list', 'rolled back'],
   ]) {
