@@ -2,11 +2,12 @@ import { z } from 'zod';
 import { type Block, type Button, listedInFull } from '../../src/common/blocks.ts';
 import { count, inWords } from '../../src/common/format.ts';
 import type { Clock, Finding } from '../../src/kube/health.ts';
+import { fullName } from '../../src/kube/objects.ts';
 import { hasChangedAnything } from '../../src/runs/api/index.ts';
 import * as buttons from '../problems/buttons.ts';
 import { buttonsFor, describeIncident, markOf } from '../problems/describe.ts';
 import { isAtRest, problemsIn } from '../problems/index.ts';
-import { causesOn } from '../problems/machines.ts';
+import { causesOn, nodesAway } from '../problems/machines.ts';
 import { type Incident, incidentsOf, isRed, type Problem } from '../problems/problem.ts';
 import { standingOf } from '../problems/standing.ts';
 import { type Survey, survey } from '../problems/survey.ts';
@@ -17,7 +18,7 @@ const input = z.object({ cluster: z.string() });
 
 const MOST_IN_JSON = 100;
 const RUNS_RECALLED = 30;
-/** With more problems than this, each gets its title alone. */
+/** With more problems than this, all but the gravest get their title alone. */
 const MOST_IN_FULL = 2;
 /** Findings that the survey has a problem for, with its cause. */
 const SURVEYED = /^(node:.*:(NotReady|cordoned|DiskPressure)$|etcd:|volume:.*:faulted$|vm:)/;
@@ -52,6 +53,12 @@ function lookAt(
   return node && isOwnFault ? buttons.nodeLogs(cluster, node) : buttons.nodeList(cluster);
 }
 
+/** A controller's event about a pod names no Node, and the pod may be gone by now. */
+function nodesBehind(seen: Survey, { key, node, pod }: Finding): string[] {
+  const own = node ?? seen.pods?.find((one) => fullName(one) === pod)?.spec.nodeName;
+  return own ? [own] : key.startsWith('warning:NodeNotReady:') ? nodesAway(seen) : [];
+}
+
 /** What only this command looks for, in the shape of the survey's problems. */
 function asProblems(world: World, seen: Survey, { name, findings }: Area): Problem[] {
   const { cluster } = seen;
@@ -66,7 +73,7 @@ function asProblems(world: World, seen: Survey, { name, findings }: Area): Probl
       isBroken: /^(readyz|gate:)/.test(finding.key) && !gate,
       title: name.startsWith('Gate') ? `${name} fails: ${finding.text}` : finding.text,
       causes: [
-        ...(finding.node ? causesOn(seen, finding.node) : []),
+        ...nodesBehind(seen, finding).flatMap((node) => causesOn(seen, node)),
         ...(gate ? [workloadKey(gate)] : []),
         ...(finding.key.startsWith('pod:') ? [workloadKey(finding.key.slice('pod:'.length))] : []),
         ...(finding.pod && finding.key.startsWith('warning:')
@@ -126,9 +133,9 @@ function describe(cluster: string, incidents: Incident[], areas: Area[], standin
   return [
     { heading: `${incidents.some(isRed) ? '🔴' : '🟡'} ${cluster} ${verdict}` },
     ...standing,
-    ...incidents.flatMap((incident) => [
+    ...incidents.flatMap((incident, index) => [
       `${markOf(incident)} ${incident.cause.title}`,
-      ...(incidents.length > MOST_IN_FULL ? [] : describeIncident(incident)),
+      ...(index > 0 && incidents.length > MOST_IN_FULL ? [] : describeIncident(incident)),
     ]),
     ...(unknown.length > 0 ? [`🟡 Unknown: ${inWords(unknown, 12)}.`] : []),
     ...(fine.length > 0 ? [`🟢 Fine: ${inWords(fine, 12)}.`] : []),

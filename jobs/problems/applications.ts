@@ -9,7 +9,7 @@ import { isServing, isUnschedulable, livePodsAmong } from '../../src/kube/replic
 import { hasEarlierRevision, isRollingOut } from '../../src/kube/rollouts.ts';
 import { type AnyWorkload, replicasOf } from '../../src/kube/workloads.ts';
 import * as buttons from './buttons.ts';
-import { causesOn, isDown, nodeNamed, PATIENT_LOOKS } from './machines.ts';
+import { causesOn, isDown, nodeNamed, nodesAway, PATIENT_LOOKS } from './machines.ts';
 import type { Problem } from './problem.ts';
 import type { Survey } from './survey.ts';
 
@@ -17,9 +17,6 @@ import type { Survey } from './survey.ts';
 
 /** From this many on, they are one alert. */
 const MANY_WORKLOADS = 4;
-
-const nodesAway = ({ nodes = [] }: Survey): string[] =>
-  nodes.filter((node) => !isTrue(node, 'Ready')).map(({ metadata }) => metadata.name);
 
 /** A pod that can't be placed may be short of any Node that is away. A crash is the pod's own. */
 function causesOf(survey: Survey, pods: Pod[]): string[] {

@@ -27,6 +27,9 @@ export function causesOn(survey: Survey, node: string): string[] {
 export const nodeNamed = ({ nodes }: Survey, name: string): Node | undefined =>
   nodes?.find(({ metadata }) => metadata.name === name);
 
+export const nodesAway = ({ nodes = [] }: Survey): string[] =>
+  nodes.filter((node) => !isTrue(node, 'Ready')).map(({ metadata }) => metadata.name);
+
 /** A Node's Ready outlasts its machine, so an etcd member's word counts first. */
 function showsLife(survey: Survey, on: SurveyedMachine[]): boolean {
   const members =

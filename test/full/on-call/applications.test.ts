@@ -58,7 +58,7 @@ describe('on k3s', () => {
     expectOneScreen({ content: answer.shown });
     expect(file).toMatch(/^app is listening[\s\S]*DB_PASSWORD=/);
     expect(JSON.stringify([file, lab.discord.messages.all, await lab.audit()])).not.toContain('hunter2');
-    expect((await lab.ask('/pod logs default apj')).content).toMatch(/Did you mean.*api/);
+    expect((await lab.ask('/pod logs default apj')).content).toMatch(/Nearest: api,/);
     await lab.kubectl('delete', 'deployment/api');
   });
 
@@ -135,7 +135,10 @@ describe('on Harvester', () => {
     await lab.fleet.powerOff('harv-2');
     const alert = await alertOn(lab, 'harv-2 is down');
     await expect.poll(() => alert.content).toContain('The VM default/mail is down');
-    expect((await lab.ask('/cluster health')).shown).toMatch(/🔴 harv-2 is down[\s\S]*default\/mail is down/);
+    await expect.poll(() => lab.kubectl('get', 'events')).toMatch(/NodeNotReady +pod\/virt-launcher-mail/);
+    const { shown } = await lab.ask('/cluster health');
+    expect(shown).toMatch(/🔴 harv-2 is down[\s\S]*default\/mail is down/);
+    expect(shown).not.toContain('NodeNotReady');
     expect(lab.notices.filter((text) => text.includes('mail'))).toHaveLength(1);
   });
 });

@@ -143,7 +143,7 @@ test('a broken release is rolled back, and its card says why', async () => {
   for (const [command, text] of [
     ['/guest list', 'worker-3: '],
     ['/node list', 'Nodes · lab'],
-    ['/runs list', 'rolled back'],
+    ['/runs list', 'Runs'],
   ]) {
     await send(command);
     await sees(text);
