@@ -1,6 +1,6 @@
 import { expect, test } from 'vitest';
 import { until } from '../../lab/wait.ts';
-import { cancelLeftovers, confirmLabel, stopOf } from '../runbooks/faults/support.ts';
+import { cancelLeftovers, confirmLabel, stopOf } from './faults.ts';
 import { useLab } from './lab.ts';
 import { labelsOf } from './messages.ts';
 import { PAIRS, STATES } from './pair-table.ts';

@@ -2,13 +2,7 @@ import { existsSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { afterEach, describe, expect, onTestFinished, test } from 'vitest';
 import { until } from '../../../lab/wait.ts';
-import {
-  cancelLeftovers,
-  expectRefused,
-  leaveState,
-  plainGuest,
-  useGate,
-} from '../../runbooks/faults/support.ts';
+import { cancelLeftovers, expectRefused, leaveState, plainGuest, useGate } from '../../support/faults.ts';
 import { useLab } from '../../support/lab.ts';
 import { bootsOf, callsTo } from '../../support/scenario-kinds.ts';
 import { etcdOnly, k3s, metal, server, worker } from '../../support/topologies.ts';

@@ -1,10 +1,10 @@
 import { hostname } from 'node:os';
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
 import { until } from '../../../lab/wait.ts';
+import { cancelLeftovers, expectRefused, freeze } from '../../support/faults.ts';
 import { useLab } from '../../support/lab.ts';
 import { blockDrainOf } from '../../support/manifests.ts';
 import { harvester, metal } from '../../support/topologies.ts';
-import { cancelLeftovers, expectRefused, freeze } from './support.ts';
 
 const NODES = ['harv-1', 'harv-2'];
 const lab = useLab(harvester(metal('harv-1', 'server'), metal('harv-2', 'agent')));

@@ -4,9 +4,6 @@ import { mkdirSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { afterEach, describe, expect, onTestFinished, test } from 'vitest';
 import { until } from '../../../lab/wait.ts';
-import { useLab } from '../../support/lab.ts';
-import { labelsOf } from '../../support/messages.ts';
-import { etcdOnly, server } from '../../support/topologies.ts';
 import {
   aWhile,
   cancelLeftovers,
@@ -19,7 +16,10 @@ import {
   stopOf,
   useGate,
   within,
-} from './support.ts';
+} from '../../support/faults.ts';
+import { useLab } from '../../support/lab.ts';
+import { labelsOf } from '../../support/messages.ts';
+import { etcdOnly, server } from '../../support/topologies.ts';
 
 const REBOOT_SECONDS = 6;
 const gate = await useGate();

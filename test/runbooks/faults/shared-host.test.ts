@@ -1,10 +1,5 @@
 import { afterEach, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
 import { until } from '../../../lab/wait.ts';
-import { useLab } from '../../support/lab.ts';
-import { blockDrainOf } from '../../support/manifests.ts';
-import { labelsOf } from '../../support/messages.ts';
-import { RunHandle } from '../../support/run-handle.ts';
-import { k3s, metal, server, worker } from '../../support/topologies.ts';
 import {
   cancelLeftovers,
   confirmLabel,
@@ -15,7 +10,12 @@ import {
   plainGuest,
   useGate,
   within,
-} from './support.ts';
+} from '../../support/faults.ts';
+import { useLab } from '../../support/lab.ts';
+import { blockDrainOf } from '../../support/manifests.ts';
+import { labelsOf } from '../../support/messages.ts';
+import { RunHandle } from '../../support/run-handle.ts';
+import { k3s, metal, server, worker } from '../../support/topologies.ts';
 
 // tower belongs to the cluster "lab", and also carries vpn of "office". dns is in a third cluster, so that
 // only its host's lock can hold it back.

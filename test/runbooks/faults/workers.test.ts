@@ -1,7 +1,4 @@
 import { afterEach, beforeEach, describe, expect, onTestFinished, test } from 'vitest';
-import { useLab } from '../../support/lab.ts';
-import { blockDrainOf, budget, pinnedTo, workload } from '../../support/manifests.ts';
-import { k3s, server, worker } from '../../support/topologies.ts';
 import {
   aWhile,
   cancelLeftovers,
@@ -12,7 +9,10 @@ import {
   untilBack,
   useGate,
   within,
-} from './support.ts';
+} from '../../support/faults.ts';
+import { useLab } from '../../support/lab.ts';
+import { blockDrainOf, budget, pinnedTo, workload } from '../../support/manifests.ts';
+import { k3s, server, worker } from '../../support/topologies.ts';
 
 const WORKERS = ['worker-1', 'worker-2'];
 const gate = await useGate();

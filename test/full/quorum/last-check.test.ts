@@ -4,9 +4,6 @@ import { text } from 'node:stream/consumers';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { afterEach, beforeEach, expect, test } from 'vitest';
 import { until } from '../../../lab/wait.ts';
-import { useLab } from '../../support/lab.ts';
-import { blockDrainOf } from '../../support/manifests.ts';
-import { k3s, server } from '../../support/topologies.ts';
 import {
   cancelLeftovers,
   greetOn,
@@ -15,7 +12,10 @@ import {
   stopOf,
   untilBack,
   useGate,
-} from './support.ts';
+} from '../../support/faults.ts';
+import { useLab } from '../../support/lab.ts';
+import { blockDrainOf } from '../../support/manifests.ts';
+import { k3s, server } from '../../support/topologies.ts';
 
 const SERVERS = ['master-1', 'master-2', 'master-3'];
 const gate = await useGate();

@@ -4,9 +4,9 @@ import { createServer } from 'node:http';
 import { dirname } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { afterAll, afterEach, expect, onTestFinished } from 'vitest';
-import { until } from '../../../lab/wait.ts';
-import { labelsOf, opened } from '../../support/messages.ts';
-import { RunHandle } from '../../support/run-handle.ts';
+import { until } from '../../lab/wait.ts';
+import { labelsOf, opened } from './messages.ts';
+import { RunHandle } from './run-handle.ts';
 
 const STOP = /^(?:<@\d+> )?([A-Z][a-z ]+) · run (\w+)$/m;
 

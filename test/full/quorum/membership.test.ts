@@ -1,8 +1,6 @@
 import { readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { afterEach, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
 import { until } from '../../../lab/wait.ts';
-import { useLab } from '../../support/lab.ts';
-import { k3s, metal, server, worker } from '../../support/topologies.ts';
 import {
   aWhile,
   cancelLeftovers,
@@ -11,7 +9,9 @@ import {
   expectRefused,
   leaveState,
   useGate,
-} from './support.ts';
+} from '../../support/faults.ts';
+import { useLab } from '../../support/lab.ts';
+import { k3s, metal, server, worker } from '../../support/topologies.ts';
 
 const gate = await useGate();
 const lab = useLab(
