@@ -213,7 +213,9 @@ describe('/cluster health', () => {
     );
     await lab.kubectl('wait', 'deployment/hungry', '--for=condition=Available');
     const { content, shown } = await lab.ask('/cluster health', 'viewer');
-    expect(shown).toMatch(/^\*\*🔴 lab has \d problems\*\*\n🔴 default\/db has no Ready replica\n🟡/);
+    expect(shown).toMatch(
+      /^\*\*🔴 lab has \d problems\*\*\n🔴 default\/db has no Ready replica\n1 pod is Pending.*\n> 0\/3 nodes .*\n🟡/,
+    );
     const firstFine = content.indexOf('🟢 etcd');
     const [problems, fine] = [content.slice(0, firstFine), content.slice(firstFine)];
     for (const problem of [
