@@ -28,13 +28,9 @@ async function clockFor(world: World, cluster: string): Promise<Clock> {
   const own = runs.filter(
     (run) => run.scope.clusters.includes(cluster) && run.scope.locks.length > 0 && hasChangedAnything(run),
   );
-  // Kubernetes keeps its times in whole seconds.
   return {
     ...recently(),
-    ownPeriods: own.map(({ createdAt, endedAt = Date.now() }) => ({
-      from: createdAt - 1000,
-      until: endedAt,
-    })),
+    ownPeriods: own.map(({ createdAt, endedAt = Date.now() }) => ({ from: createdAt, until: endedAt })),
   };
 }
 

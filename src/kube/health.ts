@@ -1,5 +1,6 @@
 import { z } from 'zod';
 import { count, truncate } from '../common/format.ts';
+import { SECOND } from '../common/time.ts';
 import type { KubeApi } from './api.ts';
 import { isFinished, workloadOf } from './drain/filters.ts';
 import { listWarnings } from './events.ts';
@@ -37,6 +38,9 @@ const PRESSURES = ['MemoryPressure', 'DiskPressure', 'PIDPressure', 'NetworkUnav
 
 const isOlderThanGrace = (time: string | undefined, { now, graceMs }: Clock): boolean =>
   Date.parse(time ?? '') < now - graceMs;
+
+/** Kubernetes keeps its times in whole seconds, so what happened just after `since` can read as before it. */
+const isSince = (at: number, since: number): boolean => at > since - SECOND;
 
 export function nodeFindings(nodes: readonly Node[]): Finding[] {
   return nodes.flatMap((node) => {
@@ -157,7 +161,7 @@ export function oomFindings(pods: readonly Pod[], { since }: Clock): Finding[] {
   const wasKilled = (pod: Pod): boolean =>
     pod.status.containerStatuses
       .flatMap(({ state, lastState }) => [state.terminated, lastState.terminated])
-      .some((end) => end?.reason === 'OOMKilled' && Date.parse(end.finishedAt ?? '') >= since);
+      .some((end) => end?.reason === 'OOMKilled' && isSince(Date.parse(end.finishedAt ?? ''), since));
   return pods.filter(wasKilled).map((pod) => ({
     key: `oom:${workloadOf(pod)}`,
     text: `${fullName(pod)} was OOM-killed`,
@@ -182,7 +186,8 @@ export function vmFindings(
       node: instance.status.nodeName,
     }));
   const isNews = (at: number): boolean =>
-    at >= clock.since && !clock.ownPeriods?.some(({ from, until }) => from <= at && at <= until);
+    isSince(at, clock.since) &&
+    !clock.ownPeriods?.some(({ from, until }) => isSince(at, from) && at <= until);
   const moved = migrations
     .filter(({ metadata }) => isNews(Date.parse(metadata.creationTimestamp ?? '')))
     .map(({ metadata, spec }) => `${metadata.namespace}/${spec.vmiName}`);
@@ -223,7 +228,7 @@ export function volumeFindings({ volumes, replicas }: Longhorn): Finding[] {
 
 export async function readWarnings(api: KubeApi, { since }: Clock): Promise<Finding[]> {
   return (await listWarnings(api))
-    .filter(({ at }) => at >= since)
+    .filter(({ at }) => isSince(at, since))
     .map(({ namespace, reason, message, kind, name, host }) => ({
       key: `warning:${reason}:${namespace}:${kind === 'Pod' ? name.replace(/(-[a-z0-9]{8,10})?-[a-z0-9]{5}$/, '') : name}`,
       text: `${reason} on ${name}: ${truncate(message, 120)}`,

@@ -1,7 +1,8 @@
 import { expect, test } from 'vitest';
 import { fateOf, workloadOf } from '../../src/kube/drain/filters.ts';
 import { machineSchema, mismatches } from '../../src/kube/harvester/machines.ts';
-import { volumeFindings } from '../../src/kube/health.ts';
+import { vmFindings, volumeFindings } from '../../src/kube/health.ts';
+import { migrationSchema } from '../../src/kube/kubevirt/vms.ts';
 import {
   fatesOfReplicas,
   longhornNodeSchema,
@@ -83,6 +84,23 @@ test.each([
   expect(volumeFindings(longhorn(['a'], replicas, { state, robustness })).map(({ text }) => text)).toEqual(
     expected,
   );
+});
+
+test.each([
+  ['12:00:00.000', 1],
+  ['12:00:00.999', 1],
+  ['12:00:01.000', 0],
+])('migrations stamped 12:00:00 and a look since %s give %i findings', (since, expected) => {
+  const migration = migrationSchema.parse({
+    metadata: meta('move', { creationTimestamp: '2026-01-01T12:00:00Z' }),
+    spec: { vmiName: 'wiki' },
+  });
+  const clock = {
+    now: Date.parse('2026-01-01T12:01:00Z'),
+    since: Date.parse(`2026-01-01T${since}Z`),
+    graceMs: 0,
+  };
+  expect(vmFindings([], [migration, migration, migration], clock)).toHaveLength(expected);
 });
 
 test('a Machine is stale only if it has no Node, is not joining, and has no live namesake', () => {

@@ -118,7 +118,8 @@ export function observeStability(facts: RemovalFacts, windowMs: number): Step {
       if (news.length > 0)
         await step.say(['🔁 The wait starts again:', ...bullets(news.map(({ text }) => text))].join('\n'));
       await step.remember(memo, {
-        startedAt: regressions.length > 0 ? Date.now() : startedAt,
+        // From the start of this look, so that the next one sees what happened during it.
+        startedAt: regressions.length > 0 ? now : startedAt,
         lookedAt: now,
         told: regressions.map(({ key }) => key),
       });
