@@ -28,7 +28,7 @@ async function standingOf(world: World, actor: Actor): Promise<string[]> {
   return (await Promise.all(lines)).flat();
 }
 
-/** `/etcd status, snapshots`: a line for each group keeps all of it on one screen of a phone. */
+/** `/etcd status, snapshots`: a line for each group, to be short on a phone. */
 function byGroup(commands: Entry[]): string[] {
   const groups = new Map<string, string[]>();
   for (const { name } of commands) {

@@ -47,7 +47,8 @@ describe('/help', () => {
     const allowed = commands.filter(
       (command) => command.name !== 'help' && ROLES.indexOf(command.role) <= ROLES.indexOf(role),
     );
-    expect(namesIn(content).sort(), content).toEqual(allowed.map(({ name }) => name).sort());
+    // What doesn't fit the screen is behind Details, with the start again.
+    expect([...new Set(namesIn(content))].sort(), content).toEqual(allowed.map(({ name }) => name).sort());
     expect(content).toMatch(new RegExp(`You are an? ${role} on lab$`, 'm'));
     expect(content.includes('waits for an admin')).toBe(role === 'operator');
     expect(flags & 64).toBe(64);
