@@ -154,7 +154,7 @@ test('awkward text and 10 MB of it, in options, commits and build logs, stays te
   );
   await lab.flake.release('dns', 'unbuildable');
   const end = await (await lab.start('/deploy dns')).ends('failed');
-  expect(end.content.match(/```/g)).toHaveLength(2);
+  expect(end.shown.match(/```/g)).toHaveLength(2);
   expect(end.attachments[0].size).toBeGreaterThan(8_000_000);
 
   const requests = lab.discord.rest.requests.slice(before);

@@ -116,7 +116,7 @@ describe('a full disk', () => {
       expect.stringMatching(/"request"[\s\S]*"approval"[\s\S]*"succeeded"/),
       '',
     ]);
-    expect((await lab.ask(`/runs show ${run.id}`)).content).toContain('succeeded · admin');
+    expect((await lab.ask(`/runs show ${run.id}`)).content).toMatch(/succeeded.*\n.* · admin/);
     await confirmed('/node cordon worker-2');
     await confirmed('/node uncordon worker-2');
   });

@@ -70,7 +70,7 @@ describe('a broken release', () => {
   test.each(['/deploy worker-3', '/rollout guests:worker-3', '/host switch host-c ref:main'])(
     'is remembered in the plan of %s',
     async (command) => {
-      expect(await planOf(command)).toMatch(/worker-3's runner \S+ has failed before/);
+      expect(await planOf(command)).toMatch(/This release of worker-3 has failed before/);
     },
   );
 
@@ -140,7 +140,7 @@ describe('a stopped server that comes back crashing', () => {
     );
     await lab.fleet.hardware('host-c').makeBootable(crashing);
     const run = await lab.start('/host reboot host-c');
-    expect((await run.confirm()).content).toMatch(/master-3's runner \S+ has failed before/);
+    expect((await run.confirm()).content).toMatch(/This release of master-3 has failed before/);
     const question = await run.prompt();
     expect(question.content).toContain('master-3 has booted, and a gate fails');
     await run.press(question, 'Leave it cordoned');

@@ -173,6 +173,8 @@ test("a reload keeps the user, and people's text stays text", async () => {
 });
 
 test('the page says that the lab has stopped only while it has', async () => {
+  // The page's first request would otherwise be the one that fails.
+  await page.locator('#messages > *').first().waitFor();
   await page.route('**/lab/messages', (route) => route.abort());
   await page.getByText('The lab has stopped').waitFor();
   await page.unrouteAll();
