@@ -110,13 +110,25 @@ test('a worker is deployed with the API down, and the plan says what is skipped'
   await lab.kubectl('wait', 'pods', '--all', '--all-namespaces', '--for=condition=Ready');
 });
 
-test('a repair that does not help fails, and is not rolled back', async () => {
-  await lab.fleet.powerOff('worker-2');
+async function deployBrokenRelease() {
   await lab.flake.release('worker-2', 'broken');
-  const { state, stderr } = await lab.terminal('/deploy worker-2', {
-    adjust: (_, cluster) => Object.assign(cluster, { gates: [], timeouts: { gate: '3s' } }),
+  return await lab.terminal('/deploy worker-2', {
+    adjust: (_, cluster) => Object.assign(cluster, { gates: [], timeouts: { gate: '3s', drain: '10s' } }),
   });
+}
+
+test('a repair that does not help fails, and is not rolled back', async () => {
+  lab.fleet.service('worker-2').stopKubelet();
+  await expect.poll(async () => (await lab.node('worker-2')).ready).toBe(false);
+  const { state, stderr } = await deployBrokenRelease();
   expect(state, stderr).toBe('failed');
   expect(stderr).toContain('still unhealthy');
   expect(lab.link('worker-2', 'booted')).toBe(await lab.runnerOf('worker-2'));
+});
+
+test('a guest that was stopped, and fails on its new release, is stopped again', async () => {
+  await lab.fleet.powerOff('worker-2');
+  const { state, stderr } = await deployBrokenRelease();
+  expect(state, stderr).toBe('rolled-back');
+  expect(lab.fleet.machine('worker-2').isOn).toBe(false);
 });

@@ -1,5 +1,6 @@
 import { expect, test } from 'vitest';
 import { useLab } from '../support/lab.ts';
+import { tapRedis } from '../support/redis-tap.ts';
 import { etcdOnly, server } from '../support/topologies.ts';
 
 const QUOTA = 16 * 2 ** 20;
@@ -68,8 +69,10 @@ test('a stopped member is announced once, across a restart of the bot, and block
   });
 
   await lab.fleet.powerOn('master-3');
-  await expect.poll(() => noticesOn('master-3 runs again')).toHaveLength(1);
-  expect([noticesOn('master-3').length, noticesOn('API').length]).toEqual([2, 1]);
+  await expect
+    .poll(() => noticesOn('master-3'))
+    .toEqual([expect.stringContaining('⚪ Over'), expect.stringContaining('🟢 master-3 runs again')]);
+  expect(noticesOn('API')).toHaveLength(1);
 });
 
 test('the watch is quiet about a member that a deploy takes down on purpose', async () => {
@@ -80,14 +83,20 @@ test('the watch is quiet about a member that a deploy takes down on purpose', as
   await run.confirm();
   await run.saw('etcd member is caught up');
   expect(lab.notices).toEqual(before);
+  await run.ends('succeeded');
 });
 
 test('a defrag waits out some seconds in which no member answers', async () => {
   const signalAll = (name) => lab.fleet.members.map(({ process }) => process.signal(name));
+  // The thread lags behind the run, which could be over by the time it says that it has begun.
+  const tap = await tapRedis(lab);
+  tap.onWrite = ({ phases }) => {
+    if (!phases.some(({ steps }) => steps.some(({ note }) => note?.startsWith('Defragmented')))) return;
+    tap.onWrite = undefined;
+    signalAll('SIGSTOP');
+  };
   const run = await lab.start('/etcd defrag');
   await run.confirm();
-  await run.saw('Defragmented');
-  signalAll('SIGSTOP');
   await expect
     .poll(() => run.cards[0].content)
     .toMatch(/no etcd member answers/)

@@ -4,6 +4,7 @@ import { profileNamed } from '../../lab/topology.ts';
 import { until } from '../../lab/wait.ts';
 import { useLab } from '../support/lab.ts';
 import { namespace, workload } from '../support/manifests.ts';
+import { commandsOf } from '../support/messages.ts';
 
 // As after a promotion by Harvester, the config still calls one server an agent.
 const lab = useLab(profileNamed('harvester'), ({ clusters }) => {
@@ -84,7 +85,8 @@ test('a volume that stays attached is named with its holder, and a cancel there 
     /support bundle[\s\S]*notes-data, held by the StatefulSet db/,
   );
   const stuck = await run.prompt();
-  expect(stuck.content).toMatch(/notes\/notes-data, held by the StatefulSet db[\s\S]*\/workload pause notes/);
+  expect(stuck.content).toContain('notes/notes-data, held by the StatefulSet db');
+  expect(commandsOf(stuck)).toEqual(['/workload pause namespace:notes cluster:lab']);
   expect(await attached()).toEqual(['notes-data']);
   expect((await tenants()).addons).toMatchObject({
     'vm-import-controller': false,
