@@ -1,7 +1,11 @@
+import { clusterAdvisories } from '../jobs/cluster/advisories/index.ts';
+import { ADVISORIES } from '../jobs/cluster/advisories/list.ts';
 import { clusterHealth } from '../jobs/cluster/health.ts';
+import { clusterMitigate, findAdvisory } from '../jobs/cluster/mitigate/index.ts';
 import { clusterReboot } from '../jobs/cluster/reboot.ts';
 import { clusterShutdown } from '../jobs/cluster/shutdown/index.ts';
 import { clusterStart } from '../jobs/cluster/start/index.ts';
+import { clusterSupportBundle } from '../jobs/cluster/support-bundle.ts';
 import type { Cluster } from '../jobs/world.ts';
 import { pickName } from '../src/common/names.ts';
 import {
@@ -12,6 +16,7 @@ import {
   dryRunOption,
   namesIn,
   onCluster,
+  oneOf,
   suggesting,
 } from './options.ts';
 
@@ -35,7 +40,7 @@ export const commands: Command[] = [
       {
         name: 'role',
         description: 'Only the servers, or only the workers',
-        suggest: () => ['server', 'worker'].map((value) => ({ value, cluster: undefined })),
+        suggest: oneOf(['server', 'worker']),
       },
       dryRunOption,
       clusterOption,
@@ -80,5 +85,45 @@ export const commands: Command[] = [
     docs: 'power.md#start',
     options: [dryRunOption, clusterOption],
     action: onCluster(clusterStart, () => ({})),
+  },
+  {
+    name: 'cluster advisories',
+    description: "Check every pod and host against Slipway's list of advisories",
+    role: 'viewer',
+    docs: 'advisories.md#check',
+    options: [clusterOption],
+    action: onCluster(clusterAdvisories, () => ({})),
+  },
+  {
+    name: 'cluster mitigate',
+    description: "Apply an advisory's mitigation and prove it, or remove it",
+    role: 'admin',
+    docs: 'advisories.md#mitigate',
+    options: [
+      {
+        name: 'advisory',
+        description: 'Any of its CVE numbers',
+        required: true,
+        suggest: () =>
+          ADVISORIES.flatMap(({ cves, title }) =>
+            cves.map((value) => ({ value, label: `${value} · ${title}`, cluster: undefined })),
+          ),
+      },
+      { name: 'undo', description: 'Remove the mitigation', isFlag: true },
+      dryRunOption,
+      clusterOption,
+    ],
+    action: onCluster(clusterMitigate, (given) => ({
+      cve: findAdvisory(given.text('advisory')).cves[0],
+      undo: given.flag('undo'),
+    })),
+  },
+  {
+    name: 'cluster support-bundle',
+    description: 'Have Harvester make a support bundle, and say where it is',
+    role: 'operator',
+    docs: 'advisories.md#support-bundle',
+    options: [dryRunOption, clusterOption],
+    action: onCluster(clusterSupportBundle, () => ({})),
   },
 ];

@@ -1,3 +1,5 @@
+import { FIXES, type FixName } from '../jobs/host/fix/fixes.ts';
+import { hostFix } from '../jobs/host/fix/index.ts';
 import { hostInstall } from '../jobs/host/install/index.ts';
 import { hostReboot } from '../jobs/host/reboot.ts';
 import { hostStart } from '../jobs/host/start.ts';
@@ -15,6 +17,8 @@ import {
   clusterOption,
   dryRunOption,
   type Option,
+  onCluster,
+  oneOf,
   refIn,
   refOption,
 } from './options.ts';
@@ -154,5 +158,30 @@ export const commands: Command[] = [
       const options = { phases: phasesIn(given), hostKey: given.optional('host-key'), retire, ref };
       return { input: { host, flakeCluster, ...options }, cluster };
     }),
+  },
+  {
+    name: 'host fix',
+    description: "Apply a named fix to Harvester's hosts, remove it, or see whether it is in effect",
+    role: 'admin',
+    docs: 'advisories.md#host-fixes',
+    options: [
+      {
+        name: 'fix',
+        description: 'Which fix',
+        required: true,
+        suggest: oneOf(Object.keys(FIXES)),
+      },
+      { name: 'remove', description: 'Remove the fix', isFlag: true },
+      dryRunOption,
+      clusterOption,
+    ],
+    action: onCluster(hostFix, (given) => ({
+      fix: pickName(
+        'fix',
+        given.text('fix').replace(/virtualiz/i, 'virtualis'),
+        Object.keys(FIXES),
+      ) as FixName,
+      remove: given.flag('remove'),
+    })),
   },
 ];

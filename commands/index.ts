@@ -4,7 +4,9 @@ import { helpCommand } from './help.ts';
 import type { Command } from './options.ts';
 
 /** The order in /help and the manual. Files that are not named here follow. */
-const FIRST = 'status deploy rollout guest host etcd node workload pod vm cluster freeze runs'.split(' ');
+const FIRST = 'status deploy rollout guest host etcd node workload pod vm backup cluster freeze runs'.split(
+  ' ',
+);
 
 const extension = extname(import.meta.url);
 const found = readdirSync(new URL('.', import.meta.url))

@@ -37,10 +37,16 @@ export function workloadOption(description: string, { withDaemonSets = false } =
   };
 }
 
-/** Messages write `shop/web`, so that is taken in place of both options. The namespace becomes part of a URL and a file's name. */
+/** It becomes part of a URL and a file's name. */
+export function checkedNamespace(option: string, typed: string): string {
+  if (NAMESPACE.test(normalise(typed))) return normalise(typed);
+  throw new UsageError(`${option} must be letters, digits and "-".`);
+}
+
+/** Messages write `shop/web`, so that is taken in place of both options. */
 export function selectionIn(given: Given): Omit<Selection, 'cluster'> {
   const [namespace = '', ...rest] = normalise(given.text('namespace')).split('/');
-  if (!NAMESPACE.test(namespace)) throw new UsageError('namespace must be letters, digits and "-".');
+  checkedNamespace('namespace', namespace);
   const names = [...rest, given.optional('name') ?? []].flat().map(normalise);
   if (new Set(names).size > 1) throw new UsageError(`Give one name, and not ${names.join(' and ')}.`);
   return { namespace, name: names[0] };

@@ -55,14 +55,20 @@ export async function brokenFirst(
   return ranked.sort((a, b) => a.rank - b.rank).map(({ suggestion }) => suggestion);
 }
 
+export const parseDuration = (name: string, text: string): number =>
+  duration.safeParse(normalise(text)).data ??
+  raise(new UsageError(`${name} must be a duration with a unit, such as 10m.`));
+
 export function durationIn(given: requests.Given, name: string): number | undefined {
   const text = given.optional(name);
-  if (text === undefined) return undefined;
-  return (
-    duration.safeParse(normalise(text)).data ??
-    raise(new UsageError(`${name} must be a duration with a unit, such as 10m.`))
-  );
+  return text === undefined ? undefined : parseDuration(name, text);
 }
+
+/** The same suggestions for every cluster. */
+export const oneOf =
+  (values: readonly string[]): Option['suggest'] =>
+  () =>
+    values.map((value) => ({ value, cluster: undefined }));
 
 export const clusterOption: Option = {
   name: 'cluster',

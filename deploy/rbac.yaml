@@ -35,7 +35,29 @@ rules:
   - apiGroups: [kubevirt.io]
     resources: [virtualmachines, virtualmachineinstances, virtualmachineinstancemigrations]
     verbs: [get, list]
+  - { apiGroups: [kubevirt.io], resources: [kubevirts], verbs: [list] }
   - { apiGroups: [cluster.x-k8s.io], resources: [machines], verbs: [list] }
+  - { apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [list] }
+  - { apiGroups: [networking.k8s.io], resources: [ingresses], verbs: [list] }
+  - apiGroups: [admissionregistration.k8s.io]
+    resources:
+      [validatingadmissionpolicies, validatingadmissionpolicybindings, validatingwebhookconfigurations]
+    verbs: [get, list]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [kubevirt-ca, rke2-ingress-nginx-controller]
+    verbs: [get]
+  # By name, since other settings hold keys.
+  - apiGroups: [harvesterhci.io]
+    resources: [settings]
+    resourceNames:
+      - server-version
+      - backup-target
+      - additional-guest-memory-overhead-ratio
+      - vm-force-reset-policy
+      - cluster-pod-security-standard
+    verbs: [get]
+  - { apiGroups: [velero.io], resources: [backups, schedules], verbs: [get, list] }
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -49,6 +71,10 @@ rules:
   - { apiGroups: [longhorn.io], resources: [nodes], verbs: [patch, delete] }
   - { apiGroups: [longhorn.io], resources: [replicas], verbs: [delete] }
   - { apiGroups: [kubevirt.io], resources: [virtualmachines], verbs: [patch] }
+  - { apiGroups: [kubevirt.io], resources: [virtualmachineinstancemigrations], verbs: [create, delete] }
+  - apiGroups: [subresources.kubevirt.io]
+    resources: [virtualmachines/restart, virtualmachineinstances/unfreeze]
+    verbs: [update]
   - { apiGroups: [cluster.x-k8s.io], resources: [machines], verbs: [patch, delete] }
 ---
 apiVersion: rbac.authorization.k8s.io/v1

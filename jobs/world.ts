@@ -27,6 +27,8 @@ export interface Cluster {
     nodes: Recent<string>;
     workloads: Recent<AnyWorkload>;
     vms: Recent<string>;
+    cpuModels: Recent<string>;
+    backups: Recent<string>;
     pods: Recent<{ name: string; isWell: boolean }>;
   };
 }

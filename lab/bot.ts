@@ -1,3 +1,4 @@
+import { readFileSync } from 'node:fs';
 import { readFile, writeFile } from 'node:fs/promises';
 import { userInfo } from 'node:os';
 import { stringify } from 'yaml';
@@ -104,6 +105,13 @@ export function labConfig({ site, fleet, flake, pki, ssh, labUrl, confirmWithin 
         guests: Object.fromEntries(nodes.filter(({ host }) => host).map(node)),
         nodes: Object.fromEntries(nodes.filter(({ host }) => !host).map(node)),
         gates: etcdOnly ? [] : [{ name: 'shop', workload: { namespace: 'shop', name: 'web' } }],
+        hostFixes:
+          distribution === 'harvester'
+            ? {
+                nics: ['eth0'],
+                sshUser: { name: 'oncall', keys: [readFileSync(`${ssh.identityFile}.pub`, 'utf8')] },
+              }
+            : undefined,
         watch: { every: '3s', cordonedFor: '45s', waitingFor: '45s' },
         timeouts: {
           drain: '15s',
@@ -114,6 +122,8 @@ export function labConfig({ site, fleet, flake, pki, ssh, labUrl, confirmWithin 
           replicas: '30s',
           window: '4s',
           settle: '2s',
+          migration: '30s',
+          backup: '2m',
         },
       },
     },

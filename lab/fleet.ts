@@ -166,7 +166,8 @@ export class Fleet {
       );
       return ready.length === nodes.length;
     });
-    const rights = ['rbac.yaml', ...(topology.distribution === 'harvester' ? ['rbac-harvester.yaml'] : [])];
+    const ofHarvester = ['rbac-harvester.yaml', 'rbac-backups.yaml', 'rbac-mitigations.yaml'];
+    const rights = ['rbac.yaml', ...(topology.distribution === 'harvester' ? ofHarvester : [])];
     await wait('the rights of the bot', () =>
       this.site.run([
         this.site.tool('kubectl'),
@@ -181,7 +182,14 @@ export class Fleet {
       installWorkloads(api, topology.distribution === 'k3s' ? 'cilium' : 'canal').then(() => true),
     );
     if (topology.distribution === 'harvester')
-      this.harvester = await Harvester.install(this.site, api, this.#parts.pki, this.#parts.kubelets);
+      this.harvester = await Harvester.install(
+        this.#parts,
+        topology.nodes.map(({ name }) => ({
+          machine: this.machine(name),
+          disks: this.hardware(name).disks,
+          installation: this.installation(name),
+        })),
+      );
     await wait('the workloads', () => areWorkloadsReady(api, nodes.length));
   }
 

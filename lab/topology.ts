@@ -20,6 +20,8 @@ export interface NodeSpec {
 export interface Topology {
   distribution: 'k3s' | 'rke2' | 'harvester';
   nodes: NodeSpec[];
+  /** For Harvester: what a test of backups or advisories needs, and others can do without. */
+  apps?: ('velero' | 'ingress-nginx')[];
   /** Only the members, with no Kubernetes on top: quick, for tests of etcd alone. */
   etcdOnly?: boolean;
   etcdQuotaBytes?: number;
@@ -39,6 +41,7 @@ const PROFILES: Record<string, Topology> = {
   },
   harvester: {
     distribution: 'harvester',
+    apps: ['velero', 'ingress-nginx'],
     nodes: [
       { name: 'harv-1', role: 'server' },
       { name: 'harv-2', role: 'server' },

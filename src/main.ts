@@ -23,8 +23,10 @@ import { CommandDispatcher } from './dispatch/dispatcher.ts';
 import { programOf, readEtcdCertificates, readOwnKubeconfig } from './distros/distribution.ts';
 import { type EtcdAccess, EtcdCluster } from './etcd/cluster.ts';
 import { KubeApi } from './kube/api.ts';
+import { listAllBackups } from './kube/backups.ts';
 import { isFinished } from './kube/drain/filters.ts';
 import { loadKubeconfig, serversOwnLogin } from './kube/kubeconfig.ts';
+import { hypervisorsAmong, sharedModels } from './kube/kubevirt/cpu-models.ts';
 import { listVms } from './kube/kubevirt/vms.ts';
 import { isWitness, listNodes, listPods, memberNameOf } from './kube/nodes.ts';
 import { fullName, isTrue } from './kube/objects.ts';
@@ -171,6 +173,8 @@ function connectCluster(name: string, config: ClusterConfig, ssh: World['ssh'], 
     recent: {
       workloads: new Recent(() => listAllWorkloads(kube)),
       vms: new Recent(async () => (await listVms(kube)).map(fullName)),
+      cpuModels: new Recent(async () => sharedModels(hypervisorsAmong(await listNodes(kube)))),
+      backups: new Recent(async () => (await listAllBackups(kube))?.map(({ name }) => name) ?? []),
       pods: new Recent(async () =>
         (await listPods(kube)).map((pod) => ({
           name: fullName(pod),

@@ -11,8 +11,9 @@ import { causesOn, nodesAway } from '../problems/machines.ts';
 import { type Incident, incidentsOf, isRed, type Problem } from '../problems/problem.ts';
 import { standingOf } from '../problems/standing.ts';
 import { type Survey, survey } from '../problems/survey.ts';
-import { type Area, readHealth, recently } from '../steps/gates/health.ts';
+import { type Area, readAreas, readHealth, recently } from '../steps/gates/health.ts';
 import type { Runbook, World } from '../world.ts';
+import { hypervisorReaders } from './health-of-hypervisors.ts';
 
 const input = z.object({ cluster: z.string() });
 
@@ -44,6 +45,9 @@ function lookAt(
     return key.startsWith('pod:')
       ? buttons.podLogs(cluster, pod)
       : buttons.workloadStatus(cluster, pod.replace(/\/.*/, ''));
+  if (key.startsWith('wwn:')) return buttons.fixHosts(cluster, 'disk-wwn', 'Give them WWNs');
+  if (key.startsWith('kubevirt-ca:'))
+    return buttons.podLogs(cluster, `${key.slice('kubevirt-ca:'.length)}/virt-operator`);
   if (key.startsWith('oom:')) return buttons.podLogs(cluster, key.slice('oom:'.length));
   const isOwnFault = /^(node|warning):/.test(key) && machines.some((machine) => machine.node === node);
   return node && isOwnFault ? buttons.nodeLogs(cluster, node) : buttons.nodeList(cluster);
@@ -133,8 +137,8 @@ function describe(cluster: string, incidents: Incident[], areas: Area[], standin
       `${markOf(incident)} ${incident.cause.title}`,
       ...(index > 0 && incidents.length > MOST_IN_FULL ? [] : describeIncident(incident)),
     ]),
-    ...(unknown.length > 0 ? [`🟡 Unknown: ${inWords(unknown, 12)}.`] : []),
-    ...(fine.length > 0 ? [`🟢 Fine: ${inWords(fine, 12)}.`] : []),
+    ...(unknown.length > 0 ? [`🟡 Unknown: ${inWords(unknown, 16)}.`] : []),
+    ...(fine.length > 0 ? [`🟢 Fine: ${inWords(fine, 16)}.`] : []),
     ...buttonsFor(incidents),
     { details: describeAreas(areas) },
   ];
@@ -148,10 +152,12 @@ export const clusterHealth: Runbook<z.output<typeof input>> = {
   title: () => 'Cluster health',
 
   async run({ world }, { cluster }) {
-    const [seen, read] = await Promise.all([
+    const [seen, ...parts] = await Promise.all([
       survey(world, cluster),
       clockFor(world, cluster).then((clock) => readHealth(world, world.cluster(cluster), clock)),
+      readAreas(hypervisorReaders(world, world.cluster(cluster))),
     ]);
+    const read = parts.flat();
     const standing = await standingOf(world, seen);
     const problems = problemsIn(seen);
     const incidents = incidentsOf(

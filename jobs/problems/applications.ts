@@ -174,7 +174,7 @@ function vmProblem(survey: Survey, vm: Vm, instance: Instance | undefined): Prob
         ...common,
         lines,
         causes: nodesAway(survey).flatMap((node) => causesOn(survey, node)),
-        buttons: [buttons.startVm(cluster, name)],
+        buttons: [buttons.startVm(cluster, name), buttons.explainVm(cluster, name)],
       },
     ];
   }
@@ -185,7 +185,7 @@ function vmProblem(survey: Survey, vm: Vm, instance: Instance | undefined): Prob
         ...common,
         lines: [`It was on ${nodeName}.`],
         causes: causesOn(survey, nodeName),
-        buttons: [buttons.nodeList(cluster)],
+        buttons: [buttons.explainVm(cluster, name), buttons.nodeList(cluster)],
       },
     ];
   if (isRunning(instance)) return [];
@@ -200,7 +200,7 @@ function vmProblem(survey: Survey, vm: Vm, instance: Instance | undefined): Prob
       lines: [`It ${fault ?? `is ${instance.status.phase}`}.`],
       patienceMs: fault ? 0 : PATIENT_LOOKS * config.watch.every,
       causes: causesOf(survey, launchers),
-      buttons: [buttons.nodeList(cluster)],
+      buttons: [buttons.explainVm(cluster, name)],
     },
   ];
 }

@@ -41,6 +41,29 @@ export const nodeLogs = (cluster: string, node: string): Button =>
 export const startVm = (cluster: string, vm: string): Button =>
   button(`Start ${vm}`, `/vm start vm:${vm} cluster:${cluster}`);
 
+export const restartVm = (cluster: string, vm: string): Button =>
+  button(`Restart ${vm}`, `/vm restart vm:${vm} cluster:${cluster}`);
+
+export const explainVm = (cluster: string, vm: string): Button =>
+  button(`Explain ${vm}`, `/vm explain vm:${vm} cluster:${cluster}`);
+
+export const cpuModels = (cluster: string): Button =>
+  button('CPU models', `/vm cpu-models cluster:${cluster}`);
+
+export const backupList = (cluster: string): Button => button('Backups', `/backup list cluster:${cluster}`);
+
+export const showBackup = (cluster: string, backup: string): Button =>
+  button('Show the backup', `/backup show backup:${backup} cluster:${cluster}`);
+
+export const createBackup = (cluster: string, namespace: string): Button =>
+  button(`Back up ${namespace}`, `/backup create namespace:${namespace} cluster:${cluster}`);
+
+export const advisories = (cluster: string): Button =>
+  button('Advisories', `/cluster advisories cluster:${cluster}`);
+
+export const fixHosts = (cluster: string, fix: string, label: string): Button =>
+  button(label, `/host fix fix:${fix} cluster:${cluster}`);
+
 /** `target` is `namespace/name`. */
 function inNamespace(label: string, command: string, cluster: string, target: string, rest = ''): Button {
   const [namespace, name] = target.split('/');

@@ -1,4 +1,5 @@
 import { applicationProblems } from './applications.ts';
+import { backupProblems } from './backups.ts';
 import * as buttons from './buttons.ts';
 import { controlPlaneProblems } from './control-plane.ts';
 import { machineProblems } from './machines.ts';
@@ -27,6 +28,13 @@ function upWithoutStart({ cluster, rest }: Survey): Problem[] {
 export function problemsIn(survey: Survey): Problem[] {
   const rules = isAtRest(survey)
     ? [runProblems]
-    : [machineProblems, controlPlaneProblems, applicationProblems, upWithoutStart, runProblems];
+    : [
+        machineProblems,
+        controlPlaneProblems,
+        applicationProblems,
+        backupProblems,
+        upWithoutStart,
+        runProblems,
+      ];
   return rules.flatMap((rule) => rule(survey));
 }

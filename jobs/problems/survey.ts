@@ -19,6 +19,7 @@ import { isOnSqlite } from '../steps/etcd/observe.ts';
 import { historyOf } from '../steps/nix/deployments.ts';
 import type { Cluster, World } from '../world.ts';
 import { whyAtRest } from './at-rest.ts';
+import { readSchedules, type Scheduled } from './backups.ts';
 
 // One look at all that should run in a cluster, and at what does. No part's silence hides another.
 
@@ -54,6 +55,7 @@ export interface Survey {
   workloads?: AnyWorkload[];
   vms?: { all: Vm[]; instances: Instance[] };
   longhorn?: Longhorn | null;
+  schedules?: Scheduled[];
   /** Why the API turned Slipway away, if it did answer. */
   apiRefusal?: string;
   disks: (DiskUsage & { machine: string })[];
@@ -116,9 +118,10 @@ async function surveyDisks(world: World, machines: Machine[]): Promise<Survey['d
   ).flat();
 }
 
-async function surveyKubernetes({
-  kube,
-}: Cluster): Promise<Pick<Survey, 'nodes' | 'pods' | 'workloads' | 'vms' | 'longhorn' | 'apiRefusal'>> {
+async function surveyKubernetes(
+  cluster: Cluster,
+): Promise<Pick<Survey, 'nodes' | 'pods' | 'workloads' | 'vms' | 'longhorn' | 'schedules' | 'apiRefusal'>> {
+  const { kube } = cluster;
   const nodes = await listNodes(kube, { timeoutMs: API_WITHIN_MS }).catch((error: Error) => error);
   if (nodes instanceof Error) return { apiRefusal: nodes instanceof Unreachable ? undefined : nodes.message };
   const readVms = async (): Promise<Survey['vms']> => {
@@ -126,13 +129,14 @@ async function surveyKubernetes({
     return { all: instances ? await listVms(kube) : [], instances: instances ?? [] };
   };
   const orNothing = <T>(read: Promise<T>): Promise<T | undefined> => read.catch(() => undefined);
-  const [pods, workloads, vms, longhorn] = await Promise.all([
+  const [pods, workloads, vms, longhorn, schedules] = await Promise.all([
     orNothing(listPods(kube)),
     orNothing(listAllWorkloads(kube)),
     orNothing(readVms()),
     orNothing(readLonghorn(kube).then((found) => found ?? null)),
+    orNothing(readSchedules(cluster)),
   ]);
-  return { nodes, pods, workloads, vms, longhorn };
+  return { nodes, pods, workloads, vms, longhorn, schedules };
 }
 
 async function surveyEtcd(world: World, cluster: Cluster): Promise<EtcdView | undefined> {

@@ -42,7 +42,7 @@ async function overdueSnapshot(
 
 /** Whether the part of the cluster that a problem is in could be seen. */
 function isInSight(
-  { nodes, pods, workloads, vms, longhorn, etcd, machines, hosts }: Survey,
+  { nodes, pods, workloads, vms, longhorn, schedules, etcd, machines, hosts }: Survey,
   { area, key }: Problem,
 ): boolean {
   const [kind, name] = key.split('/');
@@ -54,6 +54,7 @@ function isInSight(
     Workloads: [pods, workloads],
     VMs: [vms],
     Longhorn: [longhorn],
+    Backups: [schedules],
     etcd: etcd?.quorumProven === false ? [undefined] : [],
   };
   return !parts[area]?.includes(undefined);

@@ -1,23 +1,19 @@
-import { z } from 'zod';
 import { Failure } from '../../src/common/errors.ts';
-import { isRunning } from '../../src/kube/kubevirt/running.ts';
 import { getInstance, getVm, startVm } from '../../src/kube/kubevirt/vms.ts';
 import { skipped } from '../../src/runs/api/index.ts';
-import { health } from '../problems/buttons.ts';
+import { explainVm } from '../problems/buttons.ts';
 import { vmLabel } from '../steps/drain/vm-fates.ts';
 import { startVms } from '../steps/drain/vms.ts';
 import type { Runbook, Step } from '../world.ts';
-import { findVm } from './find.ts';
-
-const input = z.object({ cluster: z.string(), vm: z.string() });
+import { findVm, nodeOfVm, refOf, touchOf, type VmInput, type VmRef, vmInput } from './find.ts';
 
 interface Facts {
-  vm: { namespace: string; name: string; uid: string };
+  vm: VmRef;
   isRunning: boolean;
 }
 
 /** One that was shut down from inside is not halted, and yet stays off. */
-function wakeIfShutDown(cluster: string, named: Facts['vm']): Step {
+function wakeIfShutDown(cluster: string, named: VmRef): Step {
   return {
     id: 'wake',
     title: `Ask for ${vmLabel(named)} to run`,
@@ -33,11 +29,11 @@ function wakeIfShutDown(cluster: string, named: Facts['vm']): Step {
   };
 }
 
-export const vmStart: Runbook<z.output<typeof input>> = {
+export const vmStart: Runbook<VmInput> = {
   name: 'vm-start',
   version: 1,
   kind: 'change',
-  input,
+  input: vmInput,
   title: ({ vm }) => `Start the VM ${vm}`,
 
   async run(run, { cluster, vm: typed }) {
@@ -45,11 +41,11 @@ export const vmStart: Runbook<z.output<typeof input>> = {
     const { facts } = await run.phase<Facts>({
       id: 'start',
       async observe({ world }) {
-        const { namespace, name, uid } = (await findVm(world.cluster(cluster), typed)).metadata;
-        const instance = await getInstance(kube, { namespace, name });
-        return { vm: { namespace, name, uid }, isRunning: instance !== undefined && isRunning(instance) };
+        const vm = refOf(await findVm(world.cluster(cluster), typed));
+        return { vm, isRunning: (await nodeOfVm(kube, vm)) !== undefined };
       },
-      touches: () => [{ cluster }],
+      // The cluster's lock too, so that it can't start in the middle of a shutdown.
+      touches: ({ vm }) => [{ cluster }, touchOf(cluster, vm)],
       plan: ({ vm, isRunning: runs }) =>
         runs
           ? undefined
@@ -66,10 +62,8 @@ export const vmStart: Runbook<z.output<typeof input>> = {
         runs ? [] : [wakeIfShutDown(cluster, vm), startVms({ cluster }, [vm])],
     });
     const name = vmLabel(facts.vm);
-    const instance = await getInstance(kube, facts.vm);
-    if (!instance || !isRunning(instance))
-      throw new Failure(`The VM ${name} doesn't run yet.`, { details: [health(cluster)] });
-    const node = instance.status.nodeName;
+    const node = await nodeOfVm(kube, facts.vm);
+    if (!node) throw new Failure(`The VM ${name} doesn't run yet.`, { details: [explainVm(cluster, name)] });
     return {
       blocks: [
         facts.isRunning

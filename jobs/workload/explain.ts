@@ -1,7 +1,7 @@
 import type { Block, Button } from '../../src/common/blocks.ts';
 import type { KubeApi } from '../../src/kube/api.ts';
 import { diagnoseAll } from '../../src/kube/diagnosis.ts';
-import { listWarnings, type Warning } from '../../src/kube/events.ts';
+import { type KubeEvent, listWarnings } from '../../src/kube/events.ts';
 import { listNodes, listPods } from '../../src/kube/nodes.ts';
 import { conditionOf, fullName, type Node, type Pod } from '../../src/kube/objects.ts';
 import { isServing, livePodsAmong } from '../../src/kube/replicas.ts';
@@ -14,7 +14,7 @@ export interface Surroundings {
   now: number;
   pods: Pod[];
   nodes: Node[];
-  warnings: Warning[];
+  warnings: KubeEvent[];
 }
 
 export interface Explanation {

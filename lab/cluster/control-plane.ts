@@ -21,6 +21,7 @@ const CONTROLLERS = [
   'taint-eviction-controller',
   'pod-garbage-collector-controller',
   'persistentvolume-binder-controller',
+  'persistentvolumeclaim-protection-controller',
 ];
 
 /** How long Ready lingers after a kubelet dies. Real clusters take 40 to 50 s. */
@@ -32,6 +33,8 @@ export class ControlPlane {
   readonly api: KubeApi;
   /** Takes the VIP away while the servers keep running. */
   isVipDown = false;
+  /** By node, what its config adds at the API server's next start. */
+  readonly extraArguments = new Map<string, string[]>();
   readonly #servers = new Map<string, LabProcess>();
   readonly #connections = new Set<Socket>();
   #holder?: string;
@@ -80,6 +83,7 @@ export class ControlPlane {
         '--disable-admission-plugins=ServiceAccount',
         '--watch-cache=false',
         '--profiling=false',
+        ...(this.extraArguments.get(member.node) ?? []),
       ],
       { env: { PATH: process.env.PATH, GOGC: '200' } },
     );
@@ -173,6 +177,7 @@ export class ControlPlane {
         '--feature-gates=WatchListClient=false',
         `--node-monitor-grace-period=${this.nodeGrace}`,
         '--node-monitor-period=1s',
+        '--pvclaimbinder-sync-period=1s',
       ]),
       site.processes.start('scheduler', [site.tool('kube-scheduler'), ...shared]),
     ];

@@ -3,7 +3,7 @@ import { pause, SECOND } from '../../src/common/time.ts';
 import type { KubeApi } from '../../src/kube/api.ts';
 import { follow } from '../../src/kube/follow.ts';
 import { PORTS } from '../site.ts';
-import { create } from './objects.ts';
+import { create, timestamp } from './objects.ts';
 import { conditionStatus, getNode, isReady, type Pod, podSchema } from './resources.ts';
 
 /** One boot of one node's kubelet. */
@@ -29,7 +29,6 @@ export const CRASH = 'lab/crash';
 export const CSI_DRIVER = 'driver.longhorn.io';
 
 const hasEnded = ({ status }: Pod): boolean => status.phase === 'Succeeded' || status.phase === 'Failed';
-const now = (): string => new Date().toISOString().replace(/\.\d+/, '');
 
 /**
  * Simulated kubelets: they report nodes and pods, and run nothing.
@@ -38,6 +37,8 @@ const now = (): string => new Date().toISOString().replace(/\.\d+/, '');
  * restart for lack of memory. With `lab/crash`, its containers are in a crash loop, and that is their last line of log.
  */
 export class Kubelets {
+  /** Whether a pod's volumes can be attached to its node. Until then, it doesn't start. */
+  canMount: (pod: Pod) => boolean = () => true;
   readonly #boots = new Map<string, KubeletBoot>();
   readonly #busy = new Set<string>();
   /** The boot in which each slow pod has started. The watch may still show it starting. */
@@ -116,7 +117,7 @@ export class Kubelets {
     if (!node || (node.status.nodeInfo?.bootID === boot.bootId && conditionStatus(node, 'Ready') === status))
       return;
     if (this.#boots.get(boot.node) !== boot) return;
-    const times = { lastHeartbeatTime: now(), lastTransitionTime: now() };
+    const times = { lastHeartbeatTime: timestamp(), lastTransitionTime: timestamp() };
     await this.api.merge(`/api/v1/nodes/${boot.node}/status`, {
       status: {
         capacity: CAPACITY,
@@ -167,7 +168,7 @@ export class Kubelets {
       pod.status.containerStatuses?.every(({ containerID }) => containerID?.includes(boot.bootId));
     if (boot.fault || boot.startsNoPods || 'lab/stalled' in annotations || isFresh || hasEnded(pod))
       return undefined;
-    return this.#startPod(pod, boot);
+    return this.canMount(pod) ? this.#startPod(pod, boot) : undefined;
   }
 
   /** A kubelet reports a last phase before it lets a pod go. Only a finalizer, such as a Job's, keeps that in sight. */
@@ -188,8 +189,8 @@ export class Kubelets {
     const status = exit || crashes ? 'False' : 'True';
     if (annotations['lab/start-ms'] && !exit && this.#startedIn.get(uid) !== boot.bootId) {
       const conditions = [
-        { type: 'PodScheduled', status: 'True', lastTransitionTime: now() },
-        { type: 'Ready', status: 'False', reason: 'ContainersNotReady', lastTransitionTime: now() },
+        { type: 'PodScheduled', status: 'True', lastTransitionTime: timestamp() },
+        { type: 'Ready', status: 'False', reason: 'ContainersNotReady', lastTransitionTime: timestamp() },
       ];
       await this.api.merge(`${path}/status`, { metadata: { uid }, status: { conditions } });
       await pause(Number(annotations['lab/start-ms']), this.signal);
@@ -203,11 +204,11 @@ export class Kubelets {
         conditions: ['PodScheduled', 'Initialized', 'ContainersReady', 'Ready'].map((type) => ({
           type,
           status: type.endsWith('Ready') ? status : 'True',
-          lastTransitionTime: now(),
+          lastTransitionTime: timestamp(),
         })),
         containerStatuses: pod.spec.containers.map((container) => ({
           lastState: annotations['lab/oom-killed'] && {
-            terminated: { exitCode: 137, reason: 'OOMKilled', finishedAt: now() },
+            terminated: { exitCode: 137, reason: 'OOMKilled', finishedAt: timestamp() },
           },
           name: container.name,
           image: container.image,
@@ -217,7 +218,7 @@ export class Kubelets {
           restartCount: 0,
           state: exit
             ? { terminated: { exitCode: exit === 'Failed' ? 1 : 0 } }
-            : { running: { startedAt: now() } },
+            : { running: { startedAt: timestamp() } },
           ...(crashes && crashLoopOf(container.name, name)),
         })),
       },
@@ -231,7 +232,7 @@ function crashLoopOf(container: string, pod: string): object {
     ready: false,
     restartCount: 3,
     state: { waiting: { reason: 'CrashLoopBackOff', message } },
-    lastState: { terminated: { exitCode: 1, reason: 'Error', finishedAt: now() } },
+    lastState: { terminated: { exitCode: 1, reason: 'Error', finishedAt: timestamp() } },
   };
 }
 

@@ -1,6 +1,7 @@
 import { pause, SECOND } from '../../src/common/time.ts';
 import { hasStatus, type KubeApi } from '../../src/kube/api.ts';
-import type { Metadata } from './resources.ts';
+import { follow } from '../../src/kube/follow.ts';
+import { type Metadata, type Resource, resourceSchema } from './resources.ts';
 
 // What the simulated controllers share.
 
@@ -28,10 +29,46 @@ export function ownedBy(apiVersion: string, kind: string, { name, uid }: Metadat
   return [{ apiVersion, kind, name, uid, controller: true }];
 }
 
+const debug = (error: unknown): unknown => process.env.SLIPWAY_LAB_DEBUG && console.error(error);
+
+/** Does its work once for each object of a kind. It watches, so a kind that nobody uses costs nothing. */
+export function onEachNew<Spec, Status>(
+  api: KubeApi,
+  path: string,
+  signal: AbortSignal,
+  work: (object: Resource<Spec, Status>) => Promise<unknown>,
+): void {
+  const seen = new Set<string>();
+  void follow(api, {
+    ...{ path, signal, schema: resourceSchema<Spec, Status>() },
+    onChange(_, changed) {
+      for (const object of changed.filter(({ metadata }) => !seen.has(metadata.uid))) {
+        seen.add(object.metadata.uid);
+        work(object).catch(debug);
+      }
+    },
+  });
+}
+
+/** For a kind whose status is a subresource, which a create leaves out. */
+export async function createWithStatus(
+  api: KubeApi,
+  path: string,
+  {
+    status,
+    ...body
+  }: { metadata: { name: string; [field: string]: unknown }; status: object; [field: string]: unknown },
+): Promise<void> {
+  await create(api, path, body);
+  await api.merge(`${path}/${body.metadata.name}/status`, { status });
+}
+
+export const timestamp = (at = Date.now()): string => new Date(at).toISOString().replace(/\.\d+/, '');
+
 /** Like a real controller, it meets any error by trying again. */
 export async function reconcileUntil(signal: AbortSignal, reconcile: () => Promise<void>): Promise<void> {
   while (!signal.aborted) {
-    await reconcile().catch((error) => process.env.SLIPWAY_LAB_DEBUG && console.error(error));
+    await reconcile().catch(debug);
     await pause(TICK_MS, signal);
   }
 }

@@ -1,9 +1,9 @@
 import type { KubeApi } from '../../src/kube/api.ts';
 import { create, oneContainer } from '../cluster/objects.ts';
 import { isReady, type Pod, resourceSchema } from '../cluster/resources.ts';
+import { HARVESTER } from './names.ts';
 import type { Webhook } from './webhooks.ts';
 
-const HARVESTER = '/apis/harvesterhci.io/v1beta1';
 const addonSchema = resourceSchema<{ enabled?: boolean }, { status?: string }>();
 
 const IN_PROGRESS = ['AddonEnabling', 'AddonDisabling'];
@@ -32,7 +32,7 @@ export class SimulatedAddons {
       apiVersion: 'harvesterhci.io/v1beta1',
       kind: 'Addon',
       metadata: { name },
-      spec: { enabled },
+      spec: { enabled, chart: name, repo: 'lab', version: '1.0.0', valuesContent: '' },
     });
   }
 
@@ -57,7 +57,7 @@ export class SimulatedAddons {
       if (next === 'AddonEnabling')
         await create(api, sets, { metadata: { name }, spec: oneContainer(name, 1) });
       if (next === 'AddonDisabling') await api.send('DELETE', `${sets}/${name}`).catch(() => undefined);
-      await api.merge(`${HARVESTER}/namespaces/${namespace}/addons/${name}`, {
+      await api.merge(`${HARVESTER}/namespaces/${namespace}/addons/${name}/status`, {
         metadata: { resourceVersion },
         status: { status: next },
       });

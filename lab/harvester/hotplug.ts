@@ -36,7 +36,7 @@ export class SimulatedHotplug {
     const present = new Set(pods.map(keyOf));
     for (const instance of await listInstances(this.api)) {
       const disks =
-        instance.spec.volumes?.filter((volume) => volume.persistentVolumeClaim.hotpluggable) ?? [];
+        instance.spec.volumes?.filter((volume) => volume.persistentVolumeClaim?.hotpluggable) ?? [];
       for (const { metadata, spec } of disks.length > 0 ? launchersOf(instance, pods) : []) {
         const name = `hp-volume-${metadata.uid.slice(0, 5)}`;
         if (!spec.nodeName || metadata.deletionTimestamp || present.has(`${metadata.namespace}/${name}`))

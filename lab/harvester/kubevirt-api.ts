@@ -5,18 +5,46 @@ import { type Metadata, type Pod, type Resource, resourceSchema } from '../clust
 
 export const API_VERSION = 'kubevirt.io/v1';
 
-interface InstanceSpec {
+export interface InstanceSpec {
   evictionStrategy?: string;
   nodeSelector?: Record<string, string>;
-  volumes?: { name: string; persistentVolumeClaim: { claimName: string; hotpluggable?: boolean } }[];
+  domain?: {
+    cpu?: { model?: string };
+    firmware?: { uuid?: string };
+    memory?: { guest?: string };
+    resources?: { limits?: { memory?: string }; requests?: { memory?: string } };
+    devices?: { interfaces?: { name: string; macAddress?: string }[] };
+  };
+  volumes?: {
+    name: string;
+    persistentVolumeClaim?: { claimName: string; hotpluggable?: boolean };
+    cloudInitNoCloud?: { secretRef: { name: string } };
+  }[];
 }
 
-export type Vm = Resource<{ runStrategy?: string; template: { spec: InstanceSpec } }, object>;
+type Conditions = { conditions?: { type: string; status: string }[] };
+
+export type Vm = Resource<
+  { runStrategy?: string; template: { spec: InstanceSpec } },
+  Conditions & { stateChangeRequests?: { action: string; uid?: string }[] }
+>;
 export type Instance = Resource<
   InstanceSpec,
-  { phase?: string; nodeName?: string; conditions?: { type: string; status: string }[] }
+  Conditions & { phase?: string; nodeName?: string; fsFreezeStatus?: string }
 >;
-export type Migration = Resource<{ vmiName: string }, { phase?: string }>;
+export type Migration = Resource<
+  { vmiName: string; addedNodeSelector?: Record<string, string> },
+  { phase?: string }
+>;
+export type VmName = Pick<Metadata, 'namespace' | 'name'>;
+
+export const MAC_ADDRESSES = 'harvesterhci.io/mac-address';
+export const KUBEVIRT_RESOURCE = `/apis/${API_VERSION}/namespaces/harvester-system/kubevirts/kubevirt`;
+
+export const claimNamesOf = ({ volumes = [] }: InstanceSpec): string[] =>
+  volumes.flatMap(({ persistentVolumeClaim: claim }) =>
+    claim && !claim.hotpluggable ? claim.claimName : [],
+  );
 
 export const vmSchema = resourceSchema<Vm['spec'], Vm['status']>();
 export const instanceSchema = resourceSchema<Instance['spec'], Instance['status']>();
@@ -26,7 +54,7 @@ type Plural = 'virtualmachines' | 'virtualmachineinstances' | 'virtualmachineins
 
 export const collectionOf = (plural: Plural, namespace: string): string =>
   `/apis/${API_VERSION}/namespaces/${namespace}/${plural}`;
-export const pathOf = (plural: Plural, { namespace, name }: Pick<Metadata, 'namespace' | 'name'>): string =>
+export const pathOf = (plural: Plural, { namespace, name }: VmName): string =>
   `${collectionOf(plural, namespace)}/${name}`;
 
 export const listVms = (api: KubeApi): Promise<Vm[]> =>
@@ -39,3 +67,8 @@ export const listMigrations = (api: KubeApi): Promise<Migration[]> =>
 /** Terminating ones too. */
 export const launchersOf = ({ metadata }: Instance, pods: Pod[]): Pod[] =>
   pods.filter((pod) => pod.metadata.labels['kubevirt.io/created-by'] === metadata.uid);
+
+export const getVm = (api: KubeApi, vm: VmName): Promise<Vm | undefined> =>
+  api.get(pathOf('virtualmachines', vm), vmSchema);
+export const getInstance = (api: KubeApi, vm: VmName): Promise<Instance | undefined> =>
+  api.get(pathOf('virtualmachineinstances', vm), instanceSchema);

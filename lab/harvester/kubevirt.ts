@@ -1,7 +1,7 @@
-import { randomBytes } from 'node:crypto';
 import type { KubeApi } from '../../src/kube/api.ts';
-import { create, dropFinalizer, ownedBy } from '../cluster/objects.ts';
+import { create, dropFinalizer } from '../cluster/objects.ts';
 import { conditionStatus, isReady, type Node, type Pod, podSchema } from '../cluster/resources.ts';
+import { addLauncher, FINALIZER, selectorAfterMigration, startInstance } from './instances.ts';
 import {
   API_VERSION,
   collectionOf,
@@ -15,24 +15,9 @@ import {
   pathOf,
   type Vm,
 } from './kubevirt-api.ts';
-import { STRATEGY } from './maintenance.ts';
 import { keyOf, podPath } from './names.ts';
+import { createVm, type NewVm } from './new-vm.ts';
 import type { Webhook } from './webhooks.ts';
-
-const FINALIZER = 'kubevirt.io/foregroundDeleteVirtualMachine';
-
-export interface NewVm {
-  name: string;
-  /** Where it prefers to start. */
-  on: string;
-  nodeSelector?: Record<string, string>;
-  /** Why it can't be live-migrated, in KubeVirt's words. */
-  pinnedBy?: string;
-  maintenanceStrategy?: string;
-  hasHotplugDisk?: boolean;
-  /** How long its guest takes to shut down. Without it, the instance goes at once. */
-  shutdownMs?: number;
-}
 
 /** KubeVirt's VM, instance and migration controllers, with launcher pods that the real scheduler places. */
 export class SimulatedKubeVirt {
@@ -41,6 +26,10 @@ export class SimulatedKubeVirt {
   /** VMs whose instance ended without a failure, which only a change of strategy starts again. */
   readonly #stopped = new Map<string, string | undefined>();
   readonly #evacuating = new Set<string>();
+  /** The domain that each instance was started with. */
+  readonly #domains = new Map<string, string>();
+  /** Lets a test hold every migration in its copy, or fail it with this reason. */
+  migrationFault?: 'stalls' | { reason: string };
 
   constructor(
     private readonly api: KubeApi,
@@ -74,39 +63,7 @@ export class SimulatedKubeVirt {
   };
 
   addVm(vm: NewVm): Promise<void> {
-    const {
-      name,
-      on,
-      nodeSelector = {},
-      pinnedBy = '',
-      maintenanceStrategy,
-      hasHotplugDisk,
-      shutdownMs,
-    } = vm;
-    const disk = { name: 'data', persistentVolumeClaim: { claimName: `${name}-data`, hotpluggable: true } };
-    return create(this.api, collectionOf('virtualmachines', 'default'), {
-      apiVersion: API_VERSION,
-      kind: 'VirtualMachine',
-      metadata: {
-        name,
-        labels: { [STRATEGY]: maintenanceStrategy },
-        annotations: {
-          'lab/prefers': on,
-          'lab/pinned-by': pinnedBy,
-          'lab/terminate-ms': shutdownMs?.toString(),
-        },
-      },
-      spec: {
-        runStrategy: 'RerunOnFailure',
-        template: {
-          spec: {
-            evictionStrategy: 'LiveMigrateIfPossible',
-            nodeSelector,
-            volumes: hasHotplugDisk ? [disk] : [],
-          },
-        },
-      },
-    });
+    return createVm(this.api, vm);
   }
 
   async reconcile(nodes: Node[], pods: Pod[]): Promise<void> {
@@ -123,82 +80,49 @@ export class SimulatedKubeVirt {
       const { runStrategy } = vm.spec;
       if (runStrategy === 'Halted') this.shutDownByEviction.delete(keyOf(vm));
       if (this.#stopped.get(vm.metadata.uid) !== runStrategy) this.#stopped.delete(vm.metadata.uid);
+      const [stopRequest] = vm.status.stateChangeRequests ?? [];
       if (!instance) {
-        if (this.#isDueToStart(vm)) await this.#start(vm);
+        if (stopRequest ? runStrategy !== 'Halted' : this.#isDueToStart(vm)) await this.#start(vm);
+      } else if (stopRequest?.uid === instance.metadata.uid) {
+        await this.#shutDown(instance, pods);
       } else if (runStrategy === 'Halted' || instance.metadata.deletionTimestamp) {
         this.#stopped.set(vm.metadata.uid, runStrategy);
         await this.#shutDown(instance, pods);
       } else {
         const migration = migrations.find(
-          ({ spec, status }) => spec.vmiName === vm.metadata.name && status.phase === 'Scheduling',
+          ({ metadata, spec, status }) =>
+            `${metadata.namespace}/${spec.vmiName}` === keyOf(vm) &&
+            (status.phase ?? 'Scheduling') === 'Scheduling',
         );
         const launchers = launchersOf(instance, pods).filter(({ metadata }) => !metadata.deletionTimestamp);
         await this.#sync(vm, instance, launchers, migration, nodes);
       }
+      await this.#report(vm, instance);
     }
+  }
+
+  async #start(vm: Vm): Promise<void> {
+    const { metadata } = await startInstance(this.api, vm);
+    this.#domains.set(metadata.uid, JSON.stringify(vm.spec.template.spec.domain));
+  }
+
+  /** A restart's request goes once its instance has, and a changed domain waits for the next one. */
+  async #report({ metadata, spec, status }: Vm, instance: Instance | undefined): Promise<void> {
+    const path = `${pathOf('virtualmachines', metadata)}/status`;
+    const [request] = status.stateChangeRequests ?? [];
+    if (request && request.uid !== instance?.metadata.uid)
+      await this.api.merge(path, { status: { stateChangeRequests: null } });
+    const started = instance && this.#domains.get(instance.metadata.uid);
+    const isBehind = started !== undefined && started !== JSON.stringify(spec.template.spec.domain);
+    if (isBehind !== (conditionStatus({ status }, 'RestartRequired') === 'True'))
+      await this.api.merge(path, {
+        status: { conditions: isBehind ? [{ type: 'RestartRequired', status: 'True' }] : null },
+      });
   }
 
   #isDueToStart(vm: Vm): boolean {
     const hasEnded = this.#stopped.has(vm.metadata.uid) || this.shutDownByEviction.has(keyOf(vm));
     return vm.spec.runStrategy === 'Always' || (vm.spec.runStrategy === 'RerunOnFailure' && !hasEnded);
-  }
-
-  async #start(vm: Vm): Promise<void> {
-    const { namespace, name, annotations } = vm.metadata;
-    const message = annotations['lab/pinned-by'];
-    const shutdownMs = annotations['lab/terminate-ms'];
-    const body = {
-      apiVersion: API_VERSION,
-      kind: 'VirtualMachineInstance',
-      metadata: {
-        name,
-        annotations: { 'lab/terminate-ms': shutdownMs },
-        finalizers: shutdownMs && [FINALIZER],
-      },
-      spec: vm.spec.template.spec,
-      status: {
-        phase: 'Scheduling',
-        conditions: [{ type: 'LiveMigratable', status: message ? 'False' : 'True', message }],
-      },
-    };
-    const instance = instanceSchema.parse(
-      JSON.parse(await this.api.send('POST', collectionOf('virtualmachineinstances', namespace), { body })),
-    );
-    const preference = {
-      matchExpressions: [
-        { key: 'kubernetes.io/hostname', operator: 'In', values: [annotations['lab/prefers']] },
-      ],
-    };
-    await this.#addLauncher(instance, vm.spec.template.spec.nodeSelector, {
-      preferredDuringSchedulingIgnoredDuringExecution: [{ weight: 100, preference }],
-    });
-  }
-
-  #addLauncher(
-    { metadata }: Instance,
-    nodeSelector: Record<string, string> | undefined,
-    nodeAffinity?: object,
-  ): Promise<void> {
-    const labels = { 'kubevirt.io/created-by': metadata.uid };
-    const podAntiAffinity = {
-      requiredDuringSchedulingIgnoredDuringExecution: [
-        { labelSelector: { matchLabels: labels }, topologyKey: 'kubernetes.io/hostname' },
-      ],
-    };
-    return create(this.api, `/api/v1/namespaces/${metadata.namespace}/pods`, {
-      metadata: {
-        name: `virt-launcher-${metadata.name}-${randomBytes(3).toString('hex').slice(1)}`,
-        labels: { ...labels, 'kubevirt.io': 'virt-launcher' },
-        annotations: { ...metadata.annotations, 'kubevirt.io/domain': metadata.name },
-        ownerReferences: ownedBy(API_VERSION, 'VirtualMachineInstance', metadata),
-      },
-      spec: {
-        nodeSelector,
-        affinity: { nodeAffinity, podAntiAffinity },
-        containers: [{ name: 'compute', image: 'lab/virt-launcher' }],
-        volumes: [{ name: 'private', emptyDir: {} }],
-      },
-    });
   }
 
   async #sync(
@@ -213,33 +137,38 @@ export class SimulatedKubeVirt {
     const source = launchers.find(({ spec }) => nodeName !== undefined && spec.nodeName === nodeName);
     const arrived = launchers.find((pod) => pod !== source && isReady(pod));
     // A migration copies memory from its source, so one from a machine that is off never ends.
-    if (arrived && (!nodeName || (migration && this.isUp(nodeName)))) {
+    const fault = migration && this.migrationFault;
+    const setPhase = (one: Migration, status: object): Promise<void> =>
+      api.merge(pathOf('virtualmachineinstancemigrations', one.metadata), { status });
+    if (source && migration && !migration.status.phase) {
+      await addLauncher(api, instance, {
+        ...migration.spec.addedNodeSelector,
+        ...selectorAfterMigration(instance, source, nodes),
+      });
+      await setPhase(migration, { phase: 'Scheduling' });
+    } else if (fault) {
+      if (fault !== 'stalls')
+        await setPhase(migration, { phase: 'Failed', migrationState: { failureReason: fault.reason } });
+    } else if (arrived && (!nodeName || (migration && this.isUp(nodeName)))) {
       await api.merge(pathOf('virtualmachineinstances', instance.metadata), {
         status: { phase: 'Running', nodeName: arrived.spec.nodeName },
       });
       this.#evacuating.delete(`${instance.metadata.uid}@${nodeName}`);
-      if (migration)
-        await api.merge(pathOf('virtualmachineinstancemigrations', migration.metadata), {
-          status: { phase: 'Succeeded' },
-        });
+      if (migration) await setPhase(migration, { phase: 'Succeeded' });
       if (source) await this.#removePod(source);
     } else if (nodeName && !source) {
       const isNodeAlive = nodes.some((node) => node.metadata.name === nodeName && isReady(node));
       if (isNodeAlive) this.shutDownByEviction.add(keyOf(vm));
       await this.#shutDown(instance, launchers);
     } else if (source && !migration && this.#evacuating.has(`${instance.metadata.uid}@${nodeName}`)) {
-      const model = Object.keys(
-        nodes.find(({ metadata }) => metadata.name === nodeName)?.metadata.labels ?? {},
-      ).find((key) => key.startsWith('host-model-cpu.'));
-      await this.#addLauncher(instance, {
-        ...(model && { [model.replace('host-model-cpu', 'cpu-model-migration')]: 'true' }),
-        ...source.spec.nodeSelector,
-      });
-      await this.recordMigration(instance.metadata.name, 'Scheduling');
+      await this.recordMigration(instance.metadata.name, undefined, instance.metadata.namespace);
+    } else if (source && !migration) {
+      // Their migration has failed or been deleted.
+      for (const pod of launchers.filter((one) => one !== source)) await this.#removePod(pod);
     }
   }
 
-  recordMigration(vmiName: string, phase: string): Promise<void> {
+  recordMigration(vmiName: string, phase: string | undefined, namespace = 'default'): Promise<void> {
     const body = {
       apiVersion: API_VERSION,
       kind: 'VirtualMachineInstanceMigration',
@@ -247,7 +176,7 @@ export class SimulatedKubeVirt {
       spec: { vmiName },
       status: { phase },
     };
-    return create(this.api, collectionOf('virtualmachineinstancemigrations', 'default'), body);
+    return create(this.api, collectionOf('virtualmachineinstancemigrations', namespace), body);
   }
 
   async #shutDown(instance: Instance, pods: Pod[]): Promise<void> {

@@ -11,7 +11,16 @@ export type LonghornNode = Resource<
 >;
 export type Volume = Resource<
   { numberOfReplicas: number },
-  { state?: string; robustness?: string; currentNodeID?: string }
+  {
+    state?: string;
+    robustness?: string;
+    currentNodeID?: string;
+    kubernetesStatus?: { namespace: string; pvcName: string };
+  }
+>;
+export type Attachment = Resource<
+  { attachmentTickets?: Record<string, { type: string; nodeID: string; generation?: number }> },
+  { attachmentTicketStatuses?: Record<string, object> }
 >;
 export type Replica = Resource<
   { volumeName: string; nodeID: string; healthyAt: string; failedAt: string },
@@ -19,10 +28,7 @@ export type Replica = Resource<
 >;
 
 export const longhornNodeSchema = resourceSchema<LonghornNode['spec'], LonghornNode['status']>();
-export const attachmentSchema = resourceSchema<
-  { attachmentTickets?: Record<string, { nodeID: string }> },
-  object
->();
+export const attachmentSchema = resourceSchema<Attachment['spec'], Attachment['status']>();
 const volumeSchema = resourceSchema<Volume['spec'], Volume['status']>();
 const replicaSchema = resourceSchema<Replica['spec'], Replica['status']>();
 

@@ -1,9 +1,10 @@
 import { randomBytes } from 'node:crypto';
+import { isDeepStrictEqual } from 'node:util';
 import { z } from 'zod';
 import type { KubeApi } from '../../src/kube/api.ts';
-import { create, ownedBy } from '../cluster/objects.ts';
+import { create, createWithStatus, ownedBy } from '../cluster/objects.ts';
 import { conditionStatus, isReady, type Node, objectMeta, type Pod } from '../cluster/resources.ts';
-import { type Instance, listInstances } from './kubevirt-api.ts';
+import { type Instance, launchersOf, listInstances } from './kubevirt-api.ts';
 import {
   attachmentSchema,
   LONGHORN,
@@ -16,12 +17,23 @@ import {
   type Volume,
 } from './longhorn-api.ts';
 import { isWitness, keyOf } from './names.ts';
+import { SimulatedTickets } from './tickets.ts';
 import type { Webhook } from './webhooks.ts';
 
 const BUDGETS = '/apis/policy/v1/namespaces/longhorn-system/poddisruptionbudgets';
 const typed = (kind: string): object => ({ apiVersion: 'longhorn.io/v1beta2', kind });
 
 const isSound = ({ spec }: Replica): boolean => spec.healthyAt !== '' && spec.failedAt === '';
+
+function nodeThatWants(
+  { metadata: { annotations } }: Volume,
+  instances: Instance[],
+  pods: Pod[],
+): string | undefined {
+  const instance = instances.find((one) => keyOf(one) === annotations['lab/vm']);
+  if (instance) return instance.status.nodeName ?? launchersOf(instance, pods)[0]?.spec.nodeName;
+  return pods.find((pod) => keyOf(pod) === annotations['lab/pod'])?.spec.nodeName;
+}
 
 export interface NewVolume {
   name: string;
@@ -42,7 +54,11 @@ export class SimulatedLonghorn {
   readonly #introduced = new Set<string>();
   readonly #cleanedUp = new Set<string>();
 
-  constructor(private readonly api: KubeApi) {}
+  readonly tickets: SimulatedTickets;
+
+  constructor(private readonly api: KubeApi) {
+    this.tickets = new SimulatedTickets(api);
+  }
 
   readonly webhook: Webhook = {
     name: 'validator.longhorn.io',
@@ -82,7 +98,7 @@ export class SimulatedLonghorn {
       { workloadName, workloadType: vm ? 'VirtualMachineInstance' : 'StatefulSet' },
     ];
     const status = { kubernetesStatus: { namespace, pvcName: name, workloadsStatus } };
-    await create(api, `${LONGHORN}/volumes`, {
+    await createWithStatus(api, `${LONGHORN}/volumes`, {
       ...typed('Volume'),
       metadata: {
         name,
@@ -113,11 +129,12 @@ export class SimulatedLonghorn {
       this.#introduced.add(metadata.uid);
     }
     for (const volume of volumes) {
-      const tickets =
-        attachments.find(({ metadata }) => metadata.name === volume.metadata.name)?.spec.attachmentTickets ??
-        {};
       const mine = replicas.filter(({ spec }) => spec.volumeName === volume.metadata.name);
-      await this.#syncVolume(volume, await this.#attach(volume, tickets, instances, pods), mine, own);
+      const attachment = attachments.find(({ metadata }) => metadata.name === volume.metadata.name);
+      const attachedTo = attachment
+        ? await this.tickets.attach(volume, attachment, nodeThatWants(volume, instances, pods))
+        : '';
+      await this.#syncVolume(volume, attachedTo, mine, own);
     }
     for (const node of own) {
       const kubernetes = nodes.find(({ metadata }) => metadata.name === node.metadata.name);
@@ -133,24 +150,6 @@ export class SimulatedLonghorn {
       metadata: { name },
       spec: { volumeName, nodeID, healthyAt, failedAt: '' },
     });
-  }
-
-  /** Returns the node that the volume is attached to, or an empty string. */
-  async #attach(
-    { metadata }: Volume,
-    tickets: Record<string, { nodeID: string }>,
-    instances: Instance[],
-    pods: Pod[],
-  ): Promise<string> {
-    const nodeID =
-      instances.find((instance) => keyOf(instance) === metadata.annotations['lab/vm'])?.status.nodeName ??
-      pods.find((pod) => keyOf(pod) === metadata.annotations['lab/pod'])?.spec.nodeName;
-    if (tickets.csi?.nodeID !== nodeID) {
-      await this.api.merge(`${LONGHORN}/volumeattachments/${metadata.name}`, {
-        spec: { attachmentTickets: { csi: nodeID ? { type: 'csi-attacher', nodeID } : null } },
-      });
-    }
-    return nodeID ?? tickets['longhorn-ui']?.nodeID ?? '';
   }
 
   /** A replica leaves an evicting node only after another has been built, and never if no node can take one. */
@@ -199,7 +198,7 @@ export class SimulatedLonghorn {
       robustness: currentNodeID ? attachedRobustness : 'unknown',
     };
     if (Object.entries(status).some(([key, value]) => volume.status[key as keyof typeof status] !== value))
-      await this.api.merge(`${LONGHORN}/volumes/${name}`, { status });
+      await this.api.merge(`${LONGHORN}/volumes/${name}/status`, { status });
   }
 
   async #syncNode(node: LonghornNode, kubernetes: Node | undefined): Promise<void> {
@@ -209,8 +208,8 @@ export class SimulatedLonghorn {
       { type: 'Ready', status: reason ? 'False' : 'True', reason },
       { type: 'Schedulable', status: kubernetes && !kubernetes.spec.unschedulable ? 'True' : 'False' },
     ];
-    if (JSON.stringify(conditions) !== JSON.stringify(node.status.conditions))
-      return await this.api.merge(`${LONGHORN}/nodes/${name}`, { status: { conditions } });
+    if (!isDeepStrictEqual(conditions, node.status.conditions))
+      return await this.api.merge(`${LONGHORN}/nodes/${name}/status`, { status: { conditions } });
     // It tries to clean up after a Node that has gone, and its own webhook may well say no.
     if (kubernetes || this.#cleanedUp.has(uid)) return;
     this.#cleanedUp.add(uid);

@@ -1,6 +1,6 @@
 import { randomBytes } from 'node:crypto';
 import type { KubeApi } from '../../src/kube/api.ts';
-import { create, dropFinalizer } from '../cluster/objects.ts';
+import { createWithStatus, dropFinalizer, timestamp } from '../cluster/objects.ts';
 import { hasRole, type Node, nodePath, type Resource, resourceSchema } from '../cluster/resources.ts';
 
 const MACHINES = '/apis/cluster.x-k8s.io/v1beta1/namespaces/fleet-local/machines';
@@ -24,7 +24,7 @@ export class SimulatedMachines {
 
   async addMachine(node: string, isEtcd = false): Promise<string> {
     const name = `custom-${randomBytes(6).toString('hex')}`;
-    await create(this.api, MACHINES, {
+    await createWithStatus(this.api, MACHINES, {
       apiVersion: 'cluster.x-k8s.io/v1beta1',
       kind: 'Machine',
       metadata: {
@@ -76,8 +76,11 @@ export class SimulatedMachines {
 
   async #waitFor({ metadata, status }: Machine, type: string, reason: string): Promise<void> {
     if (status.conditions?.[0]?.type === type) return;
-    await this.api.merge(`${MACHINES}/${metadata.name}`, {
-      status: { phase: 'Deleting', conditions: [{ type, status: 'False', reason }] },
+    await this.api.merge(`${MACHINES}/${metadata.name}/status`, {
+      status: {
+        phase: 'Deleting',
+        conditions: [{ type, status: 'False', reason, lastTransitionTime: timestamp() }],
+      },
     });
   }
 }

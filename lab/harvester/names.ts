@@ -1,5 +1,7 @@
 import type { Metadata, Node } from '../cluster/resources.ts';
 
+export const HARVESTER = '/apis/harvesterhci.io/v1beta1';
+
 /** `namespace/name`, as controllers key their queues. */
 export const keyOf = ({ metadata: { namespace, name } }: { metadata: Metadata }): string =>
   `${namespace}/${name}`;

@@ -40,6 +40,8 @@ export class Installation {
   containers?: string;
   /** What NixOS's module has systemd-tmpfiles link into the data folder, by path within it. */
   readonly declaredLinks = new Map<string, string>();
+  /** What the API server's command line shows beside its usual arguments. */
+  apiServerArguments: string[] = [];
   readonly cis: CisPrerequisites;
   readonly #enabled = new Set<string>();
   #links: string[] = [];
@@ -247,6 +249,13 @@ export class Installation {
   }
 
   #pgrep([flag, pattern = '', ...extra]: string[]): Reply {
+    if ([flag, pattern, ...extra].join(' ') === '-a -x kube-apiserver') {
+      const { isRunning, role, spec } = this.service;
+      const line = ['1235 kube-apiserver --profiling=false', ...this.apiServerArguments].join(' ');
+      return isRunning && role === 'server' && !spec.isWitness && this.site.program === 'rke2'
+        ? { code: 0, stdout: `${line}\n` }
+        : { code: 1 };
+    }
     if (!['-x', '-f'].includes(flag ?? '') || extra.length > 0)
       return { code: 2, stderr: 'lab: pgrep knows only -x PATTERN and -f PATTERN\n' };
     const name = this.site.program === 'rke2' ? 'kubelet' : `k3s-${this.service.role}`;

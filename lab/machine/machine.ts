@@ -50,6 +50,8 @@ export class LabMachine {
     | 'rancher'
     | 'etc'
     | 'run'
+    | 'sys'
+    | 'oem'
     | 'bootId'
     | 'currentSystem'
     | 'systemProfile',
@@ -92,6 +94,8 @@ export class LabMachine {
       rancher: this.path('var/lib/rancher'),
       etc: this.path('etc'),
       run: this.path('run'),
+      sys: this.path('sys'),
+      oem: this.path('oem'),
       scripts: [this.path('usr/local/bin'), this.path('opt/rke2/bin')],
       bootId: this.path('boot_id'),
       currentSystem: this.path('run/current-system'),

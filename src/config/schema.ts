@@ -1,4 +1,5 @@
 import { z } from 'zod';
+import { hostFixes } from './host-fixes.ts';
 import { lifecycleKeys } from './lifecycle.ts';
 import { monitoring } from './monitoring.ts';
 import {
@@ -70,6 +71,8 @@ const timeouts = z
     window: duration.prefault('30m'),
     machine: duration.prefault('30m'),
     settle: duration.prefault('30s'),
+    migration: duration.prefault('30m'),
+    backup: duration.prefault('6h'),
   })
   .prefault({});
 
@@ -82,6 +85,8 @@ const remotePaths = z
     rancher: remotePath.default('/var/lib/rancher'),
     etc: remotePath.default('/etc'),
     run: remotePath.default('/run'),
+    sys: remotePath.default('/sys'),
+    oem: remotePath.default('/oem'),
     scripts: z.array(remotePath).default(['/usr/local/bin', '/opt/bin', '/usr/bin', '/opt/rke2/bin']),
     currentSystem: remotePath.default('/run/current-system'),
     systemProfile: remotePath.default('/nix/var/nix/profiles/system'),
@@ -205,6 +210,7 @@ export function configSchema(around: Surroundings) {
       .record(name, z.strictObject({ ...node, ...lifecycleKeys(around), role: z.enum(['server', 'agent']) }))
       .default({}),
     gates: z.array(gate).default([]),
+    hostFixes,
     watch: z
       .strictObject({
         enabled: z.boolean().default(true),

@@ -32,6 +32,8 @@ interface Start<W> {
   runbook: Runbook<W>;
   input: unknown;
   cluster?: string;
+  /** For a command that shows to all, and with some option changes. */
+  role?: Role;
 }
 
 /** How a command turns into a run. */

@@ -126,8 +126,13 @@ export class CommandDispatcher<W> {
     requireRole(requester, command.role, `/${name}`);
     const values = tidy(rawValues);
     const given = givenFrom(values);
-    const { runbook, input, cluster } = command.action.start(given, this.world, requester);
-    requireRole(requester, command.role, `/${name}`, cluster);
+    const {
+      runbook,
+      input,
+      cluster,
+      role = command.role,
+    } = command.action.start(given, this.world, requester);
+    requireRole(requester, role, `/${name}`, cluster);
     return {
       runbook: runbook.name,
       runbookVersion: runbook.version,
@@ -139,7 +144,7 @@ export class CommandDispatcher<W> {
       cluster,
       input,
       dryRun: given.flag('dry-run'),
-      role: command.role,
+      role,
       requester,
     };
   }

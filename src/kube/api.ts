@@ -29,12 +29,18 @@ export function hasStatus(error: unknown, ...statuses: number[]): error is KubeE
   return error instanceof KubeError && statuses.includes(error.status);
 }
 
+/** For something that is worth knowing, and that an older set of rights doesn't cover. */
+export const unlessForbidden = <T>(read: Promise<T>): Promise<T | undefined> =>
+  read.catch((error) => (hasStatus(error, 403) ? undefined : raise(error)));
+
 export interface Call {
   query?: Record<string, string>;
   body?: unknown;
   contentType?: string;
   /** What the journal gets in place of a body that may hold secrets. */
   summary?: string;
+  /** It only asks, although it is no GET: a dry run, or a request for an address. */
+  changesNothing?: boolean;
   timeoutMs?: number;
   signal?: AbortSignal;
 }
@@ -144,9 +150,9 @@ export class KubeApi {
         target: this.#server.host,
         command: `${method} ${path} ${call.summary ?? JSON.stringify(call.body)}`,
         cluster: this.routing.cluster,
-        changes: true,
+        changes: !call.changesNothing,
         // k3s and RKE2 remove a deleted Node's etcd member.
-        disrupts: method === 'DELETE' && path.startsWith('/api/v1/nodes/'),
+        disrupts: (method === 'DELETE' && path.startsWith('/api/v1/nodes/')) || path.endsWith('/restart'),
       });
     }
     return await withTimeLimit(call.timeoutMs ?? DEFAULT_TIMEOUT_MS, call.signal, async (signal) => {
@@ -174,14 +180,34 @@ export class KubeApi {
     return (await this.snapshot(path, schema, call)).items;
   }
 
-  /** Nothing if the cluster has no such kind. */
-  listIfServed<T>(path: string, schema: z.ZodType<T>, call?: Call): Promise<T[] | undefined> {
-    return this.list(path, schema, call).catch((error) => (hasStatus(error, 404) ? undefined : raise(error)));
+  /** Nothing if the cluster has no such kind. A lack of rights is answered first, even for a group that isn't there. */
+  async listIfServed<T>(path: string, schema: z.ZodType<T>, call?: Call): Promise<T[] | undefined> {
+    try {
+      return await this.list(path, schema, call);
+    } catch (error) {
+      const group = /^\/apis\/[^/]+/.exec(path)?.[0];
+      if (hasStatus(error, 404) || (hasStatus(error, 403) && group && !(await this.get(group, z.object({})))))
+        return undefined;
+      throw error;
+    }
+  }
+
+  /** For a name that only this run uses, so that one which exists is the work of an earlier try. */
+  async create(path: string, body: object, call?: Call): Promise<void> {
+    await this.send('POST', path, { ...call, body }).catch((error) => hasStatus(error, 409) || raise(error));
+  }
+
+  /** Why the API would turn this object down, if it would. */
+  async whyNotAdmitted(path: string, body: object): Promise<string | undefined> {
+    return await this.send('POST', path, { body, query: { dryRun: 'All' }, changesNothing: true }).then(
+      () => undefined,
+      (error) => (error instanceof KubeError ? error.message : raise(error)),
+    );
   }
 
   /** Deletes this very object, never a namesake. One that is gone already is no error. */
-  async remove(path: string, uid: string): Promise<void> {
-    await this.send('DELETE', path, { body: { preconditions: { uid } } }).catch(
+  async remove(path: string, uid: string, propagationPolicy?: 'Orphan'): Promise<void> {
+    await this.send('DELETE', path, { body: { preconditions: { uid }, propagationPolicy } }).catch(
       (error) => hasStatus(error, 404) || raise(error),
     );
   }
@@ -204,8 +230,17 @@ export class KubeApi {
     }
   }
 
-  async merge(path: string, body: unknown): Promise<void> {
-    await this.send('PATCH', path, { body, contentType: 'application/merge-patch+json' });
+  async merge(path: string, body: unknown, call?: Call): Promise<void> {
+    await this.send('PATCH', path, { ...call, body, contentType: 'application/merge-patch+json' });
+  }
+
+  /** A merge would keep the keys that the new spec lacks. */
+  async replaceSpec(path: string, uid: string, spec: unknown): Promise<void> {
+    const body = [
+      { op: 'test', path: '/metadata/uid', value: uid },
+      { op: 'replace', path: '/spec', value: spec },
+    ];
+    await this.send('PATCH', path, { body, contentType: 'application/json-patch+json' });
   }
 
   /** The lines of a watch, until the server or the signal ends it. */

@@ -1,6 +1,6 @@
 import { count } from '../common/format.ts';
 import { MINUTE } from '../common/time.ts';
-import type { Warning } from './events.ts';
+import type { KubeEvent } from './events.ts';
 import { type ContainerStatus, conditionOf, isTrue, type Node, type Pod } from './objects.ts';
 
 // Why a pod is not Ready, from its own status, its Node and its events. Pure.
@@ -59,7 +59,7 @@ function describeCrash(status: ContainerStatus): Diagnosis {
 
 export function diagnose(
   pod: Pod,
-  { now, nodes, warnings = [] }: { now: number; nodes: readonly Node[]; warnings?: readonly Warning[] },
+  { now, nodes, warnings = [] }: { now: number; nodes: readonly Node[]; warnings?: readonly KubeEvent[] },
 ): Diagnosis {
   const node = nodes.find(({ metadata }) => metadata.name === pod.spec.nodeName);
   if (node && !isTrue(node, 'Ready'))

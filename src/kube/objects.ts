@@ -235,3 +235,10 @@ export function controllerOf({
 }): Metadata['ownerReferences'][number] | undefined {
   return metadata.ownerReferences.find(({ controller }) => controller);
 }
+
+export const createdAt = ({ metadata }: { metadata: Metadata }): number =>
+  Date.parse(metadata.creationTimestamp ?? '');
+
+/** A name for what a run creates. It may become a label's value, and those end at 63 characters. */
+export const nameFor = (subject: string, runId: string): string =>
+  `${subject.slice(0, 62 - runId.length).replace(/[.-]+$/, '')}-${runId}`;

@@ -4,9 +4,10 @@ import type { Config } from '../config/schema.ts';
 
 /**
  * Something that a run changes. A guest counts for its own cluster. A physical machine counts for every cluster that
- * has a guest or a Node on it.
+ * has a guest or a Node on it. An `object`, such as one VM, is locked alone.
  */
-export type Touch = { cluster: string; namespace?: string } | { machine: string };
+export type Touch =
+  { cluster: string; namespace?: string } | { cluster: string; object: string } | { machine: string };
 
 /** What follows from a run's touches. */
 export interface Scope {
@@ -46,6 +47,8 @@ export function scopeOf(config: Config, touches: Touch[]): Scope {
   return joinScopes(
     ...touches.map((touch) => {
       if ('machine' in touch) return scopeOfMachine(config, touch.machine);
+      if ('object' in touch)
+        return { clusters: [touch.cluster], locks: [`object:${touch.cluster}/${touch.object}`] };
       const { cluster, namespace } = touch;
       // A namespace has a lock of its own: pausing a workload is how a drain that holds the cluster's gets unstuck.
       return {

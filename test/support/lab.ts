@@ -201,17 +201,34 @@ export class TestLab {
   }
 
   /** Where a VM runs, and which boot of it that is. */
-  async vm(name) {
-    const instance = (await this.get('virtualmachineinstances')).items.find(
-      ({ metadata }) => metadata.name === name,
-    );
+  async vm(name, namespace = 'default') {
+    const { items } = await this.get('virtualmachineinstances', `--namespace=${namespace}`);
+    const instance = items.find(({ metadata }) => metadata.name === name);
     return instance && { node: instance.status.nodeName, uid: instance.metadata.uid };
   }
 
   async addVm(settings) {
+    const { name, namespace, on } = settings;
     await this.fleet.harvester.kubevirt.addVm(settings);
-    await until(`the VM ${settings.name}`, async () => (await this.vm(settings.name))?.node === settings.on);
-    return await this.vm(settings.name);
+    await until(`the VM ${name}`, async () => (await this.vm(name, namespace))?.node === on);
+    return await this.vm(name, namespace);
+  }
+
+  /** `target` is kubectl's, such as `vm/wiki --namespace=default`. */
+  patch(target, patch) {
+    return this.kubectl('patch', ...target.split(' '), '--type=merge', `--patch=${JSON.stringify(patch)}`);
+  }
+
+  /** Confirms all that a command asks, and gives its last message. */
+  async carryOut(command, { state = 'succeeded', typed } = {}) {
+    const run = await this.start(command);
+    await until(`the end of ${command}`, () => run.confirmWhatIsAsked(typed), { timeoutMs: 200_000 });
+    return await run.ends(state);
+  }
+
+  /** Why a command is refused before any plan. */
+  async refusalOf(command) {
+    return await (await this.start(command)).ends('refused');
   }
 
   member(node) {

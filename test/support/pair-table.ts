@@ -126,4 +126,7 @@ export const PAIRS = [
 ];
 
 /** They look at no guest. */
-export const WITHOUT_PAIRS = ['freeze', 'unfreeze', 'vm-start'];
+export const WITHOUT_PAIRS =
+  'freeze unfreeze vm-start vm-stop vm-restart vm-migrate vm-reserve-memory vm-overhead-ratio vm-set-cpu-model vm-failover backup-create backup-restore backup-delete cluster-mitigate cluster-support-bundle host-fix'.split(
+    ' ',
+  );

@@ -33,13 +33,13 @@ export const isHarmless = ({ runbook }) => runbooksOf(commands).find(({ name }) 
 
 /** Puts a scenario through the rules that every runbook keeps, then runs it to its end and checks the cluster. */
 export async function playScenario(lab, scenario, start = (command) => lab.start(command)) {
-  const { prepare, check, typed, state = 'succeeded' } = scenario;
+  const { prepare, check, state = 'succeeded' } = scenario;
   const command = await prepare(lab);
   if (!isHarmless(scenario)) await expectNothingBeforeConfirmation(lab, command);
 
   const run = await start(command);
-  await until('the run to stop', () => run.confirmWhatIsAsked(typed), { timeoutMs: 420_000 }).catch(() =>
-    expect.fail(`The run never stopped. Its thread:\n${run.text}`),
+  await until('the run to stop', () => run.confirmWhatIsAsked(scenario.typed), { timeoutMs: 420_000 }).catch(
+    () => expect.fail(`The run never stopped. Its thread:\n${run.text}`),
   );
   await run.ends(state);
   await check(lab);

@@ -20,6 +20,7 @@ import type { StepContext, World } from '../../world.ts';
 import { drainAgain } from '../drain/again.ts';
 import { agreedLeader, describeInterruption, quorumRefusal } from '../etcd/quorum.ts';
 import { recordBefore } from './before-restart.ts';
+import { verdictsOnNestedServers, warnOfNestedServers } from './nested-servers.ts';
 import type { Observation } from './observe.ts';
 import { identityOf, observeMachine } from './observe.ts';
 import { checkOwnMachine } from './own-machine.ts';
@@ -173,20 +174,35 @@ async function checkMachines(
   return undefined;
 }
 
+/** When all of their own cluster goes down, what runs in them can't be kept up, and the plan has warned of it. */
+async function checkVms(step: StepContext, disruption: Disruption): Promise<Objection> {
+  const { cluster = '', vms } = disruption;
+  if (!vms || step.isDowntimeConfirmed(cluster)) return undefined;
+  for (const verdict of await verdictsOnNestedServers(step.world, disruption)) {
+    const objection = await objectionTo(step, verdict.cluster, verdict);
+    if (objection) return objection;
+  }
+  return undefined;
+}
+
 async function areDown(world: World, guests: PlannedMachine[]): Promise<boolean> {
   const states = guests.map(({ name }) => readMicrovm(world.ssh(findGuest(world.config, name).host), name));
   return (await Promise.all(states)).every(isDown);
 }
 
 export const disruptionGuard: DisruptionGuard<World> = {
-  vet: checkOwnMachine,
+  vet: async (world, disruption) => [
+    ...(await checkOwnMachine(world, disruption)),
+    ...(await warnOfNestedServers(world, disruption)),
+  ],
 
   async check(step, disruption, isLastLook) {
     const { action, member, machines = [] } = disruption;
     // Starting what is seen to be down is a repair, and needs no word from a cluster that may not answer.
     if (action === 'start' && (await areDown(step.world, machines))) return undefined;
     const isEnding = action === 'shutdown' || action === 'erase';
-    if (!isEnding && !member) return await checkMachines(step, disruption, isLastLook);
+    if (!isEnding && !member)
+      return (await checkVms(step, disruption)) ?? (await checkMachines(step, disruption, isLastLook));
     await checkOwnMachine(step.world, disruption);
     const isStillToDrain = member && isLastLook && !step.isCommitted();
     const drain = firstToDrain(

@@ -72,7 +72,7 @@ async function identify(
   };
 }
 
-async function identifyVms(world: World, { cluster = '', vms = [] }: Disruption): Promise<Identity[]> {
+export async function identifyVms(world: World, { cluster = '', vms = [] }: Disruption): Promise<Identity[]> {
   const instances = vms.length > 0 ? ((await listInstances(world.cluster(cluster).kube)) ?? []) : [];
   return instances
     .filter(({ metadata }) =>

@@ -1,13 +1,7 @@
 import type { KubeApi } from '../../../src/kube/api.ts';
 import { isFinished } from '../../../src/kube/drain/filters.ts';
-import {
-  listInstances,
-  listVms,
-  STRATEGY_LABEL,
-  type VmName,
-  vmOf,
-  whyItCannotMigrate,
-} from '../../../src/kube/kubevirt/vms.ts';
+import { whyItCannotMigrate } from '../../../src/kube/kubevirt/migration.ts';
+import { listInstances, listVms, STRATEGY_LABEL, type VmName, vmOf } from '../../../src/kube/kubevirt/vms.ts';
 import { fullName, type Node, type Pod } from '../../../src/kube/objects.ts';
 import { admits, selectsNode } from '../../../src/kube/scheduling/selectors.ts';
 

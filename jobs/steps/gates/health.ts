@@ -39,7 +39,7 @@ export interface Area {
   findings: Finding[];
 }
 
-type Reading = Pick<Area, 'summary' | 'findings'>;
+export type Reading = Pick<Area, 'summary' | 'findings'>;
 
 export const recently = (): Clock => ({
   now: Date.now(),
@@ -130,6 +130,12 @@ export async function readHealth(world: World, cluster: Cluster, clock: Clock): 
     Warnings: async () => ({ summary: 'none lately', findings: await readWarnings(kube, clock) }),
   };
 
+  return await readAreas(readers);
+}
+
+export async function readAreas(
+  readers: Record<string, () => Promise<Reading | undefined>>,
+): Promise<Area[]> {
   const areas = await Promise.all(
     Object.entries(readers).map(async ([name, read]): Promise<Area[]> => {
       try {

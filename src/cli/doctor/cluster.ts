@@ -14,7 +14,24 @@ import { examine, type Finding, failed, ok, skipAll, skipped, type Verdict, warn
 type Cluster = ReturnType<Connections['cluster']>;
 
 const RBAC = packageFile('deploy/rbac.yaml');
-const HARVESTER_RBAC = packageFile('deploy/rbac-harvester.yaml');
+/** Rights that only some commands need. A cluster with none of `groups` has no use for them. */
+const OPTIONAL_RBAC = [
+  {
+    manifest: packageFile('deploy/rbac-harvester.yaml'),
+    commands: '/cluster shutdown and /host fix',
+    groups: ['harvesterhci.io'],
+  },
+  {
+    manifest: packageFile('deploy/rbac-backups.yaml'),
+    commands: '/backup',
+    groups: ['velero.io', 'harvesterhci.io'],
+  },
+  {
+    manifest: packageFile('deploy/rbac-mitigations.yaml'),
+    commands: '/cluster mitigate',
+    groups: ['harvesterhci.io'],
+  },
+];
 const CHANGE_ROLE = 'slipway-change';
 
 const granting = (manifest: string): string =>
@@ -42,9 +59,10 @@ async function rights({ kube, config }: Cluster, groups: string[]): Promise<Verd
   const needed = await neededOf(RBAC);
   const denied = await lacking(needed);
   if (denied) return failed(`The kubeconfig's user may not ${denied}`, granting(RBAC));
-  if (config.distribution === 'harvester' && config.allowChanges) {
-    const forPower = await lacking(await neededOf(HARVESTER_RBAC));
-    if (forPower) return warning(`/cluster shutdown also needs to ${forPower}`, granting(HARVESTER_RBAC));
+  for (const { manifest, commands, groups: usedWith } of config.allowChanges ? OPTIONAL_RBAC : []) {
+    const more =
+      usedWith.some((group) => groups.includes(group)) && (await lacking(await neededOf(manifest)));
+    if (more) return warning(`For ${commands}, it also needs to ${more}`, granting(manifest));
   }
   return ok(`all ${needed.length} that it needs to ${config.allowChanges ? 'make changes' : 'read'}`);
 }

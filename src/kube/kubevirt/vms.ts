@@ -1,17 +1,9 @@
 import { z } from 'zod';
 import type { KubeApi } from '../api.ts';
-import {
-  conditionOf,
-  conditions,
-  controllerOf,
-  fullName,
-  metadata,
-  type Node,
-  type Pod,
-} from '../objects.ts';
-import { admits, missingLabels } from '../scheduling/selectors.ts';
+import { conditions, controllerOf, fullName, listOf, metadata, type Pod } from '../objects.ts';
 
 export const KUBEVIRT = '/apis/kubevirt.io/v1';
+const SUBRESOURCES = '/apis/subresources.kubevirt.io/v1';
 export const STRATEGY_LABEL = 'harvesterhci.io/maintain-mode-strategy';
 /** Names the node whose maintenance stopped this VM. */
 export const STOPPED_FOR = 'harvesterhci.io/maintain-mode-strategy-node-name';
@@ -23,22 +15,59 @@ const WAS_MANUAL = 'slipway/was-manual';
 /** `<node>/<generation>` on a VM that a drain has halted. Any later change of its spec outdates it. */
 const HALTED_BY_DRAIN = 'slipway/halted-by-drain';
 
+const named = z.object({ name: z.string() }).optional();
+const cloudInit = z.object({ secretRef: named, networkDataSecretRef: named }).optional();
+
+const instanceSpec = z.object({
+  evictionStrategy: z.string().optional(),
+  domain: z
+    .object({
+      cpu: z.object({ model: z.string().optional() }).optional(),
+      firmware: z.object({ uuid: z.string().optional() }).optional(),
+      memory: z.object({ guest: z.coerce.string().optional() }).optional(),
+      resources: z
+        .object({ limits: z.object({ memory: z.coerce.string().optional() }).optional() })
+        .optional(),
+      devices: z
+        .object({
+          interfaces: listOf(z.object({ macAddress: z.string().optional() })),
+          hostDevices: listOf(z.object({})),
+          gpus: listOf(z.object({})),
+        })
+        .optional(),
+    })
+    .optional(),
+  volumes: listOf(
+    z.object({
+      persistentVolumeClaim: z.object({ claimName: z.string() }).optional(),
+      dataVolume: named,
+      cloudInitNoCloud: cloudInit,
+      cloudInitConfigDrive: cloudInit,
+    }),
+  ),
+});
+
 export const vmSchema = z.object({
   metadata,
-  spec: z.object({ runStrategy: z.string().optional(), running: z.boolean().optional() }),
+  spec: z.object({
+    runStrategy: z.string().optional(),
+    running: z.boolean().optional(),
+    template: z.object({ spec: instanceSpec }).prefault({ spec: { volumes: [] } }),
+  }),
+  status: z
+    .object({ conditions, stateChangeRequests: listOf(z.object({})) })
+    .prefault({ conditions: [], stateChangeRequests: [] }),
 });
 export type Vm = z.output<typeof vmSchema>;
 
 export const instanceSchema = z.object({
   metadata,
-  spec: z.object({
-    evictionStrategy: z.string().optional(),
-    domain: z.object({ cpu: z.object({ model: z.string().optional() }).optional() }).optional(),
-  }),
+  spec: instanceSpec,
   status: z
     .object({
       phase: z.string().default('Pending'),
       nodeName: z.string().optional(),
+      fsFreezeStatus: z.string().optional(),
       conditions,
       interfaces: z
         .array(z.object({ ipAddress: z.string().optional(), mac: z.string().optional() }))
@@ -51,7 +80,12 @@ export type Instance = z.output<typeof instanceSchema>;
 export const migrationSchema = z.object({
   metadata,
   spec: z.object({ vmiName: z.string() }),
-  status: z.object({ phase: z.string().default('Pending') }).prefault({}),
+  status: z
+    .object({
+      phase: z.string().default('Pending'),
+      migrationState: z.object({ failureReason: z.string().optional() }).optional(),
+    })
+    .prefault({}),
 });
 export type Migration = z.output<typeof migrationSchema>;
 
@@ -60,8 +94,10 @@ export interface VmName {
   name: string;
 }
 
-const pathOf = (kind: string, { namespace, name }: VmName): string =>
-  `${KUBEVIRT}/namespaces/${namespace}/${kind}/${name}`;
+const pathOf = (kind: string, { namespace, name }: VmName, root = KUBEVIRT): string =>
+  `${root}/namespaces/${namespace}/${kind}/${name}`;
+
+export const vmPath = (vm: VmName): string => pathOf('virtualmachines', vm);
 
 export const getVm = (api: KubeApi, vm: VmName): Promise<Vm | undefined> =>
   api.get(pathOf('virtualmachines', vm), vmSchema);
@@ -78,6 +114,32 @@ export const isUnderWay = ({ status }: Migration): boolean =>
   status.phase !== 'Succeeded' && status.phase !== 'Failed';
 export const isHalted = ({ spec }: Vm): boolean => spec.runStrategy === 'Halted' || spec.running === false;
 
+/** A DataVolume's claim has its name. */
+export const claimsOfVm = ({ spec }: Vm): string[] =>
+  spec.template.spec.volumes.flatMap(
+    ({ persistentVolumeClaim, dataVolume }) => persistentVolumeClaim?.claimName ?? dataVolume?.name ?? [],
+  );
+
+export function cloudInitSecretsOf({ spec }: Vm): string[] {
+  const sources = spec.template.spec.volumes.map((one) => one.cloudInitNoCloud ?? one.cloudInitConfigDrive);
+  return [
+    ...new Set(
+      sources.flatMap((one) => [one?.secretRef?.name ?? [], one?.networkDataSecretRef?.name ?? []].flat()),
+    ),
+  ];
+}
+
+/** KubeVirt does both halves, so the VM comes back even if Slipway doesn't. */
+export async function restartVm(api: KubeApi, vm: VmName): Promise<void> {
+  await api.send('PUT', `${pathOf('virtualmachines', vm, SUBRESOURCES)}/restart`, { body: {} });
+}
+
+export const isFrozen = ({ status }: Instance): boolean => status.fsFreezeStatus === 'frozen';
+
+export async function thawVm(api: KubeApi, vm: VmName): Promise<void> {
+  await api.send('PUT', `${pathOf('virtualmachineinstances', vm, SUBRESOURCES)}/unfreeze`, { body: {} });
+}
+
 /** The VM that this pod runs, if it is a launcher. */
 export function vmOf(pod: Pod): VmName | undefined {
   const owner = controllerOf(pod);
@@ -86,47 +148,14 @@ export function vmOf(pod: Pod): VmName | undefined {
     : undefined;
 }
 
-/** With the default CPU model, a VM can only go where the CPU of the node that it started on can be offered. */
-function selectorForMigration(
-  instance: Instance,
-  launcher: Pod,
-  source: Node | undefined,
-): Record<string, string> {
-  const selector = { ...launcher.spec.nodeSelector };
-  const isPinned = Object.keys(selector).some((key) =>
-    key.startsWith('cpu-model-migration.node.kubevirt.io/'),
+/** The pod that the instance runs in. During a migration there is a second one. */
+export const launcherOf = ({ metadata, status }: Instance, pods: readonly Pod[]): Pod | undefined =>
+  pods.find(
+    (pod) =>
+      pod.metadata.labels['kubevirt.io/created-by'] === metadata.uid &&
+      pod.spec.nodeName === status.nodeName &&
+      pod.status.phase === 'Running',
   );
-  if (isPinned || (instance.spec.domain?.cpu?.model ?? 'host-model') !== 'host-model') return selector;
-  for (const [key, value] of Object.entries(source?.metadata.labels ?? {})) {
-    const needed = key
-      .replace(/^host-model-cpu(?=\.node\.kubevirt\.io\/)/, 'cpu-model-migration')
-      .replace(/^host-model-required-features(?=\.node\.kubevirt\.io\/)/, 'cpu-feature');
-    if (needed !== key) selector[needed] = value;
-  }
-  return selector;
-}
-
-/** Why evicting this launcher would shut its VM down or never finish. Nothing if the VM will migrate. */
-export function whyItCannotMigrate(
-  instance: Instance,
-  launcher: Pod,
-  nodes: readonly Node[],
-): string | undefined {
-  const { evictionStrategy = 'None' } = instance.spec;
-  if (!evictionStrategy.startsWith('LiveMigrate')) return `its evictionStrategy is ${evictionStrategy}`;
-  const migratable = conditionOf(instance, 'LiveMigratable');
-  if (migratable?.status !== 'True')
-    return migratable?.message ?? migratable?.reason ?? "KubeVirt doesn't call it LiveMigratable";
-
-  const source = nodes.find((node) => node.metadata.name === launcher.spec.nodeName);
-  const selector = selectorForMigration(instance, launcher, source);
-  const [closest] = nodes
-    .filter((node) => node !== source && admits(node, launcher))
-    .map((node) => missingLabels(node, selector))
-    .sort((a, b) => a.length - b.length);
-  if (!closest) return 'no other node is Ready, schedulable and allowed by its affinity';
-  return closest.length > 0 ? `no other node has the label ${closest.slice(0, 3).join(', ')}` : undefined;
-}
 
 /** `stoppedFor` marks it to be started again when that node is uncordoned. */
 export async function haltVm(

@@ -1,6 +1,6 @@
 import { z } from 'zod';
 import type { KubeApi } from '../api.ts';
-import { conditions, isTrue, listOf, metadata, type Pod } from '../objects.ts';
+import { conditions, isTrue, listOf, metadata, type Pod, strings } from '../objects.ts';
 
 export const LONGHORN = '/apis/longhorn.io/v1beta2/namespaces/longhorn-system';
 
@@ -52,12 +52,36 @@ export const replicaSchema = z.object({
 });
 export type Replica = z.output<typeof replicaSchema>;
 
-const attachmentSchema = z.object({
+export const attachmentSchema = z.object({
   spec: z.object({
     volume: z.string(),
-    attachmentTickets: z.record(z.string(), z.object({ type: z.string(), nodeID: z.string() })).nullish(),
+    attachmentTickets: z
+      .record(
+        z.string(),
+        z.object({
+          type: z.string(),
+          nodeID: z.string(),
+          generation: z.number().default(0),
+          parameters: strings,
+        }),
+      )
+      .nullish(),
   }),
+  status: z
+    .object({
+      attachmentTicketStatuses: z
+        .record(
+          z.string(),
+          z.object({ satisfied: z.boolean(), generation: z.number().default(0), conditions }),
+        )
+        .nullish(),
+    })
+    .prefault({}),
 });
+export type VolumeAttachment = z.output<typeof attachmentSchema>;
+
+export const listVolumeAttachments = async (api: KubeApi): Promise<VolumeAttachment[]> =>
+  (await api.listIfServed(`${LONGHORN}/volumeattachments`, attachmentSchema)) ?? [];
 
 export interface Longhorn {
   nodes: LonghornNode[];
@@ -134,7 +158,7 @@ export interface Attachment {
 
 /** Returns a way to name a volume's attachment tickets, on one node or on any. */
 async function readTickets(api: KubeApi): Promise<(volume: string, node?: string) => string[]> {
-  const attachments = (await api.listIfServed(`${LONGHORN}/volumeattachments`, attachmentSchema)) ?? [];
+  const attachments = await listVolumeAttachments(api);
   return (volume, node) =>
     Object.entries(attachments.find(({ spec }) => spec.volume === volume)?.spec.attachmentTickets ?? {})
       .filter(([, { nodeID }]) => node === undefined || nodeID === node)

@@ -1,7 +1,8 @@
 import { z } from 'zod';
 import type { KubeApi } from '../api.ts';
+import { listNamespaces } from '../namespaces.ts';
 import { listNodes, listPods } from '../nodes.ts';
-import { metadata, nodeTerms } from '../objects.ts';
+import { nodeTerms } from '../objects.ts';
 import type { ClusterView } from './placement.ts';
 
 const volumeSchema = z.object({
@@ -16,13 +17,13 @@ export async function readClusterView(api: KubeApi): Promise<ClusterView> {
   const [nodes, pods, namespaces, volumes] = await Promise.all([
     listNodes(api),
     listPods(api),
-    api.list('/api/v1/namespaces', z.object({ metadata })),
+    listNamespaces(api),
     api.list('/api/v1/persistentvolumes', volumeSchema),
   ]);
   return {
     nodes,
     pods,
-    namespaces: new Map(namespaces.map(({ metadata: { name, labels } }) => [name, labels])),
+    namespaces: new Map(namespaces.map(({ name, labels }) => [name, labels])),
     volumes: new Map(
       volumes.flatMap(({ spec: { claimRef, nodeAffinity } }) =>
         claimRef && nodeAffinity?.required
