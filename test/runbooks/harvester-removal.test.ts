@@ -103,9 +103,12 @@ describe('a cancel restores scheduling', () => {
     await expect
       .poll(async () => (await lab.get('node', 'harv21')).metadata.annotations)
       .toHaveProperty(['harvesterhci.io/drain-requested']);
+    await expect.poll(() => lab.podsOn('harv21', 'harvester-system')).toEqual([]);
     await lab.ask(`/runs cancel ${run.id}`);
     await cancelled(run);
     await unblock();
+    // A plan made while these come back would be out of date when it is confirmed, and be asked again.
+    await lab.kubectl('rollout', 'status', 'deployment', '--namespace=harvester-system');
   });
 
   test('in the window, which a new problem and a thrashing VM each restart', async () => {

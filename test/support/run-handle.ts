@@ -46,6 +46,10 @@ export class RunHandle {
     );
   }
 
+  #failWithThread(error) {
+    throw new Error(`${error.message}\n${this.cards[0]?.content}\n${this.text}`);
+  }
+
   /** The next message with live buttons, other than the card. Fails at once if the run stops first. */
   async prompt(isOffer = false) {
     const found = await until(`a prompt in run ${this.id}`, () => {
@@ -57,7 +61,7 @@ export class RunHandle {
         this.discord.messages.all.find((message) => isOurs(message) && !this.#read.has(message.id)) ??
         this.#unreadEnd()
       );
-    });
+    }).catch((error) => this.#failWithThread(error));
     expect(found.content).not.toMatch(END);
     this.#read.add(found.id);
     return found;
@@ -95,16 +99,16 @@ export class RunHandle {
   }
 
   saw(text) {
-    return until(`"${text}" in run ${this.id}`, () => this.text.includes(text));
+    return until(`"${text}" in run ${this.id}`, () => this.text.includes(text)).catch((error) =>
+      this.#failWithThread(error),
+    );
   }
 
   /** The message that announces the run's next stop, which must be in this state, `opened`. */
   async ends(state) {
     const message = await until(`the end of run ${this.id}`, () => this.#unreadEnd(), {
       timeoutMs: this.timeoutMs,
-    }).catch((error) => {
-      throw new Error(`${error.message}\n${this.cards[0]?.content}\n${this.text}`);
-    });
+    }).catch((error) => this.#failWithThread(error));
     this.#read.add(message.id);
     expect(
       END.exec(message.content)[1].toLowerCase().replace(' ', '-'),

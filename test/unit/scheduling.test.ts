@@ -78,6 +78,18 @@ function verdicts(specs, { others = [node('b')], present = [], volumes = [], nam
   return [...placementsOf(moving, ['from'], view).values()].map(({ fits, obstacle }) => obstacle ?? fits);
 }
 
+test.each([
+  ['its own', 'wiki', 'yes'],
+  ["another VM's", 'mail', 'room'],
+])('a VM whose only place is held by %s pod', (_, holder, verdict) => {
+  const launcher = (vm) => ({
+    metadata: ownedBy('VirtualMachineInstance', vm),
+    containers: [{ name: 'compute', resources: { requests: { memory: '3Gi' } } }],
+  });
+  const others = [node('b', { status: { allocatable: { cpu: '4', memory: '4Gi', pods: '110' } } })];
+  expect(verdicts([launcher('wiki')], { others, present: [launcher(holder)] })).toEqual([verdict]);
+});
+
 describe('where a pod can go', () => {
   const tainted = (effect) => ({
     others: [node('b', { spec: { taints: [{ key: 'k', value: 'v', effect }] } })],

@@ -1,4 +1,6 @@
+import { isDeepStrictEqual } from 'node:util';
 import { isFinished, workloadOf } from '../drain/filters.ts';
+import { vmOf } from '../kubevirt/vms.ts';
 import { isTrue, type Node, type NodeTerms, type Pod } from '../objects.ts';
 import { mayBeCrowdedOut } from './contention.ts';
 import { type Resources, requestsByNode, requestsOf, resourcesIn, sumOf } from './requests.ts';
@@ -196,7 +198,11 @@ export function placementsOf(
   before: ClusterView,
 ): Map<Pod, Placement> {
   const nodes = before.nodes.map((node) => (leaving.includes(node.metadata.name) ? cordoned(node) : node));
-  const staying = before.pods.filter((pod) => !moving.includes(pod));
+  const vms = moving.flatMap((pod) => vmOf(pod) ?? []);
+  // A VM that is migrating already has a second pod, and the room which that holds is the VM's own.
+  const staying = before.pods.filter(
+    (pod) => !moving.includes(pod) && !vms.some((vm) => isDeepStrictEqual(vm, vmOf(pod))),
+  );
   const sized = moving.map((pod) => ({ memory: 0, cpu: 0, ...requestsOf(pod), pod }));
   // The sort is stable, so of equal pods the same ones are left over both times.
   const bySize = (direction: number): Pod[] =>

@@ -39,7 +39,7 @@ describe('the plan prints the fix for', () => {
       spec: { accessMode: 'ReadWrite' },
       status: { phase: 'Unavailable', message: 'AccessDenied' },
     });
-    await expectFix(/Unavailable: AccessDenied/);
+    await expectFix(/Unavailable \(AccessDenied\)/);
     await lab.patch(LOCATION, { status: { phase: 'Available', message: null } });
   });
 
