@@ -21,4 +21,4 @@ function undoLinkToTemporaryClone() {
 
 undoLinkToTemporaryClone();
 if (!existsSync(COMPILER)) run('scripts/install-packages.mjs');
-run(COMPILER);
+run('scripts/build.mjs');

@@ -1,10 +1,10 @@
 import { existsSync } from 'node:fs';
 import { dirname, resolve } from 'node:path';
-import { KubeConfig, loadYaml } from '@kubernetes/client-node';
 import { codeOf, messageOf, raise, UsageError } from '../common/errors.ts';
 import { MOST_BYTES, requireModest, tooDeep } from '../common/file-limits.ts';
 import { nearest } from '../common/names.ts';
 import { readText } from '../common/text-file.ts';
+import { KubeConfig, loadYaml } from './client-library.ts';
 import { type KubeLogin, loginOf } from './login.ts';
 
 interface WrittenUser {

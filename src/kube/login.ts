@@ -1,9 +1,9 @@
 import { readFileSync } from 'node:fs';
 import type { RequestOptions } from 'node:https';
-import { type Cluster, KubeConfig, type User } from '@kubernetes/client-node';
 import { Failure, messageOf } from '../common/errors.ts';
 import { MOST_BYTES, requireSize } from '../common/file-limits.ts';
 import { MINUTE } from '../common/time.ts';
+import { type Cluster, KubeConfig, type User } from './client-library.ts';
 
 /** What a request needs from a kubeconfig. */
 export interface KubeLogin {

@@ -12,6 +12,9 @@ import { loadKubeconfig } from '../../src/kube/kubeconfig.ts';
 import { scratchFolder } from '../support/lab.ts';
 import { freePort } from '../support/ports.ts';
 
+// The bot runs the build's bundle of the library, so these logins go through that.
+vi.mock('../../src/kube/client-library.ts', () => import('../../dist/src/kube/client-library.js'));
+
 const dir = scratchFolder();
 const opened = [];
 let bin;
