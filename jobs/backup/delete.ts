@@ -13,8 +13,8 @@ import type { Cluster, Consent, Runbook, Step } from '../world.ts';
 import {
   allBackups,
   type BackupInput,
+  backupAmong,
   backupInput,
-  findBackup,
   requireNothingLacking,
   touchOfBackup,
   veleroOf,
@@ -45,11 +45,12 @@ async function requireDeletable(cluster: Cluster, backup: AnyBackup): Promise<vo
 }
 
 async function observe(cluster: Cluster, typed: string): Promise<Facts> {
-  const backup = await findBackup(cluster, typed);
+  const all = await allBackups(cluster);
+  const backup = backupAmong(all, typed);
   await requireDeletable(cluster, backup);
   const { name, uid, tool, startedAt, state, object } = backup;
   const coverage = coverageOf(backup);
-  const alike = (await allBackups(cluster)).filter(
+  const alike = all.filter(
     (other) =>
       other.uid !== uid &&
       other.state === 'complete' &&

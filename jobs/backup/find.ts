@@ -23,8 +23,10 @@ export const allBackups = async ({ name, kube }: Cluster): Promise<AnyBackup[]> 
 export const veleroOf = async ({ name, kube }: Cluster): Promise<Velero> =>
   (await readVelero(kube)) ?? raise(noBackupTool(name));
 
-export async function findBackup(cluster: Cluster, typed: string): Promise<AnyBackup> {
-  const all = await allBackups(cluster);
+export const findBackup = async (cluster: Cluster, typed: string): Promise<AnyBackup> =>
+  backupAmong(await allBackups(cluster), typed);
+
+export function backupAmong(all: AnyBackup[], typed: string): AnyBackup {
   const exact = all.filter(({ name }) => name === normalise(typed));
   const found =
     exact.length > 0 ? exact : all.filter(({ object }) => object.metadata.name === normalise(typed));

@@ -42,11 +42,14 @@ export const vmList: Runbook<z.output<typeof input>> = {
   title: () => 'List VMs',
 
   async run({ world }, { cluster }) {
-    const [instances, vms, seen] = await Promise.all([
-      requireKubeVirt(world.cluster(cluster)),
-      listVms(world.cluster(cluster).kube),
-      survey(world, cluster, []),
-    ]);
+    const seen = await survey(world, cluster, []);
+    // A survey doesn't say why it found none. Asking again does.
+    const { instances, all: vms } = seen.vms?.all.length
+      ? seen.vms
+      : {
+          instances: await requireKubeVirt(world.cluster(cluster)),
+          all: await listVms(world.cluster(cluster).kube),
+        };
     const problems = problemsIn({ ...seen, vms: { all: vms, instances } });
     const rank = (state: State): number => Object.keys(MARKS).indexOf(state);
     const rows = vms

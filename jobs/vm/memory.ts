@@ -1,6 +1,6 @@
 import { z } from 'zod';
 import { Refusal } from '../../src/common/errors.ts';
-import { formatBytes } from '../../src/common/format.ts';
+import { formatBytes, MIB } from '../../src/common/format.ts';
 import { readHarvesterVersion } from '../../src/kube/harvester/settings.ts';
 import { type Vm, vmPath } from '../../src/kube/kubevirt/vms.ts';
 import { quantity } from '../../src/kube/scheduling/requests.ts';
@@ -12,8 +12,6 @@ import type { Cluster, Runbook } from '../world.ts';
 import { findVm, nodeOfVm, plannedVm, refOf, touchOf, type VmRef, vmInput } from './find.ts';
 
 export const RESERVED_MEMORY = 'harvesterhci.io/reservedMemory';
-
-const MIB = 2 ** 20;
 
 const input = vmInput.extend({ mebibytes: z.number() });
 type Input = z.output<typeof input>;

@@ -17,7 +17,14 @@ import {
 } from '../../src/kube/kubevirt/migration.ts';
 import { getKubeVirt } from '../../src/kube/kubevirt/operator.ts';
 import { isRunning } from '../../src/kube/kubevirt/running.ts';
-import { getInstance, isUnderWay, launcherOf, listMigrations, vmOf } from '../../src/kube/kubevirt/vms.ts';
+import {
+  getInstance,
+  isUnderWay,
+  launcherOf,
+  listMigrations,
+  movedBy,
+  vmOf,
+} from '../../src/kube/kubevirt/vms.ts';
 import { listPods } from '../../src/kube/nodes.ts';
 import { createdAt, nameFor } from '../../src/kube/objects.ts';
 import { readClusterView } from '../../src/kube/scheduling/view.ts';
@@ -97,11 +104,7 @@ async function observe(cluster: Cluster, { vm: typed, to: typedNode }: Input): P
       view.nodes.map(({ metadata }) => metadata.name),
     );
   if (to === basics.from) return { ...basics, targets: [] };
-  if (
-    migrations.some(
-      (one) => isUnderWay(one) && one.metadata.namespace === vm.namespace && one.spec.vmiName === vm.name,
-    )
-  )
+  if (migrations.some((one) => isUnderWay(one) && movedBy(one) === name))
     throw new Refusal(`${name} is migrating already.`, { details: [buttons.explainVm(cluster.name, name)] });
   const pinned = whyNotMigratable(instance);
   if (pinned)

@@ -1,8 +1,6 @@
 import { closeSync, openSync, readSync, statSync } from 'node:fs';
 import { codeOf, Failure, messageOf } from './errors.ts';
-import { formatBytes } from './format.ts';
-
-const MIB = 1024 * 1024;
+import { formatBytes, MIB } from './format.ts';
 
 /** As stated in docs/configuration.md. */
 export const MOST_BYTES = {

@@ -4,7 +4,7 @@ import { SECOND } from '../common/time.ts';
 import type { KubeApi } from './api.ts';
 import { isFinished, workloadOf } from './drain/filters.ts';
 import { listWarnings } from './events.ts';
-import type { Instance, Migration } from './kubevirt/vms.ts';
+import { type Instance, type Migration, movedBy } from './kubevirt/vms.ts';
 import { isGood, type Longhorn, volumeLabel } from './longhorn/volumes.ts';
 import { isControlPlane } from './nodes.ts';
 import { conditionOf, fullName, isTrue, type Node, type Pod, strings } from './objects.ts';
@@ -190,7 +190,7 @@ export function vmFindings(
     !clock.ownPeriods?.some(({ from, until }) => isSince(at, from) && at <= until);
   const moved = migrations
     .filter(({ metadata }) => isNews(Date.parse(metadata.creationTimestamp ?? '')))
-    .map(({ metadata, spec }) => `${metadata.namespace}/${spec.vmiName}`);
+    .map(movedBy);
   const thrashing = [...new Set(moved)]
     .map((vm) => ({ vm, times: moved.filter((other) => other === vm).length }))
     .filter(({ times }) => times >= THRASHING_MIGRATIONS)

@@ -11,7 +11,7 @@ import {
   type VmBackup,
   type VmBackupType,
 } from '../../../src/kube/harvester/vm-backups.ts';
-import { isUnderWay, listMigrations } from '../../../src/kube/kubevirt/vms.ts';
+import { isUnderWay, listMigrations, movedBy } from '../../../src/kube/kubevirt/vms.ts';
 import { createdAt, fullName, nameFor } from '../../../src/kube/objects.ts';
 import { type Conclusion, done, type Plan, skipped } from '../../../src/runs/api/index.ts';
 import { backupList } from '../../problems/buttons.ts';
@@ -57,10 +57,7 @@ async function observe(
         ),
       ],
     });
-  const moving = migrations.find(
-    (one) =>
-      isUnderWay(one) && vms.some((vm) => fullName(vm) === `${one.metadata.namespace}/${one.spec.vmiName}`),
-  );
+  const moving = migrations.find((one) => isUnderWay(one) && vms.some((vm) => fullName(vm) === movedBy(one)));
   if (moving)
     throw new Refusal(
       `${moving.spec.vmiName} is migrating, and Harvester takes no ${type} of it until that ends.`,

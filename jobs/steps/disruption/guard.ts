@@ -72,12 +72,13 @@ async function requireDowntimeConfirmed(step: StepContext, cluster: string, why:
 
 async function objectionTo(
   step: StepContext,
-  cluster: string,
-  verdict: Verdict,
+  verdicts: (Verdict & { cluster: string })[],
 ): Promise<Outcome | undefined> {
-  if (verdict.decision === 'refused') return retryThenRefuse(quorumRefusal(verdict));
-  if (verdict.decision === 'downtime')
-    await requireDowntimeConfirmed(step, cluster, describeInterruption(verdict));
+  for (const verdict of verdicts) {
+    if (verdict.decision === 'refused') return retryThenRefuse(quorumRefusal(verdict));
+    if (verdict.decision === 'downtime')
+      await requireDowntimeConfirmed(step, verdict.cluster, describeInterruption(verdict));
+  }
   return undefined;
 }
 
@@ -116,11 +117,11 @@ async function checkMember(
             targets,
           }),
         ];
-  for (const verdict of verdicts) {
-    const objection = await objectionTo(step, cluster, verdict);
-    if (objection) return objection;
-  }
-  return handOverFrom(step.world, cluster, view, targets);
+  const objection = await objectionTo(
+    step,
+    verdicts.map((verdict) => ({ ...verdict, cluster })),
+  );
+  return objection ?? handOverFrom(step.world, cluster, view, targets);
 }
 
 function requireAsPlanned({ name, nodeUid, runner }: PlannedMachine, seen: Observation): void {
@@ -154,10 +155,8 @@ async function checkMachines(
   const running = observations.filter(({ vm }) => !vm.isStopped);
   await checkOwnMachine(world, { ...disruption, action, machines: running.map(identityOf) });
 
-  for (const verdict of verdictsFor(action, observations, undoing)) {
-    const objection = await objectionTo(step, verdict.cluster, verdict);
-    if (objection) return objection;
-  }
+  const objection = await objectionTo(step, verdictsFor(action, observations, undoing));
+  if (objection) return objection;
   const drain = isLastLook
     ? firstToDrain(
         step,
@@ -178,11 +177,7 @@ async function checkMachines(
 async function checkVms(step: StepContext, disruption: Disruption): Promise<Objection> {
   const { cluster = '', vms } = disruption;
   if (!vms || step.isDowntimeConfirmed(cluster)) return undefined;
-  for (const verdict of await verdictsOnNestedServers(step.world, disruption)) {
-    const objection = await objectionTo(step, verdict.cluster, verdict);
-    if (objection) return objection;
-  }
-  return undefined;
+  return await objectionTo(step, await verdictsOnNestedServers(step.world, disruption));
 }
 
 async function areDown(world: World, guests: PlannedMachine[]): Promise<boolean> {

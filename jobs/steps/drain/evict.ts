@@ -2,7 +2,7 @@ import { bullets } from '../../../src/common/blocks.ts';
 import { Failure } from '../../../src/common/errors.ts';
 import { count, firstFew } from '../../../src/common/format.ts';
 import { SECOND } from '../../../src/common/time.ts';
-import { isUnderWay, listMigrations } from '../../../src/kube/kubevirt/vms.ts';
+import { isUnderWay, listMigrations, movedBy } from '../../../src/kube/kubevirt/vms.ts';
 import { cordon, podsOn } from '../../../src/kube/nodes.ts';
 import { fullName, type Pod } from '../../../src/kube/objects.ts';
 import { isReplicaOf } from '../../../src/kube/replicas.ts';
@@ -189,9 +189,7 @@ export function listStillMoving(target: ClusterNode): Step {
       const [pods, migrations] = await Promise.all([podsOn(api, target.name), listMigrations(api)]);
       const moving = [
         ...pods.filter(({ metadata }) => metadata.deletionTimestamp).map(fullName),
-        ...migrations
-          .filter(isUnderWay)
-          .map(({ metadata, spec }) => `the VM ${metadata.namespace}/${spec.vmiName}`),
+        ...migrations.filter(isUnderWay).map((one) => `the VM ${movedBy(one)}`),
       ];
       return moving.length > 0 ? warned(`\n${bullets(moving, 5).join('\n')}`) : skipped();
     },

@@ -1,5 +1,5 @@
 import { type Block, type Button, button } from '../../../src/common/blocks.ts';
-import { formatBytes, formatDuration, inWords, truncate } from '../../../src/common/format.ts';
+import { formatBytes, formatDuration, inWords, MIB, truncate } from '../../../src/common/format.ts';
 import { SECOND } from '../../../src/common/time.ts';
 import { diagnose } from '../../../src/kube/diagnosis.ts';
 import { isLive } from '../../../src/kube/drain/filters.ts';
@@ -29,8 +29,6 @@ export interface Cause {
 }
 
 type Rule = (evidence: Evidence, name: string) => Cause[];
-
-const MIB = 2 ** 20;
 
 const deadNode: Rule = ({ cluster, instance, nodes, failoverSeconds }) => {
   const node = nodes.find(({ metadata }) => metadata.name === instance?.status.nodeName);

@@ -9,6 +9,7 @@ import {
   type Instance,
   listMigrations,
   type Migration,
+  movedBy,
   type Vm,
   vmOf,
 } from '../../../src/kube/kubevirt/vms.ts';
@@ -19,7 +20,7 @@ import {
   type VolumeAttachment,
 } from '../../../src/kube/longhorn/volumes.ts';
 import { listNodes, listPods } from '../../../src/kube/nodes.ts';
-import { metadata, type Node, type Pod } from '../../../src/kube/objects.ts';
+import { fullName, metadata, type Node, type Pod } from '../../../src/kube/objects.ts';
 import { sh } from '../../../src/ssh/shell.ts';
 import type { Cluster, World } from '../../world.ts';
 
@@ -100,7 +101,7 @@ export async function gatherEvidence(world: World, cluster: Cluster, vm: Vm): Pr
   return {
     ...{ cluster: cluster.name, vm, instance, nodes, oomKills, ...volumes },
     launchers: pods.filter((pod) => vmOf(pod)?.name === name),
-    migrations: migrations.filter((one) => one.metadata.namespace === namespace && one.spec.vmiName === name),
+    migrations: migrations.filter((one) => movedBy(one) === fullName(vm)),
     events: events.filter(isAboutIt),
     failoverSeconds: enable === true && typeof period === 'number' ? period : undefined,
   };

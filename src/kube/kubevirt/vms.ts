@@ -112,6 +112,8 @@ export const listMigrations = async (api: KubeApi): Promise<Migration[]> =>
 
 export const isUnderWay = ({ status }: Migration): boolean =>
   status.phase !== 'Succeeded' && status.phase !== 'Failed';
+/** As `namespace/name`. */
+export const movedBy = ({ metadata, spec }: Migration): string => `${metadata.namespace}/${spec.vmiName}`;
 export const isHalted = ({ spec }: Vm): boolean => spec.runStrategy === 'Halted' || spec.running === false;
 
 /** A DataVolume's claim has its name. */

@@ -1,4 +1,3 @@
-import { isDeepStrictEqual } from 'node:util';
 import { isFinished, workloadOf } from '../drain/filters.ts';
 import { vmOf } from '../kubevirt/vms.ts';
 import { isTrue, type Node, type NodeTerms, type Pod } from '../objects.ts';
@@ -198,11 +197,13 @@ export function placementsOf(
   before: ClusterView,
 ): Map<Pod, Placement> {
   const nodes = before.nodes.map((node) => (leaving.includes(node.metadata.name) ? cordoned(node) : node));
-  const vms = moving.flatMap((pod) => vmOf(pod) ?? []);
+  const nameOfVm = (pod: Pod): string | undefined => {
+    const vm = vmOf(pod);
+    return vm && `${vm.namespace}/${vm.name}`;
+  };
+  const vms = new Set<string | undefined>(moving.flatMap((pod) => nameOfVm(pod) ?? []));
   // A VM that is migrating already has a second pod, and the room which that holds is the VM's own.
-  const staying = before.pods.filter(
-    (pod) => !moving.includes(pod) && !vms.some((vm) => isDeepStrictEqual(vm, vmOf(pod))),
-  );
+  const staying = before.pods.filter((pod) => !moving.includes(pod) && !vms.has(nameOfVm(pod)));
   const sized = moving.map((pod) => ({ memory: 0, cpu: 0, ...requestsOf(pod), pod }));
   // The sort is stable, so of equal pods the same ones are left over both times.
   const bySize = (direction: number): Pod[] =>
