@@ -1,4 +1,5 @@
 import { beforeAll, describe, expect, onTestFinished, test } from 'vitest';
+import { isReady } from '../../../lab/cluster/resources.ts';
 import { until } from '../../../lab/wait.ts';
 import { useLab } from '../../support/lab.ts';
 import { blockDrainOf, workload } from '../../support/manifests.ts';
@@ -116,14 +117,21 @@ describe('three servers', () => {
   });
 
   test("a removal's window ends although system pods stay Pending, but not while another pod does", async () => {
+    // The last drain's pods are still coming back, and a plan that changes is asked again.
+    await until('every pod', async () =>
+      (await lab.get('pods', '--all-namespaces')).items.every(
+        (pod) => isReady(pod) && !pod.metadata.deletionTimestamp,
+      ),
+    );
     const run = await lab.start('/node remove harv-3 window:8s');
     onTestFinished(async () => {
       await lab.ask(`/runs cancel ${run.id}`);
       await run.ends('cancelled');
     });
+    // Too young for the plan to know it as stuck, and there before the window can end.
+    await lab.apply(workload('Deployment', 'homeless', { spec: { nodeSelector: { nowhere: 'true' } } }));
     await run.confirm();
     await run.offer();
-    await lab.apply(workload('Deployment', 'homeless', { spec: { nodeSelector: { nowhere: 'true' } } }));
     await run.saw('default/homeless');
     await lab.kubectl('delete', 'deployment/homeless');
 
