@@ -13,6 +13,7 @@ import { isReady, listNodes } from './cluster/resources.ts';
 import { areWorkloadsReady, installWorkloads } from './cluster/workloads.ts';
 import type { LabFlake } from './flake.ts';
 import { Harvester } from './harvester/harvester.ts';
+import { bootstrapKeyOf } from './machine/distro-program.ts';
 import { Hardware } from './machine/hardware.ts';
 import { Installation } from './machine/installation.ts';
 import { LabMachine } from './machine/machine.ts';
@@ -154,6 +155,11 @@ export class Fleet {
     const nodes = topology.nodes.filter(({ role, isAbsent }) => role !== 'none' && !isAbsent);
     const wait = (what: string, probe: () => Promise<unknown>): Promise<unknown> =>
       until(what, probe, { signal: stopping.signal });
+    const founder = nodes.find(({ role }) => role === 'server');
+    if (founder)
+      await wait('the bootstrap data', async () =>
+        this.service(founder.name).member?.etcdctl('put', bootstrapKeyOf(this.#parts.joinToken), 'sealed'),
+      );
     if (topology.etcdOnly) {
       for (const { name } of nodes)
         await wait(`etcd on ${name}`, async () => (await this.service(name).member?.isHealthy()) ?? true);

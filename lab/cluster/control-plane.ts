@@ -1,5 +1,6 @@
-import { mkdirSync, readFileSync, writeFileSync } from 'node:fs';
+import { existsSync, mkdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { connect, type Socket } from 'node:net';
+import { stringify } from 'yaml';
 import { dialDirectly, splice } from '../../src/common/dial.ts';
 import { pause, SECOND } from '../../src/common/time.ts';
 import { KubeApi, loadKubeconfig } from '../../src/kube/api.ts';
@@ -58,7 +59,7 @@ export class ControlPlane {
   startServer(member: EtcdMember): void {
     const { site, pki } = this;
     const address = site.addressOf(member.node);
-    this.#writeOwnKubeconfig(member.node);
+    this.#writeOwnKubeconfig(member);
     const started = site.processes.start(
       `${member.node}-apiserver`,
       [
@@ -72,6 +73,7 @@ export class ControlPlane {
         `--etcd-keyfile=${pki.client.key}`,
         `--tls-cert-file=${pki.server.cert}`,
         `--tls-private-key-file=${pki.server.key}`,
+        `--client-ca-file=${pki.ca}`,
         `--token-auth-file=${pki.tokenFile}`,
         `--service-account-key-file=${pki.serviceAccount.cert}`,
         `--service-account-signing-key-file=${pki.serviceAccount.key}`,
@@ -117,12 +119,28 @@ export class ControlPlane {
   }
 
   /** As k3s and RKE2 do at every start of a server. */
-  #writeOwnKubeconfig(node: string): void {
+  #writeOwnKubeconfig({ node, serverDir }: EtcdMember): void {
     const { site, pki } = this;
     const folder = site.path('machines', node, 'etc/rancher', site.program);
-    const admin = readFileSync(pki.adminKubeconfig, 'utf8')
-      .replace(site.vip, '127.0.0.1')
-      .replace(/certificate-authority: .*/, `certificate-authority-data: ${readFileSync(pki.ca, 'base64')}`);
+    const login = `${serverDir}/tls/client-admin`;
+    // RKE2's API server may restart between a rotation and the start that issues new ones.
+    if (!existsSync(`${login}.crt`)) return;
+    const cluster = {
+      server: `https://127.0.0.1:${PORTS.api}`,
+      'certificate-authority-data': readFileSync(pki.ca, 'base64'),
+    };
+    const user = {
+      'client-certificate-data': readFileSync(`${login}.crt`, 'base64'),
+      'client-key-data': readFileSync(`${login}.key`, 'base64'),
+    };
+    const admin = stringify({
+      apiVersion: 'v1',
+      kind: 'Config',
+      'current-context': 'default',
+      clusters: [{ name: 'default', cluster }],
+      users: [{ name: 'default', user }],
+      contexts: [{ name: 'default', context: { cluster: 'default', user: 'default' } }],
+    });
     mkdirSync(folder, { recursive: true });
     writeFileSync(`${folder}/${site.program}.yaml`, admin, { mode: 0o600 });
   }

@@ -1,10 +1,11 @@
 import { randomBytes } from 'node:crypto';
-import { copyFileSync, existsSync, mkdirSync, readFileSync, renameSync, writeFileSync } from 'node:fs';
+import { existsSync, mkdirSync, readFileSync, renameSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { z } from 'zod';
 import { pause, SECOND } from '../../src/common/time.ts';
 import type { LabProcess } from '../processes.ts';
 import { PORTS, type Site } from '../site.ts';
+import { until } from '../wait.ts';
 import type { Pki } from './pki.ts';
 
 const memberSchema = z.object({
@@ -36,7 +37,7 @@ export class EtcdMember {
     private readonly site: Site,
     private readonly pki: Pki,
     readonly node: string,
-    private readonly serverDir: string,
+    readonly serverDir: string,
   ) {
     this.clientUrl = `https://${site.addressOf(node)}:${PORTS.etcd}`;
     this.peerUrl = `https://${site.addressOf(node)}:${PORTS.etcdPeer}`;
@@ -52,7 +53,7 @@ export class EtcdMember {
     const file = join(this.dataDir, 'name');
     if (!existsSync(file)) {
       mkdirSync(this.dataDir, { recursive: true, mode: 0o700 });
-      writeFileSync(file, `${this.node}-${randomBytes(4).toString('hex')}`);
+      writeFileSync(file, this.#newName());
     }
     return readFileSync(file, 'utf8');
   }
@@ -128,8 +129,36 @@ export class EtcdMember {
     while (this.process?.pid && !(await isPromoted())) await pause(SECOND);
   }
 
+  /** The old data is renamed before the snapshot's checksum is looked at. */
+  async restore(snapshot: string): Promise<void> {
+    if (existsSync(this.dataDir)) renameSync(this.dataDir, `${this.dataDir}-old-${Math.floor(Date.now() / SECOND)}`);
+    const name = this.#newName();
+    await this.etcdctl(
+      ...['snapshot', 'restore', snapshot, `--data-dir=${this.dataDir}`, `--name=${name}`],
+      ...[`--initial-cluster=${name}=${this.peerUrl}`, `--initial-advertise-peer-urls=${this.peerUrl}`],
+    );
+  }
+
+  /** Drops every other member, under a new name, and stops again. With no data it founds an empty cluster. */
+  async runAlone(meanwhile: () => Promise<void>): Promise<void> {
+    rmSync(join(this.dataDir, 'name'), { force: true });
+    this.#launch(`${this.name}=${this.peerUrl}`, 'new', '--force-new-cluster');
+    try {
+      await until('the lone member', () => this.isHealthy('--command-timeout=1s', '--dial-timeout=1s'), {
+        signal: this.site.stopping.signal,
+      });
+      await meanwhile();
+    } finally {
+      await this.stop();
+    }
+  }
+
   async stop(): Promise<void> {
     await this.process?.stop();
+  }
+
+  #newName(): string {
+    return `${this.node}-${randomBytes(4).toString('hex')}`;
   }
 
   /** etcdctl's text differs from release to release, and its JSON doesn't. */
@@ -137,12 +166,12 @@ export class EtcdMember {
     return schema.parse(JSON.parse(withHexIds(await this.etcdctl(...args, '--write-out=json'))));
   }
 
-  #launch(initialCluster: string, state: 'new' | 'existing'): void {
+  #launch(initialCluster: string, state: 'new' | 'existing', ...extra: string[]): void {
     const { site, pki } = this;
-    this.#installCertificates();
+    // etcd reads these again for each connection, so one that expires takes effect at once.
     const tls = (prefix: string): string[] => [
-      `--${prefix}cert-file=${pki.server.cert}`,
-      `--${prefix}key-file=${pki.server.key}`,
+      `--${prefix}cert-file=${this.serverDir}/tls/etcd/${prefix}server-client.crt`,
+      `--${prefix}key-file=${this.serverDir}/tls/etcd/${prefix}server-client.key`,
       `--${prefix}trusted-ca-file=${pki.ca}`,
       `--${prefix}client-cert-auth`,
     ];
@@ -164,6 +193,7 @@ export class EtcdMember {
         '--logger=zap',
         ...tls(''),
         ...tls('peer-'),
+        ...extra,
       ],
       {
         env: {
@@ -177,13 +207,5 @@ export class EtcdMember {
     void started.exited.then(() => {
       if (started.child.exitCode === 0 && this.hasData) writeFileSync(join(this.dataDir, 'tombstone'), '');
     });
-  }
-
-  #installCertificates(): void {
-    const folder = join(this.serverDir, 'tls/etcd');
-    mkdirSync(folder, { recursive: true });
-    copyFileSync(this.pki.ca, join(folder, 'server-ca.crt'));
-    copyFileSync(this.pki.client.cert, join(folder, 'server-client.crt'));
-    copyFileSync(this.pki.client.key, join(folder, 'server-client.key'));
   }
 }

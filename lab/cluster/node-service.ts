@@ -17,6 +17,7 @@ import type { ControlPlane } from './control-plane.ts';
 import { EtcdMember } from './etcd-member.ts';
 import type { KubeletBoot, Kubelets } from './kubelets.ts';
 import { ETCD_FINALIZER } from './member-controller.ts';
+import { NodeCertificates } from './node-certificates.ts';
 import {
   configAnnotations,
   criticalMismatches,
@@ -72,6 +73,7 @@ function registrationOf(
 /** The k3s or RKE2 program on one machine: a simulated kubelet, and on a server a real etcd and API server. */
 export class NodeService {
   role: NodeSpec['role'];
+  readonly certificates: NodeCertificates;
   readonly #member: EtcdMember;
   /** The members that start a new lab together. */
   founders?: EtcdMember[];
@@ -85,11 +87,21 @@ export class NodeService {
     private readonly machine: LabMachine,
   ) {
     this.role = spec.role;
+    this.certificates = new NodeCertificates(parts.site, parts.pki, this.#path());
     this.#member = new EtcdMember(parts.site, parts.pki, spec.name, this.#path('server'));
   }
 
   get member(): EtcdMember | undefined {
     return this.role === 'server' ? this.#member : undefined;
+  }
+
+  get version(): string {
+    return `v1.34.3+${this.parts.site.program === 'k3s' ? 'k3s1' : 'rke2r1'}`;
+  }
+
+  /** Where NixOS's configuration keeps the token. */
+  get tokenFile(): string {
+    return this.machine.path('run/secrets/cluster-token');
   }
 
   get joinToken(): string {
@@ -113,6 +125,7 @@ export class NodeService {
   /** Runs a real one-member etcd for a moment, so that a server started on this disk would bring that one back. */
   async leaveOldClusterOnDisk(): Promise<void> {
     const member = this.#member;
+    this.certificates.atStart(true);
     member.start([member]);
     await until('the old etcd', () => member.etcdctl('put', 'life', 'earlier'), {
       signal: this.parts.site.stopping.signal,
@@ -135,12 +148,12 @@ export class NodeService {
     this.#running = running;
     if (settings.role === 'server' || settings.role === 'agent') this.role = settings.role;
     this.invocation =
-      settings.invocation ?? declaredInvocation(this.parts.site.program, this.role, settings.joins);
+      settings.invocation ?? declaredInvocation(this.parts.site.program, this.role, settings.joins, this.tokenFile);
     const signal = AbortSignal.any([running.signal, this.parts.site.stopping.signal]);
     const { program } = this.parts.site;
     // NixOS has one k3s unit for both roles.
     const unit = program === 'k3s' ? 'k3s' : `rke2-${this.role}`;
-    this.machine.log(unit, `level=info msg="Starting ${program} ${this.role} ${this.#identity().version}"`);
+    this.machine.log(unit, `level=info msg="Starting ${program} ${this.role} ${this.version}"`);
     if (settings.fault) this.machine.log(unit, `level=error msg="${settings.fault}"`);
     this.#start(settings, signal).catch((error) => {
       if (!signal.aborted) this.machine.log(this.parts.site.program, `Failed to start: ${error}`);
@@ -174,6 +187,13 @@ export class NodeService {
     return [...this.parts.services.values()].find(
       (service) => service !== this && service.member?.process?.pid,
     );
+  }
+
+  /** A join URL that names no one server is the VIP's. */
+  #serverToJoin(): NodeService | undefined {
+    const url = lastValueOf(this.invocation, 'server') ?? '';
+    const named = [...this.parts.services.values()].find(({ machine }) => url.includes(`//${machine.address}:`));
+    return named ? (named.member?.process?.pid ? named : undefined) : this.#runningPeer();
   }
 
   /** With no token of their own for agents, `agent-token` is a link to the server's. */
@@ -212,7 +232,13 @@ export class NodeService {
     const { site, controlPlane, kubelets } = this.parts;
     const { member, spec } = this;
     const patiently = { signal, timeoutMs: Number.POSITIVE_INFINITY };
-    mkdirSync(this.#path('agent'), { recursive: true });
+    this.certificates.atStart(member !== undefined);
+    rmSync(this.#path('server/db/reset-flag'), { force: true });
+    if (existsSync(this.#path('force-restart'))) {
+      rmSync(this.#path('force-restart'));
+      await controlPlane.stopServer(spec.name);
+      await this.#member.stop();
+    }
     if (member) this.#writeTokens();
     if (member && !member.process?.pid) await this.#startMember(member, settings, patiently);
     if (site.topology.etcdOnly || settings.staysLearner) return;
@@ -251,7 +277,7 @@ export class NodeService {
     const { id, through } = await until(
       'a server to join',
       async () => {
-        const through = this.#runningPeer()?.member ?? raise(new Error('no server is up'));
+        const through = this.#serverToJoin()?.member ?? raise(new Error('no server is up'));
         return { id: await member.join(through), through };
       },
       patiently,
@@ -268,7 +294,7 @@ export class NodeService {
       address: machine.address,
       bootId: machine.bootId,
       machineId: machine.machineId,
-      version: `v1.34.3+${site.program === 'k3s' ? 'k3s1' : 'rke2r1'}`,
+      version: this.version,
       registration: registrationOf({ ...spec, role }, site.topology),
       annotations: {
         ...configAnnotations(site.program, role, this.invocation),

@@ -10,6 +10,9 @@ export interface KeyPair {
 
 export interface Pki {
   ca: string;
+  caKey: string;
+  /** The login in a server's own kubeconfig. */
+  admin: KeyPair;
   server: KeyPair;
   client: KeyPair;
   serviceAccount: KeyPair;
@@ -31,9 +34,9 @@ export async function createPki(site: Site): Promise<Pki> {
       'req',
       '-x509',
       '-days',
-      '365',
+      name === 'ca' ? '3650' : '365',
       '-subj',
-      `/CN=lab-${name}`,
+      name === 'admin' ? '/O=system:masters/CN=system:admin' : `/CN=lab-${name}`,
       ...key,
       '-out',
       pair.cert,
@@ -54,9 +57,10 @@ export async function createPki(site: Site): Promise<Pki> {
   ];
   const addresses = ['127.0.0.1', site.vip, ...site.topology.nodes.map(({ name }) => site.addressOf(name))];
   const names = `subjectAltName=DNS:localhost,${addresses.map((address) => `IP:${address}`).join(',')}`;
-  const [server, client, serviceAccount] = await Promise.all([
+  const [server, client, admin, serviceAccount] = await Promise.all([
     certify('server', ...leaf, '-addext', names),
     certify('client', ...leaf),
+    certify('admin', ...leaf),
     certify('service-account'),
   ]);
 
@@ -85,6 +89,8 @@ export async function createPki(site: Site): Promise<Pki> {
   };
   return {
     ca: ca.cert,
+    caKey: ca.key,
+    admin,
     server,
     client,
     serviceAccount,

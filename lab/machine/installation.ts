@@ -10,11 +10,12 @@ import {
 } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { messageOf } from '../../src/common/errors.ts';
-import { lastValueOf } from '../cluster/node-flags.ts';
+import { declaredInvocation, lastValueOf } from '../cluster/node-flags.ts';
 import type { NodeService, ServiceSettings } from '../cluster/node-service.ts';
 import type { Site } from '../site.ts';
 import { CisPrerequisites } from './cis.ts';
-import { invocationOf, unitFile, writeInstallerFiles } from './installer-files.ts';
+import { DistroProgram } from './distro-program.ts';
+import { invocationOf, textOf, unitFile, withDropIns, writeInstallerFiles } from './installer-files.ts';
 import type { LabMachine } from './machine.ts';
 import type { Reply } from './systemd.ts';
 
@@ -43,6 +44,7 @@ export class Installation {
   /** What the API server's command line shows beside its usual arguments. */
   apiServerArguments: string[] = [];
   readonly cis: CisPrerequisites;
+  readonly program: DistroProgram;
   readonly #enabled = new Set<string>();
   #links: string[] = [];
   /** What NixOS's configuration says. Absent under an installer. */
@@ -57,6 +59,7 @@ export class Installation {
     if (isNixos || host) this.#declared = { role, joins: true };
     this.#enabled.add(this.#unit);
     this.cis = new CisPrerequisites(machine);
+    this.program = new DistroProgram(site, machine, service);
   }
 
   get unitName(): string {
@@ -79,6 +82,12 @@ export class Installation {
   get killall(): string {
     const folder = this.#declared ? this.machine.path('bin') : dirname(this.uninstaller);
     return join(folder, `${this.site.program}-killall.sh`);
+  }
+
+  /** On no PATH, so only the unit tells where it is. */
+  get #binary(): string {
+    const { program } = this.site;
+    return join(this.#declared ? this.machine.path('opt/store/bin') : dirname(this.uninstaller), program);
   }
 
   /** NixOS has one k3s unit for both roles. */
@@ -160,8 +169,33 @@ export class Installation {
     );
   }
 
+  /** RKE2's units are the same everywhere, and NixOS's follow from its configuration, so neither has a file here. */
+  #textOf(unit: string): string {
+    const { machine, site, service } = this;
+    const own = (): string => {
+      if (!this.#declared && site.program === 'k3s') return textOf(unitFile(machine, unit));
+      const { role = unit.replace('rke2-', ''), joins = true } = this.#declared ?? {};
+      const { flags } = declaredInvocation(site.program, role, joins, service.tokenFile);
+      const words = (this.#declared ? flags : []).map(([name, value]) => ` \\\n --${name}=${value}`);
+      const variables = machine.path(this.#declared ? 'run/secrets/environment' : 'etc/default/%N');
+      return `[Service]\nEnvironmentFile=-${variables}\nExecStart=${this.#binary} ${role}${words.join('')}\n`;
+    };
+    return withDropIns(machine, unit, own());
+  }
+
+  #putFilesOfUnits(): void {
+    const { machine, site, service } = this;
+    mkdirSync(dirname(this.#binary), { recursive: true });
+    const variables = `^${site.program.toUpperCase()}_`;
+    machine.simulate(site.program, (args, env) => this.program.run(args, env), this.#binary, variables);
+    if (!this.#declared) return;
+    mkdirSync(dirname(service.tokenFile), { recursive: true });
+    writeFileSync(service.tokenFile, `${service.joinToken}\n`, { mode: 0o600 });
+  }
+
   #loadUnits(): void {
     const { units } = this.machine.systemd;
+    if (this.#present().length > 0) this.#putFilesOfUnits();
     const writable = (): Set<string> => {
       if (!this.#declared) return this.#enabled;
       throw new Error('File /etc/systemd/system/multi-user.target.wants: Read-only file system');
@@ -170,6 +204,7 @@ export class Installation {
     for (const unit of this.#present()) {
       const isActive = (): boolean => this.service.isRunning && unit === this.#unit;
       units.set(`${unit}.service`, {
+        text: this.#textOf(unit),
         properties: () => ({
           ActiveState: isActive() ? 'active' : 'inactive',
           UnitFileState: this.#declared || this.#enabled.has(unit) ? 'enabled' : 'disabled',
@@ -197,7 +232,7 @@ export class Installation {
     const { machine, service, site } = this;
     if (this.#isHeld(unit)) return;
     try {
-      service.start(this.#declared ?? this.#settingsFromFiles(unit));
+      service.start(this.#declared ? this.#withJoinUrl(this.#declared, unit) : this.#settingsFromFiles(unit));
       this.containers ??= randomUUID();
       this.#links = [...CNI_LINKS[site.program]];
     } catch (error) {
@@ -205,9 +240,18 @@ export class Installation {
     }
   }
 
+  /** A drop-in may give a server of NixOS another one to join. */
+  #withJoinUrl(declared: ServiceSettings, unit: string): ServiceSettings {
+    const invocation = invocationOf(this.machine, this.site.program, unit, this.#textOf(unit));
+    const url = lastValueOf(invocation, 'server');
+    if (!url || url.startsWith('https://lab:')) return declared;
+    this.service.requireAdmission(invocation);
+    return { ...declared, joins: true, invocation };
+  }
+
   /** Throws what the program would log and exit with. */
   #settingsFromFiles(unit: string): ServiceSettings {
-    const { role, ...invocation } = invocationOf(this.machine, this.site.program, unit);
+    const { role, ...invocation } = invocationOf(this.machine, this.site.program, unit, this.#textOf(unit));
     const joins = Boolean(lastValueOf(invocation, 'server'));
     if (role === 'server') this.cis.require(lastValueOf(invocation, 'profile'));
     if (role === 'server' && joins) this.service.requireAdmission(invocation);

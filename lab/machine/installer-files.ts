@@ -1,5 +1,5 @@
 import { existsSync, mkdirSync, readdirSync, readFileSync, writeFileSync } from 'node:fs';
-import { dirname, join } from 'node:path';
+import { basename, dirname, join } from 'node:path';
 import { parseEnv } from 'node:util';
 import { split } from 'shlex';
 import { parse, stringify } from 'yaml';
@@ -37,7 +37,7 @@ export function writeInstallerFiles(machine: LabMachine, { program, unit, role, 
 
   const file = unitFile(machine, unit);
   const flags = [...(joins ? [] : ['--cluster-init']), '--node-ip', machine.address];
-  const command = ['/usr/local/bin/k3s', role, ...flags.map((word) => `'${word}'`)];
+  const command = [machine.path('usr/local/bin/k3s'), role, ...flags.map((word) => `'${word}'`)];
   const lines = [
     '[Service]',
     ...[machine.path('etc/default/%N'), `${file}.env`].map((path) => `EnvironmentFile=-${path}`),
@@ -71,27 +71,45 @@ function flagsInWords(words: string[]): Invocation['flags'] {
   });
 }
 
-/** What starting this unit runs. RKE2's units are the same everywhere, so the lab keeps no file for them. */
-export function invocationOf(
+/** The program's config files become flags, ahead of those that it was given. */
+export function invocationFrom(
   machine: LabMachine,
   program: string,
-  unit: string,
-): Invocation & { role?: string } {
-  const text =
-    program === 'k3s'
-      ? textOf(unitFile(machine, unit)).replaceAll('\\\n', ' ')
-      : `EnvironmentFile=-${machine.path('etc/default/%N')}\nExecStart=${unit.replace('-', ' ')}`;
-  const [, role, ...words] = split(/^ExecStart=(.*)$/m.exec(text)?.[1] ?? '');
-  const env = Object.assign(
-    {},
-    ...[...text.matchAll(/^EnvironmentFile=-(.*)$/gm)].map(([, path = '']) =>
-      parseEnv(textOf(path.replace('%N', unit))),
-    ),
-  );
+  words: string[],
+  env: Invocation['env'],
+): Invocation {
   const flags = flagsInWords(words);
   const config =
     env[`${program.toUpperCase()}_CONFIG_FILE`] ??
     flags.find(([name]) => name === 'config')?.[1] ??
     machine.path('etc/rancher', program, 'config.yaml');
-  return { role, env, flags: [...flagsInConfig(config), ...flags] };
+  return { env, flags: [...flagsInConfig(config), ...flags] };
+}
+
+/** As `systemctl cat` prints it. */
+export function withDropIns(machine: LabMachine, unit: string, text: string): string {
+  const dropIns = ['etc', 'run']
+    .map((root) => machine.path(root, `systemd/system/${unit}.service.d`))
+    .flatMap((folder) => (existsSync(folder) ? readdirSync(folder) : []).map((name) => join(folder, name)))
+    .filter((file) => file.endsWith('.conf'))
+    .sort((a, b) => basename(a).localeCompare(basename(b)));
+  return [text, ...dropIns.map((file) => `# ${file}\n${textOf(file)}`)].join('\n');
+}
+
+/** What starting a unit with this text runs. */
+export function invocationOf(
+  machine: LabMachine,
+  program: string,
+  unit: string,
+  unitText: string,
+): Invocation & { role?: string } {
+  const text = unitText.replaceAll('\\\n', ' ');
+  const [, role, ...words] = split([...text.matchAll(/^ExecStart=(.*)$/gm)].at(-1)?.[1] ?? '');
+  const env = Object.assign(
+    {},
+    ...[...text.matchAll(/^EnvironmentFile=-?(.*)$/gm)].map(([, path = '']) =>
+      parseEnv(textOf(path.replace('%N', unit))),
+    ),
+  );
+  return { role, ...invocationFrom(machine, program, words, env) };
 }

@@ -13,7 +13,10 @@ import { KERNEL } from './journal.ts';
 import { generateKey, type SshAccess } from './ssh-access.ts';
 import { type Reply, Systemd, unknownCall } from './systemd.ts';
 
-export type Program = (args: string[]) => Reply | Promise<Reply>;
+export type Program = (args: string[], environment?: string) => Reply | Promise<Reply>;
+
+/** After it comes the text of `env`, for a program that reads its variables. */
+const ENVIRONMENT = '--lab-environment';
 
 /** The sshd of an installer, which root can log in to whoever runs the lab. */
 export interface InstallerSshd {
@@ -24,7 +27,7 @@ export interface InstallerSshd {
 
 /** The only real programs on a machine's PATH. None of them can stop a service or a machine. */
 const HARMLESS_TOOLS =
-  'sh basename cat chmod chown cp date dirname echo env false find flock grep head id ln ls mkdir mv printf readlink rm sed setsid sleep sync tail test timeout touch tr true wc xargs';
+  'sh base64 basename cat chmod chown cp date dirname du echo env false find flock grep head id ln ls mkdir mv printf readlink rm sed setsid sha256sum sleep sync tail test timeout touch tr true wc xargs';
 
 const DISK_KIB = 100 * 2 ** 20;
 
@@ -160,8 +163,8 @@ export class LabMachine {
     await symlink(target, this.path('bin', name));
   }
 
-  /** Puts a program on the machine, on its PATH unless `file` says where. */
-  simulate(name: string, program: Program, file = this.path('bin', name)): void {
+  /** Puts a program on the machine, on its PATH unless `file` says where. It gets the `variables` that match. */
+  simulate(name: string, program: Program, file = this.path('bin', name), variables?: string): void {
     this.#programs.set(name, program);
     const client = [
       findOnPath('bash') ?? raise(new Error('The lab needs bash on the PATH')),
@@ -170,14 +173,16 @@ export class LabMachine {
       this.name,
       name,
     ];
-    writeFileSync(file, `#!/bin/sh\n${sh`exec ${client} "$@"`.text}\n`, { mode: 0o755 });
+    const environment = variables ? sh` ${ENVIRONMENT} "$(${this.path('bin/env')} | ${this.path('bin/grep')} ${variables})"` : sh``;
+    writeFileSync(file, `#!/bin/sh\n${sh`exec ${client} "$@"${environment}`.text}\n`, { mode: 0o755 });
   }
 
-  async execute([name = '', ...args]: string[]): Promise<Reply> {
+  async execute([name = '', ...words]: string[]): Promise<Reply> {
+    const [args, environment] = words.at(-2) === ENVIRONMENT ? [words.slice(0, -2), words.at(-1)] : [words];
     const line = [name, ...args].join(' ');
     this.history.push(line);
     this.events.emit('ran', line);
-    return (await this.#programs.get(name)?.(args)) ?? { code: 127, stderr: `${name}: not found\n` };
+    return (await this.#programs.get(name)?.(args, environment)) ?? { code: 127, stderr: `${name}: not found\n` };
   }
 
   log(unit: string, line: string): void {

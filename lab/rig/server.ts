@@ -1,12 +1,14 @@
 import { randomUUID } from 'node:crypto';
 import { readFile } from 'node:fs/promises';
 import type { Server } from 'node:net';
+import { dirname } from 'node:path';
 import { parse, stringify } from 'yaml';
 import { parseAddress } from '../../src/common/dial.ts';
 import { sh } from '../../src/ssh/shell.ts';
 import { ControlPlane } from '../cluster/control-plane.ts';
 import { EtcdMember } from '../cluster/etcd-member.ts';
 import { Kubelets } from '../cluster/kubelets.ts';
+import { NodeCertificates } from '../cluster/node-certificates.ts';
 import type { Pki } from '../cluster/pki.ts';
 import { PORTS, type Site } from '../site.ts';
 import type { Container } from './container.ts';
@@ -33,6 +35,7 @@ export class ClusterServer {
 
   async start(): Promise<void> {
     const { site, member, machine } = this;
+    new NodeCertificates(site, this.pki, dirname(member.serverDir)).atStart(true);
     member.start([member]);
     this.#controlPlane.startServer(member);
     const api = { host: site.addressOf(machine.name), port: PORTS.api };
