@@ -1,5 +1,7 @@
 import { clusterAdvisories } from '../jobs/cluster/advisories/index.ts';
 import { ADVISORIES } from '../jobs/cluster/advisories/list.ts';
+import { clusterCerts } from '../jobs/cluster/certs/index.ts';
+import { clusterRenewCerts } from '../jobs/cluster/certs/renew.ts';
 import { clusterHealth } from '../jobs/cluster/health.ts';
 import { clusterMitigate, findAdvisory } from '../jobs/cluster/mitigate/index.ts';
 import { clusterReboot } from '../jobs/cluster/reboot.ts';
@@ -125,5 +127,21 @@ export const commands: Command[] = [
     docs: 'advisories.md#support-bundle',
     options: [dryRunOption, clusterOption],
     action: onCluster(clusterSupportBundle, () => ({})),
+  },
+  {
+    name: 'cluster certs',
+    description: "Show when each machine's certificates expire, and Slipway's own",
+    role: 'viewer',
+    docs: 'certificates.md',
+    options: [clusterOption],
+    action: onCluster(clusterCerts, () => ({})),
+  },
+  {
+    name: 'cluster renew-certs',
+    description: 'Renew the certificates, one machine at a time',
+    role: 'admin',
+    docs: 'certificates.md#renew',
+    options: [clusterOption, dryRunOption],
+    action: onCluster(clusterRenewCerts, () => ({})),
   },
 ];

@@ -1,12 +1,27 @@
 import { etcdDefrag } from '../jobs/etcd/defrag/index.ts';
 import { etcdMoveLeader } from '../jobs/etcd/move-leader.ts';
 import { etcdPromote } from '../jobs/etcd/promote.ts';
+import { etcdRecover } from '../jobs/etcd/recover.ts';
+import { etcdRejoin } from '../jobs/etcd/rejoin.ts';
 import { etcdRemoveMember } from '../jobs/etcd/remove-member.ts';
+import { ageOf } from '../jobs/etcd/reset/snapshot-checks.ts';
+import { etcdRestore } from '../jobs/etcd/restore.ts';
 import { etcdSnapshot, etcdSnapshots } from '../jobs/etcd/snapshot.ts';
 import { etcdStatus } from '../jobs/etcd/status.ts';
+import type { Cluster } from '../jobs/world.ts';
+import { pickName } from '../src/common/names.ts';
 import { isHealthy } from '../src/etcd/quorum.ts';
 import { labelOf, type Member } from '../src/etcd/view.ts';
-import { type Command, clusterIn, clusterOption, dryRunOption, type Option, onCluster } from './options.ts';
+import { describePlace } from '../src/snapshots/catalogue.ts';
+import {
+  type Command,
+  clusterIn,
+  clusterOption,
+  dryRunOption,
+  type Option,
+  onCluster,
+  suggesting,
+} from './options.ts';
 
 function memberOption(name: string, description: string, fits: (member: Member) => boolean): Option {
   return {
@@ -29,6 +44,43 @@ function memberOption(name: string, description: string, fits: (member: Member) 
     },
   };
 }
+
+const serversOf = ({ machines }: Cluster): Cluster['machines'] =>
+  machines.filter(({ role }) => role === 'server');
+
+function serverOption(name: string, description: string): Option {
+  return {
+    name,
+    description,
+    required: name === 'server',
+    suggest(world, given) {
+      const cluster = clusterIn(world, given);
+      return suggesting(
+        cluster.name,
+        serversOf(cluster).map(({ machine }) => machine),
+      );
+    },
+  };
+}
+
+/** By the machine's name or its Node's. */
+function serverNamed(typed: string | undefined, cluster: Cluster): string | undefined {
+  const names = serversOf(cluster).flatMap(({ machine, node }) => [machine, node]);
+  return typed === undefined ? undefined : pickName('server', typed, [...new Set(names)]);
+}
+
+const snapshotOption: Option = {
+  name: 'snapshot',
+  description: 'Its name. The newest if left out',
+  async suggest(world, given) {
+    const { name: cluster, recent } = clusterIn(world, given);
+    return (await recent.snapshots.get()).map((snapshot) => ({
+      cluster,
+      value: snapshot.name,
+      label: `${ageOf(snapshot)} ago · ${describePlace(snapshot)} · ${snapshot.name}`,
+    }));
+  },
+};
 
 export const commands: Command[] = [
   {
@@ -65,7 +117,7 @@ export const commands: Command[] = [
   },
   {
     name: 'etcd snapshots',
-    description: 'List the snapshots that Slipway keeps',
+    description: 'List the snapshots that could be restored',
     role: 'viewer',
     docs: 'etcd.md#snapshots',
     options: [clusterOption],
@@ -106,5 +158,49 @@ export const commands: Command[] = [
     docs: 'etcd.md',
     options: [clusterOption, dryRunOption],
     action: onCluster(etcdDefrag, () => ({})),
+  },
+  {
+    name: 'etcd recover',
+    description: "Bring back a cluster that has lost quorum, from a server that has etcd's data",
+    role: 'admin',
+    docs: 'recovery.md#lost-quorum',
+    options: [
+      serverOption('survivor', 'The server to reset. Naming one skips the search for a harmless way out'),
+      clusterOption,
+      dryRunOption,
+    ],
+    action: onCluster(etcdRecover, (given, cluster) => ({
+      survivor: serverNamed(given.optional('survivor'), cluster),
+    })),
+  },
+  {
+    name: 'etcd restore',
+    description: "Replace etcd's data with a snapshot",
+    role: 'admin',
+    docs: 'recovery.md#restore-a-snapshot',
+    options: [
+      snapshotOption,
+      serverOption('on', 'The server to restore on. Chosen for you if left out'),
+      clusterOption,
+      dryRunOption,
+    ],
+    action: onCluster(etcdRestore, (given, cluster) => ({
+      snapshot: given.optional('snapshot'),
+      on: serverNamed(given.optional('on'), cluster),
+    })),
+  },
+  {
+    name: 'etcd rejoin',
+    description: "Move a server's old etcd data aside, and join it to the cluster",
+    role: 'admin',
+    docs: 'recovery.md#rejoin-a-server',
+    options: [
+      serverOption('server', 'One that was away during a recovery or a restore'),
+      clusterOption,
+      dryRunOption,
+    ],
+    action: onCluster(etcdRejoin, (given, cluster) => ({
+      server: serverNamed(given.text('server'), cluster) ?? '',
+    })),
   },
 ];

@@ -8,10 +8,10 @@ import type { KubeApi } from '../src/kube/api.ts';
 import type { AnyWorkload } from '../src/kube/workloads.ts';
 import type { Nix } from '../src/nix/nix.ts';
 import type * as engine from '../src/runs/api/index.ts';
-
+import type { Restorable, SnapshotCatalogue } from '../src/snapshots/catalogue.ts';
+import type { SnapshotFolder } from '../src/snapshots/folder.ts';
 import type { SshClient } from '../src/ssh/client.ts';
 import type { Journal } from '../src/state/journal.ts';
-import type { SnapshotFolder } from '../src/state/snapshots.ts';
 
 export interface Cluster {
   name: string;
@@ -21,9 +21,11 @@ export interface Cluster {
   kube: KubeApi;
   etcd: EtcdCluster;
   snapshots: SnapshotFolder;
+  restorable: SnapshotCatalogue;
   /** For suggestions only: no step may decide on these. */
   recent: {
     members: Recent<Member>;
+    snapshots: Recent<Restorable>;
     nodes: Recent<string>;
     workloads: Recent<AnyWorkload>;
     vms: Recent<string>;

@@ -124,6 +124,7 @@ export function labConfig({ site, fleet, flake, pki, ssh, labUrl, confirmWithin 
           settle: '2s',
           migration: '30s',
           backup: '2m',
+          reset: '45s',
         },
       },
     },

@@ -25,7 +25,7 @@ import { type EtcdAccess, EtcdCluster } from './etcd/cluster.ts';
 import { KubeApi } from './kube/api.ts';
 import { listAllBackups } from './kube/backups.ts';
 import { isFinished } from './kube/drain/filters.ts';
-import { loadKubeconfig, serversOwnLogin } from './kube/kubeconfig.ts';
+import { loadKubeconfig, outlastingItsCopy, serversOwnLogin } from './kube/kubeconfig.ts';
 import { hypervisorsAmong, sharedModels } from './kube/kubevirt/cpu-models.ts';
 import { listVms } from './kube/kubevirt/vms.ts';
 import { isWitness, listNodes, listPods, memberNameOf } from './kube/nodes.ts';
@@ -35,12 +35,13 @@ import { Nix } from './nix/nix.ts';
 import { policyOf } from './policy/policy.ts';
 import type { Engine } from './runs/engine/advance.ts';
 import { RunSystem } from './runs/run-system.ts';
+import { SnapshotCatalogue, withoutCopies } from './snapshots/catalogue.ts';
+import { SnapshotFolder } from './snapshots/folder.ts';
 import { SshClient } from './ssh/client.ts';
 import { loginProblems } from './ssh/identities.ts';
 import { resolveMachine } from './ssh/ssh-config.ts';
 import { Journal } from './state/journal.ts';
 import { followPromotions } from './state/promotions.ts';
-import { SnapshotFolder } from './state/snapshots.ts';
 import { whyUnwritable } from './state/writable.ts';
 
 export { whyAtRest } from '../jobs/problems/at-rest.ts';
@@ -133,7 +134,12 @@ function placementIn(config: ClusterConfig, kube: KubeApi): EtcdAccess['placemen
 }
 
 function connectCluster(name: string, config: ClusterConfig, ssh: World['ssh'], stateDir: string): Cluster {
-  const kube = new KubeApi(loadKubeconfig(config.kubeconfig, config.context), {
+  const program = programOf(config.distribution);
+  const serversLogin = serversOwnLogin(() =>
+    Promise.any(serversOf(config).map(({ machine }) => readOwnKubeconfig(ssh(machine), program))),
+  );
+  const login = outlastingItsCopy(loadKubeconfig(config.kubeconfig, config.context), serversLogin);
+  const kube = new KubeApi(login, {
     cluster: name,
     servers: () =>
       serversOf(config).map(({ machine: server, apiAddress }) => ({
@@ -142,13 +148,7 @@ function connectCluster(name: string, config: ClusterConfig, ssh: World['ssh'], 
         address: parseAddress(apiAddress),
         dial: ssh(server).dial,
       })),
-    serversLogin: serversOwnLogin(() =>
-      Promise.any(
-        serversOf(config).map(({ machine }) =>
-          readOwnKubeconfig(ssh(machine), programOf(config.distribution)),
-        ),
-      ),
-    ),
+    serversLogin,
   });
   const { seeds, credentials } = wayToEtcd(config, ssh);
   const etcd = new EtcdCluster({
@@ -160,17 +160,27 @@ function connectCluster(name: string, config: ClusterConfig, ssh: World['ssh'], 
     serverName: config.etcd.serverName,
     placement: placementIn(config, kube),
   });
+  const snapshots = new SnapshotFolder(stateDir, name);
+  const restorable = new SnapshotCatalogue({
+    folder: snapshots,
+    s3: config.etcd.snapshots.s3,
+    program,
+    machines: () => nodeMachines(config),
+    ssh,
+  });
   return {
     name,
     config,
-    program: programOf(config.distribution),
+    program,
     get machines() {
       return nodeMachines(config);
     },
     kube,
     etcd,
-    snapshots: new SnapshotFolder(stateDir, name),
+    snapshots,
+    restorable,
     recent: {
+      snapshots: new Recent(async () => withoutCopies((await restorable.list()).snapshots)),
       workloads: new Recent(() => listAllWorkloads(kube)),
       vms: new Recent(async () => (await listVms(kube)).map(fullName)),
       cpuModels: new Recent(async () => sharedModels(hypervisorsAmong(await listNodes(kube)))),

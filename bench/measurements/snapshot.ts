@@ -1,7 +1,7 @@
 import { randomBytes } from 'node:crypto';
 import { readFileSync } from 'node:fs';
 import { Etcd3 } from 'etcd3';
-import { SnapshotFolder } from '../../src/state/snapshots.ts';
+import { SnapshotFolder } from '../../src/snapshots/folder.ts';
 import { check, type Measurement, repeat } from '../measurement.ts';
 import { FLAT, peakMiB } from '../resident.ts';
 import { ONE_MEMBER } from '../topologies.ts';

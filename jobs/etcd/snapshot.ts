@@ -1,11 +1,13 @@
 import { z } from 'zod';
-import { button } from '../../src/common/blocks.ts';
+import { button, listed } from '../../src/common/blocks.ts';
 import { Failure, raise } from '../../src/common/errors.ts';
 import { count, formatBytes, formatDuration } from '../../src/common/format.ts';
-import type { Retention, Snapshot } from '../../src/state/snapshots.ts';
+import { withoutCopies } from '../../src/snapshots/catalogue.ts';
+import type { Retention, Snapshot } from '../../src/snapshots/folder.ts';
 import { observeEtcd } from '../steps/etcd/observe.ts';
 import { takeSnapshot, uploadFailure } from '../steps/etcd/snapshot.ts';
 import type { Runbook } from '../world.ts';
+import { describeSnapshot } from './reset/snapshot-checks.ts';
 
 const input = z.object({ cluster: z.string() });
 type Input = z.output<typeof input>;
@@ -62,9 +64,10 @@ export const etcdSnapshots: Runbook<Input> = {
   title: () => 'List etcd snapshots',
 
   async run({ world }, { cluster }) {
-    const { snapshots: folder, config } = world.cluster(cluster);
+    const { snapshots: folder, restorable, config, program } = world.cluster(cluster);
     const { schedule, ...retention } = config.etcd.snapshots;
-    const snapshots = await folder.list();
+    const [snapshots, all] = await Promise.all([folder.list(), restorable.list()]);
+    const elsewhere = withoutCopies(all.snapshots).filter(({ place }) => place.kind !== 'slipway');
     return {
       blocks: [
         { heading: `Snapshots · ${cluster}` },
@@ -77,9 +80,18 @@ export const etcdSnapshots: Runbook<Input> = {
           name,
         ]),
         ...(snapshots.length > MOST_SHOWN ? [`… and ${snapshots.length - MOST_SHOWN} older`] : []),
+        ...listed(
+          { heading: `In buckets, and ${program}'s own` },
+          elsewhere.map(describeSnapshot),
+          MOST_SHOWN,
+        ),
+        ...listed("Can't be listed:", all.gaps),
         button('Take one now', `/etcd snapshot cluster:${cluster}`),
       ],
-      result: { snapshots: snapshots.map(summaryOf) },
+      result: {
+        snapshots: snapshots.map(summaryOf),
+        elsewhere: elsewhere.map((one) => ({ ...one, takenAt: new Date(one.takenAt).toISOString() })),
+      },
     };
   },
 };

@@ -89,3 +89,15 @@ export const scaleWorkload = (cluster: string, workload: string, replicas: numbe
 /** For a pod, or for the worst pod of a workload. */
 export const podLogs = (cluster: string, target: string, label = `Logs of ${target}`): Button =>
   inNamespace(label, 'pod logs', cluster, target);
+
+export const recoverEtcd = (cluster: string): Button =>
+  button('Recover quorum', `/etcd recover cluster:${cluster}`);
+
+export const restoreEtcd = (cluster: string): Button =>
+  button('Restore a snapshot', `/etcd restore cluster:${cluster}`);
+
+export const rejoin = (cluster: string, server: string): Button =>
+  button(`Rejoin ${server}`, `/etcd rejoin server:${server} cluster:${cluster}`);
+
+export const renewCertificates = (cluster: string): Button =>
+  button('Renew certificates', `/cluster renew-certs cluster:${cluster}`);

@@ -9,7 +9,9 @@ import {
 } from '../../src/etcd/quorum.ts';
 import { type EtcdView, labelOf, type Member } from '../../src/etcd/view.ts';
 import * as buttons from './buttons.ts';
+import { certificatesKey } from './certificates.ts';
 import { causesOn } from './machines.ts';
+import { oldServerKey } from './old-servers.ts';
 import type { Problem } from './problem.ts';
 import type { Survey } from './survey.ts';
 
@@ -59,6 +61,7 @@ function memberProblem(survey: Survey, view: EtcdView, member: Member): Problem 
 function causesOnServers(survey: Survey): string[] {
   const servers = survey.machines.filter(({ role }) => role === 'server');
   return [
+    certificatesKey(survey.cluster),
     ...new Set(servers.flatMap(({ node }) => [...causesOn(survey, node), `${survey.cluster}/etcd/${node}`])),
   ];
 }
@@ -77,6 +80,7 @@ function quorumProblems(survey: Survey, view: EtcdView): Problem[] {
     title: 'etcd has no proven quorum',
     lines: [describeMargin(view)],
     symptom: describeMargin(view),
+    lastResorts: [buttons.recoverEtcd(cluster), buttons.restoreEtcd(cluster)],
     causes: [...causesOnServers(survey), ...away.map((member) => `${cluster}/etcd/${labelOf(member)}`)],
     over: 'etcd has quorum again',
   };
@@ -84,6 +88,7 @@ function quorumProblems(survey: Survey, view: EtcdView): Problem[] {
     ...common,
     key: `${cluster}/etcd-split`,
     title: "etcd's members disagree",
+    causes: (survey.oldServers ?? []).map(({ node }) => oldServerKey(cluster, node)),
     lines: view.disagreements.map((text) => `${text}.`),
     over: "etcd's members agree again",
   };

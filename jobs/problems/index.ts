@@ -1,8 +1,10 @@
 import { applicationProblems } from './applications.ts';
 import { backupProblems } from './backups.ts';
 import * as buttons from './buttons.ts';
+import { certificateProblems } from './certificates.ts';
 import { controlPlaneProblems } from './control-plane.ts';
 import { machineProblems } from './machines.ts';
+import { oldServerProblems } from './old-servers.ts';
 import type { Problem } from './problem.ts';
 import { runProblems } from './runs.ts';
 import type { Survey } from './survey.ts';
@@ -29,6 +31,8 @@ export function problemsIn(survey: Survey): Problem[] {
   const rules = isAtRest(survey)
     ? [runProblems]
     : [
+        certificateProblems,
+        oldServerProblems,
         machineProblems,
         controlPlaneProblems,
         applicationProblems,

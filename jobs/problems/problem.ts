@@ -14,6 +14,8 @@ export const problemSchema = z.object({
   lines: blocksSchema.optional(),
   /** The remedy, then the next look. */
   buttons: z.array(buttonSchema),
+  /** What to do if its cause can't be cured. They are offered even while it stands under that cause. */
+  lastResorts: z.array(buttonSchema).optional(),
   /** The keys of whatever would explain it, from the host down. They need not be problems now. */
   causes: z.array(z.string()).optional(),
   /** The names that it goes by in commands, and in what a run disturbs. */
@@ -41,6 +43,9 @@ export interface Incident {
 
 /** Causes come before what they explain. */
 export const byDepth = (a: Problem, b: Problem): number => (a.causes?.length ?? 0) - (b.causes?.length ?? 0);
+
+export const lastResortsIn = ({ cause, symptoms }: Incident): Problem['buttons'] =>
+  [cause, ...symptoms].flatMap(({ lastResorts = [] }) => lastResorts);
 
 export const isRed = ({ cause, symptoms }: Incident): boolean =>
   [cause, ...symptoms].some(({ isBroken }) => isBroken);

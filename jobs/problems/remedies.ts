@@ -10,7 +10,7 @@ import { survey } from './survey.ts';
 
 /** For whatever keeps these machines or Nodes away, as they are now. */
 export async function waysToBringBack(world: World, cluster: string, names: string[]): Promise<Button[]> {
-  return incidentsOf(problemsIn(await survey(world, cluster, [])))
+  return incidentsOf(problemsIn(await survey(world, cluster, { disks: [] })))
     .filter(({ cause, symptoms }) =>
       [cause, ...symptoms].some(
         ({ area, subjects }) => area !== 'Workloads' && subjects?.some((name) => names.includes(name)),

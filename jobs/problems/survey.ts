@@ -15,11 +15,13 @@ import type { Run } from '../../src/runs/api/index.ts';
 import { type DiskUsage, readDiskUsage } from '../../src/ssh/disk-usage.ts';
 import type { Deployments } from '../../src/state/deployments.ts';
 import { removalOf } from '../../src/state/removals.ts';
+import { type Expiry, expiriesOf, readHoldings } from '../cluster/certs/expiry.ts';
 import { isOnSqlite } from '../steps/etcd/observe.ts';
 import { historyOf } from '../steps/nix/deployments.ts';
 import type { Cluster, World } from '../world.ts';
 import { whyAtRest } from './at-rest.ts';
 import { readSchedules, type Scheduled } from './backups.ts';
+import { findOldServers, type OldServer } from './old-servers.ts';
 
 // One look at all that should run in a cluster, and at what does. No part's silence hides another.
 
@@ -59,8 +61,13 @@ export interface Survey {
   /** Why the API turned Slipway away, if it did answer. */
   apiRefusal?: string;
   disks: (DiskUsage & { machine: string })[];
+  certificates?: Expiry[];
+  oldServers?: OldServer[];
   runs: Run[];
 }
+
+/** What changes slowly. */
+export type Slow = Pick<Survey, 'disks' | 'certificates'>;
 
 async function readUnits(
   world: World,
@@ -145,13 +152,22 @@ async function surveyEtcd(world: World, cluster: Cluster): Promise<EtcdView | un
   return view.members.length === 0 && (await isOnSqlite(world, cluster)) ? undefined : view;
 }
 
-/** Disks fill slowly, so a caller that looks often passes those that it has read lately. */
-export async function survey(world: World, name: string, knownDisks?: Survey['disks']): Promise<Survey> {
+async function surveySlow(world: World, cluster: string, machines: Machine[]): Promise<Slow> {
+  const expiries = readHoldings(world, cluster).then((holdings) => expiriesOf(world, cluster, holdings));
+  const [disks, certificates] = await Promise.all([
+    surveyDisks(world, machines),
+    expiries.catch(() => undefined),
+  ]);
+  return { disks, certificates };
+}
+
+/** A caller that looks often passes what it has read lately. */
+export async function survey(world: World, name: string, known?: Slow): Promise<Survey> {
   const cluster = world.cluster(name);
   const at = Date.now();
   const [machines, rest] = await Promise.all([machinesOf(world, name), whyAtRest(world, name)]);
   const hostNames = [...new Set(machines.map(({ host }) => host))];
-  const [hosts, etcd, kubernetes, disks] = await Promise.all([
+  const [hosts, etcd, kubernetes, slow, oldServers] = await Promise.all([
     Promise.all(
       hostNames.map((host) =>
         surveyHost(
@@ -163,12 +179,14 @@ export async function survey(world: World, name: string, knownDisks?: Survey['di
     ),
     surveyEtcd(world, cluster),
     surveyKubernetes(cluster),
-    knownDisks ?? surveyDisks(world, machines),
+    known ?? surveySlow(world, name, machines),
+    findOldServers(world, name),
   ]);
   const runs = await world.client.store.activeRuns();
   return {
     ...kubernetes,
-    ...{ cluster: name, config: cluster.config, at, rest, etcd, disks },
+    ...slow,
+    ...{ cluster: name, config: cluster.config, at, rest, etcd, oldServers },
     hosts: hosts.map(({ host }) => host),
     machines: hosts.flatMap((one) => one.machines),
     runs: runs.filter(({ kind, scope }) => kind === 'change' && scope.clusters.includes(name)),

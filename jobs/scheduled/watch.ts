@@ -97,7 +97,7 @@ export async function watchCluster(world: World, name: string): Promise<void> {
   const last = sources[name];
   const disks =
     last?.disks && Math.abs(Date.now() - last.disks.at) < PATIENT_LOOKS * everyMs ? last.disks : undefined;
-  const seen = await survey(world, name, disks?.all);
+  const seen = await survey(world, name, disks && { disks: disks.all, certificates: last?.certificates });
   // Looking takes seconds, in which a run may begin or end.
   const disturbed = [...runsBefore, ...seen.runs].flatMap((run) => disturbedBy(run, name));
   // The state folder has a watch of its own, and its faults must not end this one.
@@ -124,6 +124,7 @@ export async function watchCluster(world: World, name: string): Promise<void> {
       schedule,
       stall: seen.etcd && stallIn(seen.etcd),
       disks: disks ?? { at: seen.at, all: seen.disks },
+      certificates: seen.certificates,
       tracked: afterLook(tracked, assess({ ...seen, etcd }, disturbed, overdue)),
     };
     return true;

@@ -42,7 +42,7 @@ export const vmList: Runbook<z.output<typeof input>> = {
   title: () => 'List VMs',
 
   async run({ world }, { cluster }) {
-    const seen = await survey(world, cluster, []);
+    const seen = await survey(world, cluster, { disks: [] });
     // A survey doesn't say why it found none. Asking again does.
     const { instances, all: vms } = seen.vms?.all.length
       ? seen.vms

@@ -131,7 +131,8 @@ export class EtcdMember {
 
   /** The old data is renamed before the snapshot's checksum is looked at. */
   async restore(snapshot: string): Promise<void> {
-    if (existsSync(this.dataDir)) renameSync(this.dataDir, `${this.dataDir}-old-${Math.floor(Date.now() / SECOND)}`);
+    if (existsSync(this.dataDir))
+      renameSync(this.dataDir, `${this.dataDir}-old-${Math.floor(Date.now() / SECOND)}`);
     const name = this.#newName();
     await this.etcdctl(
       ...['snapshot', 'restore', snapshot, `--data-dir=${this.dataDir}`, `--name=${name}`],

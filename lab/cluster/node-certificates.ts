@@ -35,7 +35,8 @@ export class NodeCertificates {
 
   /** A start issues what is missing, and renews what has expired or nearly has. */
   atStart(isServer: boolean): void {
-    for (const name of isServer ? AUTHORITIES : []) this.#write(`${name}.crt`, readFileSync(this.pki.ca, 'utf8'));
+    for (const name of isServer ? AUTHORITIES : [])
+      this.#write(`${name}.crt`, readFileSync(this.pki.ca, 'utf8'));
     for (const leaf of this.#leaves(isServer)) {
       const file = join(this.dataDir, `${leaf}.crt`);
       if (!existsSync(file) || leftMs(readFileSync(file, 'utf8')) < RENEW_WITHIN_MS)
@@ -51,7 +52,11 @@ export class NodeCertificates {
 
   /** It only keeps a copy and deletes. Returns where the copy is. */
   rotate(): string {
-    const kept = join(this.dataDir, this.#isServer ? 'server' : 'agent', `tls-${Math.floor(Date.now() / 1000)}`);
+    const kept = join(
+      this.dataDir,
+      this.#isServer ? 'server' : 'agent',
+      `tls-${Math.floor(Date.now() / 1000)}`,
+    );
     mkdirSync(kept, { recursive: true });
     if (this.#isServer) cpSync(join(this.dataDir, 'server/tls'), kept, { recursive: true });
     for (const name of this.#leaves().flatMap((leaf) => [`${leaf}.crt`, `${leaf}.key`])) {

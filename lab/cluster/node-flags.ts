@@ -44,7 +44,12 @@ export const criticalMismatches = (ours: Invocation, theirs: Invocation): string
   CRITICAL.filter((name) => valuesOf(ours, name).join() !== valuesOf(theirs, name).join());
 
 /** As NixOS's module starts it. */
-export function declaredInvocation(program: string, role: string, joins: boolean, tokenFile: string): Invocation {
+export function declaredInvocation(
+  program: string,
+  role: string,
+  joins: boolean,
+  tokenFile: string,
+): Invocation {
   const settings = {
     ...(joins ? { server: 'https://lab:6443' } : program === 'k3s' && { 'cluster-init': true }),
     'token-file': tokenFile,

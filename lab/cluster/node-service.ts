@@ -148,7 +148,8 @@ export class NodeService {
     this.#running = running;
     if (settings.role === 'server' || settings.role === 'agent') this.role = settings.role;
     this.invocation =
-      settings.invocation ?? declaredInvocation(this.parts.site.program, this.role, settings.joins, this.tokenFile);
+      settings.invocation ??
+      declaredInvocation(this.parts.site.program, this.role, settings.joins, this.tokenFile);
     const signal = AbortSignal.any([running.signal, this.parts.site.stopping.signal]);
     const { program } = this.parts.site;
     // NixOS has one k3s unit for both roles.
@@ -192,7 +193,9 @@ export class NodeService {
   /** A join URL that names no one server is the VIP's. */
   #serverToJoin(): NodeService | undefined {
     const url = lastValueOf(this.invocation, 'server') ?? '';
-    const named = [...this.parts.services.values()].find(({ machine }) => url.includes(`//${machine.address}:`));
+    const named = [...this.parts.services.values()].find(({ machine }) =>
+      url.includes(`//${machine.address}:`),
+    );
     return named ? (named.member?.process?.pid ? named : undefined) : this.#runningPeer();
   }
 

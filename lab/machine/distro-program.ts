@@ -11,7 +11,7 @@ import type { LabMachine } from './machine.ts';
 import { type Reply, unknownCall } from './systemd.ts';
 
 const RESET_DONE =
-  'Managed etcd cluster membership has been reset, restart without --cluster-reset flag now. Backup and delete ${datadir}/server/db on each peer etcd server and rejoin the nodes';
+  'Managed etcd cluster membership has been reset, restart without --cluster-reset flag now. Backup and delete server/db on each peer etcd server and rejoin the nodes';
 
 /** Where the cluster's CAs are kept in etcd, encrypted with this token. */
 export const bootstrapKeyOf = (token: string): string =>
@@ -38,7 +38,10 @@ export class DistroProgram {
     const { certificates } = this.service;
     const [command, ...rest] = args;
     if (command === '--version')
-      return { code: 0, stdout: `${program} version ${this.service.version} (0123abcd)\ngo version go1.24.9\n` };
+      return {
+        code: 0,
+        stdout: `${program} version ${this.service.version} (0123abcd)\ngo version go1.24.9\n`,
+      };
     if (command === 'certificate' && rest[0] === 'check')
       return { code: 0, stderr: `${certificates.report().join('\n')}\n` };
     if (command === 'certificate' && rest[0] === 'rotate') {
@@ -46,12 +49,20 @@ export class DistroProgram {
       this.#forceRestart();
       return { code: 0, stderr: logged('info', `Successfully backed up certificates to ${kept}`) };
     }
-    const invocation = invocationFrom(this.machine, program, rest, parseEnv(environment) as Invocation['env']);
+    const invocation = invocationFrom(
+      this.machine,
+      program,
+      rest,
+      parseEnv(environment) as Invocation['env'],
+    );
     if (command !== 'server' || lastValueOf(invocation, 'cluster-reset') !== 'true')
       return unknownCall(program, args);
     return await this.#reset(invocation).then(
       // The level is no guide: some releases log their success as fatal.
-      () => ({ code: 0, stderr: logged('info', `${program} is up and running`) + logged('fatal', RESET_DONE) }),
+      () => ({
+        code: 0,
+        stderr: logged('info', `${program} is up and running`) + logged('fatal', RESET_DONE),
+      }),
       (error) => ({ code: 1, stderr: logged('fatal', messageOf(error)) }),
     );
   }
@@ -78,7 +89,8 @@ export class DistroProgram {
     const snapshot = lastValueOf(invocation, 'cluster-reset-restore-path');
     const [flag, tokenFile] = [this.#path('server/db/reset-flag'), this.#path('server/token')];
     const token =
-      lastValueOf(invocation, 'token') || (existsSync(tokenFile) ? readFileSync(tokenFile, 'utf8').trim() : '');
+      lastValueOf(invocation, 'token') ||
+      (existsSync(tokenFile) ? readFileSync(tokenFile, 'utf8').trim() : '');
     if (snapshot && !token)
       throw new Error(`${tokenFile} does not exist, please pass --token to complete the restoration`);
     if (snapshot && lastValueOf(invocation, 'etcd-s3') === 'true')

@@ -173,7 +173,9 @@ export class LabMachine {
       this.name,
       name,
     ];
-    const environment = variables ? sh` ${ENVIRONMENT} "$(${this.path('bin/env')} | ${this.path('bin/grep')} ${variables})"` : sh``;
+    const environment = variables
+      ? sh` ${ENVIRONMENT} "$(${this.path('bin/env')} | ${this.path('bin/grep')} ${variables})"`
+      : sh``;
     writeFileSync(file, `#!/bin/sh\n${sh`exec ${client} "$@"${environment}`.text}\n`, { mode: 0o755 });
   }
 
@@ -182,7 +184,9 @@ export class LabMachine {
     const line = [name, ...args].join(' ');
     this.history.push(line);
     this.events.emit('ran', line);
-    return (await this.#programs.get(name)?.(args, environment)) ?? { code: 127, stderr: `${name}: not found\n` };
+    return (
+      (await this.#programs.get(name)?.(args, environment)) ?? { code: 127, stderr: `${name}: not found\n` }
+    );
   }
 
   log(unit: string, line: string): void {

@@ -73,6 +73,7 @@ const timeouts = z
     settle: duration.prefault('30s'),
     migration: duration.prefault('30m'),
     backup: duration.prefault('6h'),
+    reset: duration.prefault('15m'),
   })
   .prefault({});
 

@@ -6,7 +6,7 @@ import { requireModestDocument, requireModestText } from '../common/yaml-limits.
 import type { SshClient } from '../ssh/client.ts';
 import { type Script, sh } from '../ssh/shell.ts';
 import { configDir, type Program, unitDir } from './distribution.ts';
-import { flagsIn, longName, type Settings, settingsOf, withEnvironment } from './flags.ts';
+import { type Flag, flagsIn, longName, type Settings, settingsOf, withEnvironment } from './flags.ts';
 import { commandIn, environmentIn, valuesIn, variablesIn } from './unit-file.ts';
 
 // A machine's settings for k3s or RKE2, read as systemd and the program would. They hold secrets, and stay in memory.
@@ -29,7 +29,7 @@ export interface LocalConfig {
 }
 
 /** `paths` are shell words, so they may be patterns. Those that don't exist are left out. */
-async function readFiles(machine: SshClient, paths: Script): Promise<TextFile[]> {
+export async function readFiles(machine: SshClient, paths: Script): Promise<TextFile[]> {
   const output = await machine.output(
     'Reading its settings',
     sh`for file in ${paths}; do if [ -f "$file" ]; then printf '%s\0' "$file"; cat "$file"; printf '\0'; fi; done`,
@@ -108,7 +108,20 @@ export async function readLocalConfig(
     ...environmentFiles.map(({ text }) => variablesIn(text)),
   );
 
-  const flags = flagsIn(commandIn(unitText).slice(2));
+  return {
+    ...(await readSettings(machine, program, flagsIn(commandIn(unitText).slice(2)), env)),
+    dropIns: unitFiles.filter(({ path }) => path !== main),
+    environmentFiles,
+  };
+}
+
+/** What the program makes of these flags and variables, with the config files that they lead it to. */
+export async function readSettings(
+  machine: SshClient,
+  program: Program,
+  flags: Flag[],
+  env: Record<string, string>,
+): Promise<Pick<LocalConfig, 'settings' | 'configFile' | 'keys'>> {
   const configFile: string =
     env[`${program.toUpperCase()}_CONFIG_FILE`] ||
     (flags.find(({ name }) => name === 'config')?.value ?? `${configDir(machine, program)}/config.yaml`);
@@ -124,7 +137,5 @@ export async function readLocalConfig(
       path: file.path,
       names: entriesOf(file).map(([key]) => key.replace(/\+$/, '')),
     })),
-    dropIns: unitFiles.filter(({ path }) => path !== main),
-    environmentFiles,
   };
 }

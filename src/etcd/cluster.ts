@@ -94,6 +94,19 @@ export class EtcdCluster {
     return view;
   }
 
+  /** What answers at the first seed, whichever cluster it is of. A second try finds the connection open. */
+  async probeSeed(): Promise<Probe> {
+    const seed = this.access.seeds[0] ?? raise(new Error('There is no seed to probe'));
+    const probe = await this.#probe(seed, Date.now() + PROBE_TIMEOUT_MS);
+    return probe.status || probe.refused ? probe : await this.#probe(seed, Date.now() + PROBE_TIMEOUT_MS);
+  }
+
+  /** For when the certificates have been replaced. */
+  reconnect(): void {
+    this.#credentials = undefined;
+    for (const [key, client] of this.#clients) this.#retire(key, client);
+  }
+
   /** Works on a member over a connection of its own, which a probe that times out meanwhile can't drop. */
   async using<T>(member: Member, work: (client: MemberClient) => Promise<T>): Promise<T> {
     const route = this.#routes.get(member.route ?? '');

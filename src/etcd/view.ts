@@ -117,8 +117,12 @@ function disagreementsAmong(probes: Probe[], label: (id: string) => string): str
 
 /** Puts the probes together into one account of the cluster. */
 export function assembleView(probes: Probe[], placement: Placement): EtcdView {
+  // After a reset, a server that was away speaks for a cluster that is no more. It has no quorum.
+  const quorateFirst = (a: Probe, b: Probe): number => Number(b.readSucceeded) - Number(a.readSucceeded);
   const distinct = [
-    ...new Map(probes.flatMap(({ status }) => (status ? [[status.id, status]] : []))).values(),
+    ...new Map(
+      probes.toSorted(quorateFirst).flatMap(({ status }) => (status ? [[status.id, status]] : [])),
+    ).values(),
   ];
   const clusterId = mostCommon(distinct.map((status) => status.clusterId));
   const ours = probes.filter(({ status }) => status && status.clusterId === clusterId);
@@ -127,7 +131,9 @@ export function assembleView(probes: Probe[], placement: Placement): EtcdView {
   const leaderId = mostCommon(statuses.flatMap((status) => status.leaderId ?? []));
   const roster = ours
     .filter((probe) => probe.members)
-    .sort((a, b) => (b.status?.appliedIndex ?? 0) - (a.status?.appliedIndex ?? 0))[0]?.members;
+    .sort(
+      (a, b) => quorateFirst(a, b) || (b.status?.appliedIndex ?? 0) - (a.status?.appliedIndex ?? 0),
+    )[0]?.members;
 
   const used = new Set<Probe>();
   const members = (roster ?? []).map((listed): Member => {

@@ -1,5 +1,6 @@
 import { existsSync } from 'node:fs';
 import { dirname, resolve } from 'node:path';
+import { certificateIn } from '../common/certificate.ts';
 import { codeOf, messageOf, raise, UsageError } from '../common/errors.ts';
 import { MOST_BYTES, requireModest, tooDeep } from '../common/file-limits.ts';
 import { nearest } from '../common/names.ts';
@@ -112,4 +113,43 @@ export function serversOwnLogin(read: () => Promise<string>): KubeLogin {
       return await (await login).requestOptions();
     },
   };
+}
+
+/**
+ * A copy of a server's own kubeconfig keeps its old expiry. Once that has passed, the same login is taken from a server,
+ * so a running bot needs no restart. Any other login is left to expire: this must never give Slipway more rights.
+ */
+export function outlastingItsCopy(login: KubeLogin, ofServers: KubeLogin): KubeLogin {
+  let known: { pem: string; copyExpiresAt: number } | undefined;
+  return {
+    ...login,
+    forget() {
+      login.forget();
+      ofServers.forget();
+    },
+    async requestOptions() {
+      const options = await login.requestOptions();
+      const pem = String(options.cert ?? '');
+      if (known?.pem !== pem) {
+        const own = certificateIn(pem);
+        const isCopy = own?.subject.split('\n').includes('CN=system:admin');
+        known = { pem, copyExpiresAt: own && isCopy ? own.expiresAt : Number.POSITIVE_INFINITY };
+      }
+      if (Date.now() < known.copyExpiresAt) return options;
+      const { cert, key } = await ofServers.requestOptions().catch(() => options);
+      return { ...options, cert, key };
+    },
+  };
+}
+
+/** Where a kubeconfig's user keeps a client certificate, as the files are now. Nothing for any other login. */
+export function clientCertificateIn(
+  files: string | string[],
+  context?: string,
+): { certFile: string; keyFile: string } | { certData: string; keyData: string } | undefined {
+  const config = readKubeconfig(files);
+  const user = config.getUser(config.getContextObject(context || config.currentContext)?.user ?? '');
+  const { certFile, keyFile, certData, keyData } = user ?? {};
+  if (certData && keyData) return { certData, keyData };
+  return certFile && keyFile ? { certFile, keyFile } : undefined;
 }

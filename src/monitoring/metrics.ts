@@ -2,7 +2,7 @@ import { Counter, collectDefaultMetrics, Gauge, Histogram, Registry } from 'prom
 import { SECOND, withDeadline } from '../common/time.ts';
 import { VERSION } from '../common/version.ts';
 import type { Run, RunState } from '../runs/api/record.ts';
-import { SnapshotFolder } from '../state/snapshots.ts';
+import { SnapshotFolder } from '../snapshots/folder.ts';
 import { openRuns, REDIS_PATIENCE_MS, type Watched } from './health.ts';
 
 const OPEN_STATES = ['queued', 'running', 'waiting', 'needs-attention'] satisfies RunState[];

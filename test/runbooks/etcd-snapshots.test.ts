@@ -4,7 +4,7 @@ import { Readable } from 'node:stream';
 import { buffer } from 'node:stream/consumers';
 import { describe, expect, test } from 'vitest';
 import { until } from '../../lab/wait.ts';
-import { SnapshotFolder } from '../../src/state/snapshots.ts';
+import { SnapshotFolder } from '../../src/snapshots/folder.ts';
 import { useLab } from '../support/lab.ts';
 import { startS3 } from '../support/s3.ts';
 import { etcdOnly, server } from '../support/topologies.ts';

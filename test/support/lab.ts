@@ -91,8 +91,8 @@ export class TestLab {
   }
 
   /** What any change by Slipway would show up in. */
-  async fingerprint() {
-    const via = this.fleet.members.find(({ process }) => process?.pid)?.node;
+  async fingerprint({ lacksQuorum = false } = {}) {
+    const via = !lacksQuorum && this.fleet.members.find(({ process }) => process?.pid)?.node;
     const { nodes } = this.lab.site.topology;
     const machines = [...new Set(nodes.flatMap(({ name, host }) => [name, host ?? name]))];
     return {

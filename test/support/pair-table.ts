@@ -127,6 +127,6 @@ export const PAIRS = [
 
 /** They look at no guest. */
 export const WITHOUT_PAIRS =
-  'freeze unfreeze vm-start vm-stop vm-restart vm-migrate vm-reserve-memory vm-overhead-ratio vm-set-cpu-model vm-failover backup-create backup-restore backup-delete cluster-mitigate cluster-support-bundle host-fix'.split(
+  'freeze unfreeze vm-start vm-stop vm-restart vm-migrate vm-reserve-memory vm-overhead-ratio vm-set-cpu-model vm-failover backup-create backup-restore backup-delete cluster-mitigate cluster-support-bundle host-fix etcd-recover etcd-restore etcd-rejoin cluster-renew-certs'.split(
     ' ',
   );

@@ -4,8 +4,8 @@ import { until } from '../../lab/wait.ts';
 import { runbooksOf } from '../../src/dispatch/command.ts';
 
 /** What holds for every runbook before its plan is confirmed. */
-async function expectNothingBeforeConfirmation(lab, command) {
-  const before = await lab.fingerprint();
+async function expectNothingBeforeConfirmation(lab, command, scenario) {
+  const before = await lab.fingerprint(scenario);
   expect((await lab.ask(command, 'viewer')).content).toMatch(/needs the (operator|admin) role/);
   const dry = await lab.start(`${command} dry-run:true`);
   const shown = (await dry.ends('succeeded')).content.split('\n')[1];
@@ -18,7 +18,7 @@ async function expectNothingBeforeConfirmation(lab, command) {
   expect(plan.content.split('\n')[0]).toBe(shown);
   await cancelled.press(plan, 'Cancel');
   expect((await cancelled.ends('cancelled')).content).toContain('Nothing was changed');
-  expect(await lab.fingerprint()).toEqual(before);
+  expect(await lab.fingerprint(scenario)).toEqual(before);
 }
 
 function expectAccountedFor(entries, harmless) {
@@ -35,7 +35,7 @@ export const isHarmless = ({ runbook }) => runbooksOf(commands).find(({ name }) 
 export async function playScenario(lab, scenario, start = (command) => lab.start(command)) {
   const { prepare, check, state = 'succeeded' } = scenario;
   const command = await prepare(lab);
-  if (!isHarmless(scenario)) await expectNothingBeforeConfirmation(lab, command);
+  if (!isHarmless(scenario)) await expectNothingBeforeConfirmation(lab, command, scenario);
 
   const run = await start(command);
   await until('the run to stop', () => run.confirmWhatIsAsked(scenario.typed), { timeoutMs: 420_000 }).catch(

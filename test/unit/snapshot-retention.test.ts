@@ -2,7 +2,7 @@ import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { HOUR } from '../../src/common/time.ts';
 import { configSchema } from '../../src/config/schema.ts';
-import { expiredSnapshots } from '../../src/state/snapshots.ts';
+import { expiredSnapshots } from '../../src/snapshots/folder.ts';
 
 const NOON = Date.parse('2026-03-20T12:00:00Z');
 const aged = (hours) => hours.map((age) => ({ age, takenAt: NOON - age * HOUR }));

@@ -1,4 +1,5 @@
 import { z } from 'zod';
+import { expirySchema } from '../../cluster/certs/expiry.ts';
 import { problemSchema } from '../../problems/problem.ts';
 import { stallSchema } from '../watch-progress.ts';
 
@@ -32,6 +33,8 @@ const source = z.object({
       ),
     })
     .optional(),
+  /** Read whenever the disks are. */
+  certificates: z.array(expirySchema).optional(),
 });
 export type Source = z.output<typeof source>;
 

@@ -2,6 +2,7 @@ import { type Block, button } from '../../../src/common/blocks.ts';
 import { count, formatDuration, inWords } from '../../../src/common/format.ts';
 import { health } from '../../problems/buttons.ts';
 import { describeIncident, describeSymptoms, markOf } from '../../problems/describe.ts';
+import { lastResortsIn } from '../../problems/problem.ts';
 import type { Alert, Memory } from './memory.ts';
 
 export const STATE_FOLDER = 'state folder';
@@ -41,6 +42,7 @@ export function describeAlert(alert: Alert, mute: Memory['mutes'][string] | unde
     ...history,
     ...(mute ? [{ text: `🔕 ${mute.by} has muted it. That ends`, time: mute.until }] : []),
     ...(causeGoneAt ? [] : cause.buttons),
+    ...lastResortsIn(alert),
     ...(source === STATE_FOLDER ? [] : [health(source)]),
     mute ? button('Unmute', `/alerts unmute ${target}`) : button('Mute 1h', `/alerts mute ${target} for:1h`),
   ];

@@ -1,6 +1,6 @@
 import type { Block } from '../../../src/common/blocks.ts';
 import { Refusal } from '../../../src/common/errors.ts';
-import { findGuest, findPhysical } from '../../../src/config/inventory.ts';
+import { findGuest, findMachine, findPhysical } from '../../../src/config/inventory.ts';
 import type { Verdict } from '../../../src/etcd/quorum.ts';
 import { chooseLeader, isHealthy, judge } from '../../../src/etcd/quorum.ts';
 import type { EtcdView, Member } from '../../../src/etcd/view.ts';
@@ -19,6 +19,7 @@ import { retry, retryThenRefuse } from '../../../src/runs/api/index.ts';
 import type { StepContext, World } from '../../world.ts';
 import { drainAgain } from '../drain/again.ts';
 import { agreedLeader, describeInterruption, quorumRefusal } from '../etcd/quorum.ts';
+import { probeServer, whyNotRejoin } from '../etcd/servers.ts';
 import { recordBefore } from './before-restart.ts';
 import { verdictsOnNestedServers, warnOfNestedServers } from './nested-servers.ts';
 import type { Observation } from './observe.ts';
@@ -180,6 +181,17 @@ async function checkVms(step: StepContext, disruption: Disruption): Promise<Obje
   return await objectionTo(step, await verdictsOnNestedServers(step.world, disruption));
 }
 
+async function checkRejoin(step: StepContext, disruption: Disruption): Promise<Objection> {
+  const { cluster = '', through = '', machines = [] } = disruption;
+  await checkOwnMachine(step.world, disruption);
+  const probe = await probeServer(step.world, cluster, through);
+  const refusals = machines.map(({ name }) =>
+    whyNotRejoin(findMachine(step.world.config, name), through, probe),
+  );
+  const refusal = refusals.find(Boolean);
+  return refusal && retryThenRefuse(refusal);
+}
+
 async function areDown(world: World, guests: PlannedMachine[]): Promise<boolean> {
   const states = guests.map(({ name }) => readMicrovm(world.ssh(findGuest(world.config, name).host), name));
   return (await Promise.all(states)).every(isDown);
@@ -195,7 +207,8 @@ export const disruptionGuard: DisruptionGuard<World> = {
     const { action, member, machines = [] } = disruption;
     // Starting what is seen to be down is a repair, and needs no word from a cluster that may not answer.
     if (action === 'start' && (await areDown(step.world, machines))) return undefined;
-    const isEnding = action === 'shutdown' || action === 'erase';
+    if (action === 'rejoin') return await checkRejoin(step, disruption);
+    const isEnding = action === 'shutdown' || action === 'erase' || action === 'outage';
     if (!isEnding && !member)
       return (await checkVms(step, disruption)) ?? (await checkMachines(step, disruption, isLastLook));
     await checkOwnMachine(step.world, disruption);

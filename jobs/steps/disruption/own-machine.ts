@@ -123,7 +123,9 @@ function warnOrRefuse(config: Config, part: string, where: string, { action }: D
 /** A restart from which Slipway will resume gets a warning. Anything else that takes it down is refused. */
 export async function checkOwnMachine(world: World, disruption: Disruption): Promise<string[]> {
   const { action, machines = [], host } = disruption;
-  if (action === 'start') return [];
+  // k3s or RKE2 stopping on a machine is nothing to what runs beside it. Only a pod goes with it.
+  const endsOnlyPods = action === 'outage' || action === 'rejoin';
+  if (action === 'start' || (endsOnlyPods && !process.env.KUBERNETES_SERVICE_HOST)) return [];
   const [onMachines, inVms] = await Promise.all([
     Promise.all([...machines, ...(host ? [host] : [])].map((machine) => identify(world, machine))),
     identifyVms(world, disruption),

@@ -7,6 +7,7 @@ import { readDatastore } from '../../../src/distros/distribution.ts';
 import { majorityOf, votersOf } from '../../../src/etcd/quorum.ts';
 import { type EtcdView, labelOf, type Member } from '../../../src/etcd/view.ts';
 import type { MemberRef } from '../../../src/runs/api/index.ts';
+import { recoverEtcd, restoreEtcd } from '../../problems/buttons.ts';
 import type { Cluster, World } from '../../world.ts';
 
 export const refTo = (cluster: string, member: Member): MemberRef => ({
@@ -44,21 +45,17 @@ export async function waysBackToQuorum(cluster: Cluster, view: EtcdView): Promis
   if (voters.length > 0 && voters.filter(({ status }) => status).length >= majorityOf(voters.length)) {
     return ['', 'Enough members answer, so this may be an election. Ask again in ten seconds.'];
   }
-  const { program } = cluster;
   const [newest] = await cluster.snapshots.list();
   return [
     { heading: 'To get quorum back' },
     whoToBringBack(cluster, view),
     { heading: 'If they are gone for good' },
+    "Recover from a server that still has etcd's data, or else restore a snapshot.",
     newest
-      ? `Restore Slipway's newest snapshot, ${formatDuration(Date.now() - newest.takenAt)} old: ${newest.path}`
-      : `Slipway has no snapshot. Look in /var/lib/rancher/${program}/server/db/snapshots on a server.`,
-    `1. Stop ${program} on every server, and copy the snapshot to one.`,
-    '2. There, with the original server token in place, run:',
-    {
-      code: `${program} server --cluster-reset --cluster-reset-restore-path=/path/to/${newest?.name ?? 'snapshot'}`,
-    },
-    '3. Start it. On each other server, move server/db aside, then start it.',
+      ? `Slipway's newest is ${formatDuration(Date.now() - newest.takenAt)} old.`
+      : `Slipway has none, but ${cluster.program} takes its own.`,
+    recoverEtcd(cluster.name),
+    restoreEtcd(cluster.name),
   ];
 }
 

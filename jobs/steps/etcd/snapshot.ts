@@ -1,10 +1,10 @@
 import { messageOf, raise, Unreachable } from '../../../src/common/errors.ts';
 import { formatBytes } from '../../../src/common/format.ts';
 import { isHealthy, votersOf } from '../../../src/etcd/quorum.ts';
-import { pruneBucket, uploadSnapshot } from '../../../src/etcd/snapshot-upload.ts';
 import { type EtcdView, labelOf, type Member } from '../../../src/etcd/view.ts';
 import { done, type Memo, skipped, warned } from '../../../src/runs/api/index.ts';
-import type { Pruning } from '../../../src/state/snapshots.ts';
+import { pruneBucket, uploadSnapshot } from '../../../src/snapshots/bucket.ts';
+import type { Pruning } from '../../../src/snapshots/folder.ts';
 import type { Step } from '../../world.ts';
 
 /** Why the snapshot is not in the bucket, for a runbook to which that is a failure. */
@@ -19,7 +19,7 @@ function sourceIn(view: EtcdView): Member | undefined {
   return healthy ?? answering.sort((a, b) => (a.lag ?? 0) - (b.lag ?? 0))[0];
 }
 
-function saveSnapshot(clusterName: string): Step {
+export function saveSnapshot(clusterName: string): Step {
   return {
     id: 'snapshot',
     title: 'Take an etcd snapshot',

@@ -22,9 +22,12 @@ export interface PlannedMachine {
 export interface Disruption {
   /**
    * After `restart` and `defragment` it comes back by itself. `start` is for a guest that is down. `shutdown` and
-   * `erase` end a whole cluster or machine, so they need a confirmed downtime instead of a quorum.
+   * `erase` end a whole cluster or machine, so they need a confirmed downtime instead of a quorum. So does `outage`, which
+   * stops k3s or RKE2 on servers that stay on. `rejoin` stops it on one that the cluster at `through` doesn't list.
    */
-  action: 'start' | 'restart' | 'defragment' | 'stop' | 'remove' | 'shutdown' | 'erase';
+  action: 'start' | 'restart' | 'defragment' | 'stop' | 'remove' | 'shutdown' | 'erase' | 'outage' | 'rejoin';
+  /** The server whose etcd speaks for the cluster, while others may hold an older one. */
+  through?: string;
   /** Guests, and Nodes on bare metal, that go down together. */
   machines?: PlannedMachine[];
   /** A physical machine that goes down with everything on it. */

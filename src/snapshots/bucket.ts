@@ -5,10 +5,10 @@ import { parseAddress } from '../common/dial.ts';
 import { codeOf, Failure, messageOf } from '../common/errors.ts';
 import { MINUTE, withTimeLimit } from '../common/time.ts';
 import type { S3Config } from '../config/schema.ts';
-import { expiredSnapshots, type Pruning, parseSnapshotName, type Snapshot } from '../state/snapshots.ts';
+import { expiredSnapshots, type Pruning, parseSnapshotName, type Snapshot } from './folder.ts';
 
-const UPLOAD_TIMEOUT_MS = 30 * MINUTE;
-const PRUNE_TIMEOUT_MS = 2 * MINUTE;
+const TRANSFER_TIMEOUT_MS = 30 * MINUTE;
+const LIST_TIMEOUT_MS = 2 * MINUTE;
 /** One part is in memory at a time. */
 const PART_BYTES = 8 * 1024 * 1024;
 
@@ -16,6 +16,9 @@ export interface Bucket {
   s3: S3Config;
   signal: AbortSignal;
 }
+
+const agentFor = (s3: S3Config): http.Agent => new (s3.endpoint.startsWith('https:') ? https : http).Agent();
+const prefixOf = (s3: S3Config): string => s3.prefix.replace(/^\/+/, '').replace(/([^/])$/, '$1/');
 
 async function clientFor(s3: S3Config, agent: http.Agent): Promise<Client> {
   // Loaded on first use: most bots never upload, and it is large.
@@ -35,21 +38,20 @@ async function clientFor(s3: S3Config, agent: http.Agent): Promise<Client> {
 }
 
 /** The client takes no signal, so its connections are destroyed to stop it. */
-async function withBucket(
+async function withBucket<T>(
   { s3, signal }: Bucket,
   timeoutMs: number,
-  work: (client: Client, prefix: string, signal: AbortSignal) => Promise<void>,
-): Promise<void> {
-  const agent = new (s3.endpoint.startsWith('https:') ? https : http).Agent();
-  const prefix = s3.prefix.replace(/^\/+/, '').replace(/([^/])$/, '$1/');
+  work: (client: Client, prefix: string, signal: AbortSignal) => Promise<T>,
+): Promise<T> {
+  const agent = agentFor(s3);
   try {
     const client = await clientFor(s3, agent);
-    await withTimeLimit(timeoutMs, signal, (limited) => {
+    return await withTimeLimit(timeoutMs, signal, (limited) => {
       limited.throwIfAborted();
       const stopped = new Promise<never>((_, reject) =>
         limited.addEventListener('abort', () => reject(limited.reason)),
       );
-      return Promise.race([work(client, prefix, limited), stopped]);
+      return Promise.race([work(client, prefixOf(s3), limited), stopped]);
     });
   } catch (error) {
     throw new Failure(messageOf(error) || String(codeOf(error)));
@@ -60,11 +62,38 @@ async function withBucket(
 
 /** Uploads a snapshot, and reads its size back. */
 export async function uploadSnapshot(bucket: Bucket, snapshot: Snapshot): Promise<void> {
-  await withBucket(bucket, UPLOAD_TIMEOUT_MS, async (client, prefix) => {
+  await withBucket(bucket, TRANSFER_TIMEOUT_MS, async (client, prefix) => {
     await client.fPutObject(bucket.s3.bucket, prefix + snapshot.name, snapshot.path);
     const { size } = await client.statObject(bucket.s3.bucket, prefix + snapshot.name);
     if (size !== snapshot.bytes) throw new Error(`it holds ${size} of ${snapshot.bytes} bytes`);
   });
+}
+
+export function listBucket(bucket: Bucket): Promise<{ name: string; bytes: number }[]> {
+  return withBucket(bucket, LIST_TIMEOUT_MS, async (client, prefix) => {
+    const objects = [];
+    for await (const { name, size } of client.listObjectsV2(bucket.s3.bucket, prefix))
+      if (name) objects.push({ name: name.slice(prefix.length), bytes: size });
+    return objects;
+  });
+}
+
+export async function* readFromBucket({ s3, signal }: Bucket, name: string): AsyncGenerator<Buffer> {
+  const agent = agentFor(s3);
+  const limited = AbortSignal.any([signal, AbortSignal.timeout(TRANSFER_TIMEOUT_MS)]);
+  const stop = (): void => agent.destroy();
+  limited.addEventListener('abort', stop);
+  try {
+    yield* await (await clientFor(s3, agent)).getObject(s3.bucket, prefixOf(s3) + name);
+  } catch (error) {
+    signal.throwIfAborted();
+    throw new Failure(
+      `Can't read ${name} from the bucket ${s3.bucket}: ${messageOf(error) || codeOf(error)}`,
+    );
+  } finally {
+    limited.removeEventListener('abort', stop);
+    stop();
+  }
 }
 
 /** Deletes this cluster's expired snapshots from the bucket. */
@@ -73,7 +102,7 @@ export async function pruneBucket(
   cluster: string,
   { retention, runId, onDeleted }: Pruning,
 ): Promise<void> {
-  await withBucket(bucket, PRUNE_TIMEOUT_MS, async (client, prefix, signal) => {
+  await withBucket(bucket, LIST_TIMEOUT_MS, async (client, prefix, signal) => {
     const stored: Pick<Snapshot, 'name' | 'takenAt' | 'runId'>[] = [];
     for await (const { name: key = '' } of client.listObjectsV2(bucket.s3.bucket, `${prefix}${cluster}-`)) {
       const name = key.slice(prefix.length);

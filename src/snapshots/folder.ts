@@ -1,8 +1,9 @@
-import { createHash, randomUUID } from 'node:crypto';
+import { randomUUID } from 'node:crypto';
 import { mkdir, open, readdir, rename, rm, stat, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { codeOf, Failure } from '../common/errors.ts';
 import { HOUR } from '../common/time.ts';
+import { DamagedSnapshot, verified } from './contents.ts';
 
 export interface Snapshot {
   name: string;
@@ -23,8 +24,6 @@ export interface Retention {
   keepDays: number;
 }
 
-const HASH_BYTES = 32;
-const PAGE_BYTES = 512;
 const UPLOADED = '.uploaded';
 
 /** `<cluster>-<UTC time>-<run id>.db`. Only files named so are ever listed or deleted. */
@@ -65,24 +64,6 @@ export interface Pruning {
   /** This run's own snapshot stays, even if a wrong clock has made others look newer. */
   runId: string;
   onDeleted(name: string): void;
-}
-
-/** Passes a snapshot stream through, and throws at its end unless the last 32 bytes are the hash of the rest. */
-async function* verified(chunks: AsyncIterable<Buffer>): AsyncGenerator<Buffer> {
-  const hash = createHash('sha256');
-  let trailer = Buffer.alloc(0);
-  let bytes = 0;
-  for await (const chunk of chunks) {
-    const held = Buffer.concat([trailer, chunk]);
-    hash.update(held.subarray(0, -HASH_BYTES));
-    trailer = held.subarray(-HASH_BYTES);
-    bytes += chunk.length;
-    yield chunk;
-  }
-  if (bytes <= HASH_BYTES || bytes % PAGE_BYTES !== HASH_BYTES)
-    throw new Failure(`The snapshot is cut short at ${bytes} bytes, so it was thrown away.`);
-  if (!hash.digest().equals(trailer))
-    throw new Failure("The snapshot doesn't match its SHA-256, so it was thrown away.");
 }
 
 /** One cluster's snapshots. They hold every Secret, so only the owner can read them. */
@@ -141,6 +122,8 @@ export class SnapshotFolder {
       await rename(partial, join(this.path, name));
     } catch (error) {
       await rm(partial, { force: true }).catch(() => undefined);
+      if (error instanceof DamagedSnapshot)
+        throw new Failure(`The snapshot ${error.message}, so it was thrown away.`);
       const code = codeOf(error);
       if (typeof code !== 'string') throw error;
       const isFull = ['ENOSPC', 'EDQUOT', 'EFBIG'].includes(code);

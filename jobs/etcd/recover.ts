@@ -1,0 +1,254 @@
+import { z } from 'zod';
+import { type Block, type Button, button } from '../../src/common/blocks.ts';
+import { Failure, Refusal, raise } from '../../src/common/errors.ts';
+import { inWords } from '../../src/common/format.ts';
+import { startUnits, unitsToStart } from '../../src/distros/reset.ts';
+import { readyzProblem } from '../../src/kube/readiness.ts';
+import type { Plan } from '../../src/runs/api/index.ts';
+import { done, retry, skipped } from '../../src/runs/api/index.ts';
+import * as buttons from '../problems/buttons.ts';
+import { changeOn } from '../steps/change-on.ts';
+import { isOnSqlite } from '../steps/etcd/observe.ts';
+import { observeServers, probeServer, type ReachableServer, type Server } from '../steps/etcd/servers.ts';
+import type { Consent, Runbook, Step, World } from '../world.ts';
+import { conclude } from './reset/conclusion.ts';
+import {
+  describeWork,
+  findServer,
+  identitiesOf,
+  namesOf,
+  observeReset,
+  type ResetFacts,
+  touchesOf,
+  warningsOf,
+  whereDataIs,
+} from './reset/facts.ts';
+import { resetSteps } from './reset/steps.ts';
+import {
+  describeSurvivors,
+  harmlessWayOut,
+  revisionOf,
+  survivorsAmong,
+  type WayOut,
+  writesLostWith,
+} from './reset/survivors.ts';
+
+const input = z.object({ cluster: z.string(), survivor: z.string().optional() });
+type Input = z.output<typeof input>;
+
+interface Starting {
+  units: ReachableServer[];
+  /** The survivor to reset on, should this not work. */
+  newest: string;
+}
+interface Resetting {
+  reset: ResetFacts;
+  survivors: ReachableServer[];
+  wayOut?: WayOut;
+}
+type Facts = Starting | Resetting;
+
+const resetOn = (cluster: string, survivor: string): Button =>
+  button(`Reset on ${survivor}`, `/etcd recover survivor:${survivor} cluster:${cluster}`);
+
+/** The servers that Slipway can't reach may have a quorum among themselves, which the API would show. */
+async function requireNoQuorum(world: World, name: string, servers: Server[]): Promise<void> {
+  const { etcd, kube } = world.cluster(name);
+  const [view, problem] = await Promise.all([etcd.observe(), readyzProblem(kube).catch(() => 'it is down')]);
+  const isProven = view.quorumProven || servers.some(({ inside }) => inside?.probe.readSucceeded);
+  if (!isProven && problem) return;
+  throw new Refusal(
+    isProven
+      ? `${name} has quorum, so there is nothing to recover.`
+      : `The API of ${name} is ready, so etcd has quorum, although Slipway can't see it.`,
+    {
+      details: [
+        'If its data is wrong, restore a snapshot.',
+        buttons.etcdStatus(name),
+        buttons.restoreEtcd(name),
+      ],
+    },
+  );
+}
+
+function offerWayOut(cluster: string, { units, machines }: WayOut, newest: string | undefined): Refusal {
+  const starts = machines.map(({ away, machine, host }) =>
+    away === 'stopped' ? buttons.startGuest(machine) : buttons.powerOn(host),
+  );
+  return new Refusal('Quorum may come back without a reset.', {
+    details: [
+      `Bring back ${inWords(namesOf(machines))} first. That loses nothing.`,
+      ...(units.length > 0 ? [`Then /etcd recover starts ${inWords(namesOf(units))}.`] : []),
+      `${newest ? 'Reset' : 'Restore a snapshot'} only if that can't be done.`,
+      ...new Map(starts.map((start) => [start.command, start])).values(),
+      newest ? resetOn(cluster, newest) : buttons.restoreEtcd(cluster),
+    ],
+  });
+}
+
+async function observe(world: World, { cluster, survivor }: Input): Promise<Facts> {
+  if (await isOnSqlite(world, world.cluster(cluster)))
+    throw new Refusal(`${cluster} is a k3s on SQLite, so it has no etcd.`);
+  const servers = await observeServers(world, cluster);
+  await requireNoQuorum(world, cluster, servers);
+  const [survivors, wayOut] = [survivorsAmong(servers), harmlessWayOut(servers)];
+  const [newest] = survivors;
+  if (wayOut && !survivor) {
+    if (wayOut.machines.length > 0 || !newest) throw offerWayOut(cluster, wayOut, newest?.machine);
+    return { units: wayOut.units, newest: newest.machine };
+  }
+  const withoutData = (who: string): Refusal =>
+    new Refusal(`${who}, and a reset without it would found an empty cluster.`, {
+      details: [newest ? resetOn(cluster, newest.machine) : buttons.restoreEtcd(cluster)],
+    });
+  const on = survivor
+    ? findServer(servers, survivor)
+    : (newest ?? raise(withoutData("No server that answers has etcd's data")));
+  if (!survivors.includes(on)) throw withoutData(`${on.machine} doesn't have a voter's data`);
+  return {
+    reset: await observeReset(world, cluster, servers, on, writesLostWith(on, survivors) !== 0),
+    survivors,
+    wayOut,
+  };
+}
+
+function planStart({ units }: Starting, program: string): Plan {
+  return {
+    blocks: [
+      { heading: `Start ${program} on ${inWords(namesOf(units))}?` },
+      "It is only stopped there, and etcd's data is in place. Starting it should bring quorum back, with no reset and no loss.",
+    ],
+    label: 'Confirm start',
+    boundTo: units.map(({ inside }) => inside.install.machineId),
+    disturbs: ['*'],
+  };
+}
+
+function startSteps(world: World, cluster: string, { units, newest }: Starting): Step[] {
+  const { program, config } = world.cluster(cluster);
+  const starts = units.map(
+    ({ machine, inside }): Step => ({
+      id: `start-${machine}`,
+      title: `Start ${program} on ${machine}`,
+      effect: 'reversible',
+      act: (step) =>
+        changeOn(
+          step,
+          machine,
+          `Starting ${program}`,
+          startUnits(unitsToStart(program, inside.install)),
+        ).then(() => done(`Started ${program} on ${machine}`)),
+    }),
+  );
+  const quorum: Step = {
+    id: 'quorum',
+    title: 'Wait for quorum',
+    effect: 'read',
+    timeoutMs: config.timeouts.gate,
+    act: async () =>
+      (await probeServer(world, cluster, newest)).readSucceeded
+        ? done('A linearizable read went through')
+        : retry('no read goes through'),
+    onTimeout: async (_, reason) =>
+      raise(new Failure(`Quorum did not come back: ${reason}.`, { details: [resetOn(cluster, newest)] })),
+  };
+  return [...starts, quorum];
+}
+
+function describeChoice({ reset, survivors, wayOut }: Resetting): Block[] {
+  const harmless = wayOut && namesOf([...wayOut.units, ...wayOut.machines]);
+  return [
+    ...(harmless ? [`Bringing back ${inWords(harmless)} instead would lose nothing.`] : []),
+    ...describeSurvivors(reset.on, survivors),
+    ...(reset.missing.length > 0 ? ['Writes that reached only the missing servers are lost.'] : []),
+  ];
+}
+
+const boundTo = ({ reset, survivors }: Resetting): unknown => [
+  identitiesOf(reset),
+  survivors.map(revisionOf),
+];
+
+function planReset(facts: Resetting): Plan {
+  const { reset } = facts;
+  return {
+    blocks: [
+      { heading: `Recover ${reset.cluster} from ${reset.on.machine}?` },
+      ...describeChoice(facts),
+      ...describeWork(reset, 'reset it to a cluster of one'),
+      '',
+      'A typed confirmation follows.',
+    ],
+    warnings: warningsOf(reset),
+    label: 'Confirm plan',
+    boundTo: boundTo(facts),
+    disturbs: ['*'],
+  };
+}
+
+function recoverySteps(facts: Resetting): Step[] {
+  const { reset } = facts;
+  const { cluster, on } = reset;
+  const consent: Consent = {
+    key: 'reset',
+    describe: async () => ({
+      blocks: [{ heading: `Reset etcd on ${on.machine}?` }, ...describeChoice(facts)],
+      warnings: warningsOf(reset),
+      label: 'Confirm reset',
+      typed: cluster,
+      downtimeIn: [cluster],
+      boundTo: boundTo(facts),
+    }),
+  };
+  const lastLook: Step = {
+    id: 'still-lost',
+    title: 'Check that quorum is still lost',
+    effect: 'read',
+    async act({ world }) {
+      const servers = await observeServers(world, cluster);
+      await requireNoQuorum(world, cluster, servers);
+      const back = namesOf(servers.filter(({ inside }) => inside)).filter((name) =>
+        namesOf(reset.missing).includes(name),
+      );
+      if (back.length > 0)
+        throw new Refusal(`${inWords(back)} can be reached again, so the plan is out of date.`, {
+          details: [buttons.recoverEtcd(cluster)],
+        });
+      return skipped();
+    },
+  };
+  return resetSteps(reset, { consent, lastLook, source: { revision: revisionOf(on) ?? '0' } });
+}
+
+export const etcdRecover: Runbook<Input> = {
+  name: 'etcd-recover',
+  version: 1,
+  kind: 'change',
+  input,
+  title: () => "Recover etcd's quorum",
+
+  async run(run, given) {
+    const { cluster } = given;
+    const phase = await run.phase<Facts>({
+      id: 'recover',
+      observe: ({ world }) => observe(world, given),
+      touches: (facts) =>
+        'reset' in facts ? touchesOf(facts.reset) : facts.units.map(({ machine }) => ({ machine })),
+      plan: (facts) =>
+        'reset' in facts ? planReset(facts) : planStart(facts, run.world.cluster(cluster).program),
+      steps: (facts) => ('reset' in facts ? recoverySteps(facts) : startSteps(run.world, cluster, facts)),
+    });
+    const { facts } = phase;
+    if (!('reset' in facts))
+      return {
+        blocks: [`${cluster} has quorum again, with no reset.`, buttons.health(cluster)],
+        result: { wasReset: false, started: namesOf(facts.units) },
+      };
+    const { on, peers } = facts.reset;
+    run.ifEndedEarly(whereDataIs(run, cluster, namesOf([on, ...peers])));
+    const { blocks, result } = await conclude(run, facts.reset, phase, [
+      `${cluster} is back, with ${on.machine}'s data.`,
+    ]);
+    return { blocks, result: { wasReset: true, ...result } };
+  },
+};

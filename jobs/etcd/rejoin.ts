@@ -1,0 +1,152 @@
+import { z } from 'zod';
+import { type Block, listed } from '../../src/common/blocks.ts';
+import { Refusal } from '../../src/common/errors.ts';
+import { count, inWords } from '../../src/common/format.ts';
+import type { Program } from '../../src/distros/distribution.ts';
+import { resetOf } from '../../src/state/resets.ts';
+import * as buttons from '../problems/buttons.ts';
+import { isReachable, observeServers, type ReachableServer, whyNotRejoin } from '../steps/etcd/servers.ts';
+import { gatesLeftFailing, passServiceGates } from '../steps/gates/services.ts';
+import type { Consent, Runbook, World } from '../world.ts';
+import { containerWarning, findServer, namesOf, requireWorkable, whereDataIs } from './reset/facts.ts';
+import { leftJoining, rejoinSteps } from './reset/join.ts';
+
+const input = z.object({ cluster: z.string(), server: z.string() });
+type Input = z.output<typeof input>;
+
+interface Facts {
+  server: ReachableServer;
+  through: ReachableServer;
+  isMember: boolean;
+  /** Other servers with old data that are on. They make etcd's members disagree until they are rejoined too. */
+  alsoBack: string[];
+}
+
+async function observe(world: World, { cluster, server: typed }: Input): Promise<Facts> {
+  const [servers, reset] = await Promise.all([
+    observeServers(world, cluster),
+    resetOf(world.config, cluster).read(),
+  ]);
+  const server = findServer(servers, typed);
+  const others = servers.filter(isReachable).filter((other) => other !== server);
+  const isPending = ({ node }: ReachableServer): boolean => reset?.pending.includes(node) ?? false;
+  const quorate = others.filter(({ inside: { probe } }) => probe.readSucceeded);
+  // A recovery keeps the cluster's ID, so only the note of the reset tells the old cluster from the new.
+  const [through, ...rest] = quorate.filter(
+    (other) =>
+      !isPending(other) && (!isPending(server) || other.inside.probe.status?.clusterId === reset?.clusterId),
+  );
+  if (!through)
+    throw new Refusal(
+      quorate.length > 0
+        ? `Only ${inWords(namesOf(quorate))} could take ${server.machine} in, and that is the cluster from before the reset.`
+        : `No other server of ${cluster} has quorum, so there is nothing to join.`,
+      { details: [buttons.etcdStatus(cluster)] },
+    );
+  const { status, members = [] } = through.inside.probe;
+  const outsiders = rest.filter(({ inside }) => !members.some(({ id }) => id === inside.probe.status?.id));
+  if (outsiders.length > 0)
+    throw new Refusal(
+      `${through.machine} and ${inWords(namesOf(outsiders))} are different clusters, and Slipway can't tell which is yours.`,
+      {
+        details: ['Stop the wrong one first.'],
+      },
+    );
+  const own = server.inside.probe.status;
+  const isMember = own?.clusterId === status?.clusterId && members.some(({ id }) => id === own?.id);
+  const refusal = isMember
+    ? undefined
+    : whyNotRejoin({ cluster, node: server.node }, through.machine, through.inside.probe);
+  if (refusal) throw refusal;
+  await requireWorkable(world, cluster, server);
+  return { server, through, isMember, alsoBack: namesOf(others.filter(isPending)) };
+}
+
+function describe({ server, through }: Facts): Block[] {
+  const { status, members = [] } = through.inside.probe;
+  return [
+    { heading: `Rejoin ${server.machine}?` },
+    `It starts without etcd data, and gets that of ${through.machine}'s cluster: ${count(members.length, 'member')}, at revision ${status?.revision}.`,
+    ...(server.inside.probe.readSucceeded
+      ? [
+          `⚠️ ${server.machine} is part of a second cluster that has quorum. What was written to that is left behind.`,
+        ]
+      : []),
+  ];
+}
+
+function consentTo(facts: Facts, program: Program): Consent {
+  const { server, through } = facts;
+  return {
+    key: 'rejoin',
+    describe: async () => ({
+      blocks: describe(facts),
+      warnings: containerWarning(program, [server.machine]),
+      label: 'Confirm rejoin',
+      typed: server.machine,
+      boundTo: [server.inside.install.machineId, through.inside.probe.status?.clusterId],
+    }),
+  };
+}
+
+export const etcdRejoin: Runbook<Input> = {
+  name: 'etcd-rejoin',
+  version: 1,
+  kind: 'change',
+  input,
+  title: ({ server }) => `Rejoin ${server}`,
+
+  async run(run, given) {
+    const { cluster } = given;
+    const { program } = run.world.cluster(cluster);
+    const { facts, recall } = await run.phase<Facts>({
+      id: 'rejoin',
+      observe: ({ world }) => observe(world, given),
+      touches: ({ server }) => [{ cluster }, { machine: server.machine }],
+      plan: (seen) =>
+        seen.isMember
+          ? undefined
+          : {
+              blocks: [...describe(seen), '', 'A typed confirmation follows.'],
+              warnings: containerWarning(program, [seen.server.machine]),
+              label: 'Confirm plan',
+              boundTo: [seen.server.inside.install.machineId, seen.through.inside.probe.status?.clusterId],
+              disturbs: [seen.server.node],
+            },
+      steps: (seen) =>
+        seen.isMember
+          ? []
+          : rejoinSteps(cluster, seen.server, seen.through.machine, consentTo(seen, program)),
+    });
+    const { machine, node } = facts.server;
+    if (facts.isMember)
+      return {
+        blocks: [`${machine} is a member already. There is nothing to do.`],
+        result: { server: machine, rejoined: false },
+      };
+    const oldData = whereDataIs(run, cluster, [machine]);
+    if (recall(leftJoining(machine)))
+      return {
+        blocks: [`⚠️ ${machine} is still trying to join.`, ...oldData, buttons.nodeLogs(cluster, node)],
+        result: { server: machine, rejoined: false },
+      };
+    run.ifEndedEarly(oldData);
+    const gates = await run.phase<null>({
+      id: 'gates',
+      observe: async () => null,
+      disturbs: () => [node],
+      // Its vote has been seen, and the member's gate would wait for the others to agree.
+      steps: () => [passServiceGates(cluster, [machine], ['member'])],
+    });
+    return {
+      blocks: [
+        `${machine} has rejoined ${cluster}, and votes.`,
+        ...listed('⚠️ Still failing:', gates.recall(gatesLeftFailing) ?? []),
+        ...oldData,
+        ...facts.alsoBack.map((other) => buttons.rejoin(cluster, other)),
+        buttons.etcdStatus(cluster),
+      ],
+      result: { server: machine, rejoined: true },
+    };
+  },
+};

@@ -1,0 +1,159 @@
+import { appendFileSync, existsSync, mkdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
+import { describe, expect, test } from 'vitest';
+import { until } from '../../../lab/wait.ts';
+import { useLab } from '../../support/lab.ts';
+import { labelsOf } from '../../support/messages.ts';
+import {
+  configMaps,
+  dataOf,
+  expectOneCluster,
+  keptAside,
+  resetsOn,
+  untilQuorumIsLost,
+  write,
+} from '../../support/recovery.ts';
+import { callsTo } from '../../support/scenario-kinds.ts';
+import { k3s, metal } from '../../support/topologies.ts';
+
+const SERVERS = ['one', 'two', 'three'];
+const stop = (lab, machine, unit = 'k3s') => lab.fleet.machine(machine).execute(['systemctl', 'stop', unit]);
+
+describe('script-installed k3s', () => {
+  const lab = useLab(k3s(...SERVERS.map((name) => metal(name, 'server'))));
+  const alertWith = (label) =>
+    until(`an alert with ${label}`, () => lab.alerts.findLast((alert) => labelsOf(alert).includes(label)));
+
+  test('a cluster that has quorum is refused, also with a server down', async () => {
+    await stop(lab, 'three');
+    await until('a leader', () => lab.member('one').isHealthy());
+    expect((await lab.refusalOf('/etcd recover one')).content).toContain('lab has quorum');
+    expect((await lab.ask('/etcd recover', 'operator')).content).toContain('needs the admin role');
+  });
+
+  test('servers that are only stopped are started, from the alert, with no reset', async () => {
+    await stop(lab, 'two');
+    await untilQuorumIsLost(lab, 'one');
+    expect(labelsOf(await lab.ask('/etcd status'))).toEqual(
+      expect.arrayContaining(['Recover quorum', 'Restore a snapshot']),
+    );
+    const run = lab.runIn(await lab.press(await alertWith('Recover quorum'), 'Recover quorum'));
+    expect((await run.confirm()).content).toContain('Start k3s on two and three?');
+    await run.ends('succeeded');
+    await lab.untilEtcdHealthy('one');
+    await expectOneCluster(lab, SERVERS);
+    expect(SERVERS.map((machine) => resetsOn(lab, machine))).toEqual([0, 0, 0]);
+  });
+
+  test('machines that are off are offered first', async () => {
+    await write(lab, 'last-write');
+    for (const machine of ['one', 'three']) await lab.fleet.powerOff(machine);
+    await untilQuorumIsLost(lab, 'two');
+    expect(labelsOf(await lab.refusalOf('/etcd recover'))).toEqual(
+      expect.arrayContaining(['Power on one', 'Power on three', 'Reset on two']),
+    );
+  });
+
+  test("the lab's program refuses a join URL, from the environment too", async () => {
+    const reply = await lab.fleet
+      .installation('two')
+      .program.run(['server', '--cluster-reset'], 'K3S_URL=https://one:6443');
+    expect(reply.stderr).toContain('already in use');
+    await stop(lab, 'two');
+    expect(
+      await lab.fleet
+        .installation('two')
+        .program.run(['server', '--cluster-reset'], 'K3S_URL=https://one:6443'),
+    ).toMatchObject({
+      code: 1,
+      stderr: expect.stringContaining('while server URL is set'),
+    });
+    await lab.fleet.machine('two').execute(['systemctl', 'start', 'k3s']);
+  });
+
+  test('a reset that hangs has written its flag, and is ended and put back', async () => {
+    lab.fleet.installation('two').program.resetHangs = true;
+    const name = lab.member('two').name;
+    const end = await lab.carryOut('/etcd recover two', { state: 'rolled-back', typed: 'lab' });
+    lab.fleet.installation('two').program.resetHangs = false;
+    expect(end.content).toContain('The reset on two did not end within 45s');
+    expect(
+      existsSync(dataOf(lab, 'two', `slipway-aside-${/run (\w+)$/.exec(end.content)[1]}`, 'failed/db/etcd')),
+    ).toBe(true);
+    expect([lab.member('two').name, lab.fleet.service('two').isRunning]).toEqual([name, true]);
+  });
+
+  test('from a terminal with no bot, past a quoted join URL and an old flag, and with no token in the journal', async () => {
+    const config = lab.fleet.machine('two').path('etc/rancher/k3s/config.yaml');
+    appendFileSync(config, `"server": "https://${lab.fleet.machine('one').address}:6443"\n`);
+    const before = readFileSync(config, 'utf8');
+    writeFileSync(dataOf(lab, 'two', 'server/db/reset-flag'), '');
+    const { code, result, stderr } = await lab.terminal('/etcd recover two');
+    expect([code, result], stderr).toMatchObject([0, { wasReset: true, notRejoined: ['one', 'three'] }]);
+    expect(await configMaps(lab)).toContain('last-write');
+    expect(readFileSync(config, 'utf8')).toBe(before);
+    expect(JSON.stringify(await lab.audit())).not.toContain(
+      lab.fleet.service('two').joinToken.split(':').at(-1),
+    );
+  });
+
+  test('the first server comes back empty-handed and founds a cluster, which the watch offers to rejoin', async () => {
+    rmSync(dataOf(lab, 'one', 'server/db'), { recursive: true });
+    mkdirSync(dataOf(lab, 'one', 'server/db/snapshots'), { recursive: true });
+    await lab.fleet.powerOn('one');
+    await until('its own cluster', () => lab.member('one').isHealthy());
+    expect((await lab.refusalOf('/etcd rejoin two')).content).toContain('the cluster from before the reset');
+
+    const alert = await alertWith('Rejoin one');
+    expect(alert.content).toContain('one is back with its old etcd data');
+    const run = lab.runIn(await lab.press(alert, 'Rejoin one'));
+    expect((await run.confirm()).content).toContain('second cluster');
+    await run.confirm({ typed: 'one' });
+    await run.ends('succeeded');
+    await expectOneCluster(lab, ['one', 'two']);
+    expect(existsSync(dataOf(lab, 'one', 'server/db/snapshots'))).toBe(true);
+    expect(
+      existsSync(lab.fleet.machine('one').path('etc/rancher/k3s/config.yaml.d/zz-slipway-join.yaml')),
+    ).toBe(false);
+    expect((await lab.carryOut('/etcd rejoin one')).content).toContain('is a member already');
+  });
+});
+
+describe('RKE2, with the two-person rule', () => {
+  const names = ['one', 'two', 'three', 'four'];
+  const lab = useLab(
+    { distribution: 'rke2', nodes: names.map((name) => metal(name, 'server')) },
+    (config) => {
+      config.clusters.lab.twoPerson = 'irreversible';
+    },
+  );
+
+  test('the plan says which survivor is newer, and the other is stopped whole and rejoined past a dead URL', async () => {
+    await lab.fleet.service('three').stop();
+    await write(lab, 'last-write');
+    for (const machine of ['one', 'four']) await lab.fleet.powerOff(machine);
+    const config = lab.fleet.machine('three').path('etc/rancher/rke2/config.yaml');
+    writeFileSync(
+      config,
+      readFileSync(config, 'utf8').replace('//lab:', `//${lab.fleet.machine('one').address}:`),
+    );
+    await untilQuorumIsLost(lab, 'two');
+    await lab.fleet.machine('three').execute(['systemctl', 'start', 'rke2-server']);
+    await until('its etcd', () => lab.members('three'));
+
+    const worse = await lab.carryOut('/etcd recover three dry-run:true');
+    expect(worse.content).toMatch(/three lacks \d+ writes? that two has/);
+
+    const run = await lab.start('/etcd recover two');
+    await run.confirm();
+    const prompt = await run.prompt();
+    expect(prompt.content).toMatch(
+      /Someone other than admin[\s\S]*must stay off until rejoined[\s\S]*every pod and VM/,
+    );
+    await run.confirm({ prompt, user: 'admin2', typed: 'lab' });
+    expect((await run.ends('succeeded')).content).toMatch(/Not rejoined: one and four[\s\S]*slipway-aside-/);
+    await expectOneCluster(lab, ['two', 'three']);
+    expect(await configMaps(lab)).toContain('last-write');
+    expect(callsTo(lab, 'three', /^killall/).length).toBeGreaterThan(0);
+    expect(keptAside(lab, 'three')).toHaveLength(1);
+  });
+});
