@@ -34,13 +34,7 @@ import {
   whereDataIs,
   worksite,
 } from './reset/facts.ts';
-import {
-  ageOf,
-  type Chosen,
-  chooseSnapshot,
-  describeSnapshot,
-  judgeSnapshot,
-} from './reset/snapshot-checks.ts';
+import { type Chosen, chooseSnapshot, describeSnapshot, judgeSnapshot } from './reset/snapshot-checks.ts';
 import { resetSteps } from './reset/steps.ts';
 
 const input = z.object({ cluster: z.string(), snapshot: z.string().optional(), on: z.string().optional() });
@@ -131,7 +125,8 @@ async function observe(context: Context, given: Input): Promise<Facts> {
 
 function describeLoss({ snapshot, newerNodes }: Facts): Block[] {
   return [
-    `⚠️ Every change of the last ${ageOf(snapshot)} is lost. Volumes keep their data.`,
+    { text: '⚠️ Every change is lost that was made since the snapshot,', time: snapshot.takenAt },
+    'Volumes keep their data.',
     ...listedInFull(
       '⚠️ These Nodes joined since. They register again, without their labels and pods:',
       newerNodes,
@@ -153,7 +148,7 @@ function plan(facts: Facts): Plan {
   ];
   return {
     blocks: [
-      { heading: `Restore ${reset.cluster} to ${ageOf(snapshot)} ago?` },
+      { heading: `Restore ${reset.cluster} from a snapshot?` },
       `${snapshot.name}, ${describePlace(snapshot)}. Verified: ${inWords(verified)}.`,
       ...describeLoss(facts),
       canSnapshot

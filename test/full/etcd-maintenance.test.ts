@@ -106,13 +106,12 @@ test('a defrag waits out some seconds in which no member answers', async () => {
   await lab.untilEtcdHealthy();
 });
 
-test('with quorum lost, /etcd status says who to bring back, and how to restore the newest snapshot', async () => {
-  const { result } = await lab.terminal('/etcd snapshot');
+test('with quorum lost, /etcd status says who to bring back, and how old the newest snapshot is', async () => {
+  await lab.terminal('/etcd snapshot');
   for (const node of ['master-2', 'master-3']) await lab.fleet.powerOff(node);
   const { content } = await lab.ask('/etcd status');
   expect(content).toContain('Quorum is unproven');
   expect(content).toContain('Bring back 1 of master-2, master-3');
-  expect(content).toContain(`--cluster-reset-restore-path=/path/to/${result.name}`);
-  expect(content).toContain('server token');
+  expect(content).toMatch(/restore a snapshot.\nSlipway's newest is \w+ old/);
   await expect.poll(() => noticesOn('no proven quorum')).not.toEqual([]);
 });

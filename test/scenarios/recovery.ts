@@ -25,6 +25,7 @@ const rejoining = (machine, cluster) => ({
   title: `/etcd rejoin ${machine}`,
   runbook: 'etcd-rejoin',
   typed: machine,
+  via: 'master-2',
   async prepare(lab) {
     await lab.fleet.powerOn(machine);
     await until('its boot', () => lab.fleet.service(machine).isRunning);
@@ -45,7 +46,7 @@ export default scenarioGroup({
     {
       title: '/etcd recover',
       runbook: 'etcd-recover',
-      lacksQuorum: true,
+      via: null,
       typed: 'lab',
       async prepare(lab) {
         await write(lab, 'last-write');

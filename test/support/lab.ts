@@ -90,9 +90,8 @@ export class TestLab {
     return new RunHandle(this.discord, (await this.audit()).findLast(({ type }) => type === 'request').run);
   }
 
-  /** What any change by Slipway would show up in. */
-  async fingerprint({ lacksQuorum = false } = {}) {
-    const via = !lacksQuorum && this.fleet.members.find(({ process }) => process?.pid)?.node;
+  /** What any change by Slipway would show up in. `via` is the member to ask, or null while there is no quorum. */
+  async fingerprint({ via = this.fleet.members.find(({ process }) => process?.pid)?.node } = {}) {
     const { nodes } = this.lab.site.topology;
     const machines = [...new Set(nodes.flatMap(({ name, host }) => [name, host ?? name]))];
     return {
