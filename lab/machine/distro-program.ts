@@ -2,7 +2,8 @@ import { createHash } from 'node:crypto';
 import { cpSync, existsSync, mkdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { parseEnv } from 'node:util';
-import { messageOf } from '../../src/common/errors.ts';
+import { explain } from '../../src/common/errors.ts';
+import { lastLines } from '../../src/common/format.ts';
 import { type Invocation, lastValueOf } from '../cluster/node-flags.ts';
 import type { NodeService } from '../cluster/node-service.ts';
 import type { Site } from '../site.ts';
@@ -63,7 +64,7 @@ export class DistroProgram {
         code: 0,
         stderr: logged('info', `${program} is up and running`) + logged('fatal', RESET_DONE),
       }),
-      (error) => ({ code: 1, stderr: logged('fatal', messageOf(error)) }),
+      (error) => ({ code: 1, stderr: logged('fatal', lastLines(explain(error), 1).trim()) }),
     );
   }
 
