@@ -154,8 +154,9 @@ export class EtcdMember {
     }
   }
 
-  async stop(): Promise<void> {
-    await this.process?.stop();
+  /** A kill loses what etcd has yet to flush, such as how much of its log is committed. */
+  async stop(signal?: NodeJS.Signals): Promise<void> {
+    await this.process?.stop(signal);
   }
 
   #newName(): string {

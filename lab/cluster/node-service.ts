@@ -168,10 +168,10 @@ export class NodeService {
     this.parts.kubelets.stop(this.spec.name);
   }
 
-  async stop(): Promise<void> {
+  async stop(signal?: NodeJS.Signals): Promise<void> {
     this.stopKubelet();
     await this.parts.controlPlane.stopServer(this.spec.name);
-    await this.#member.stop();
+    await this.#member.stop(signal);
   }
 
   #path(...parts: string[]): string {

@@ -288,7 +288,7 @@ export class Installation {
   }
 
   async #stop(): Promise<void> {
-    if (this.site.program === 'k3s') await this.service.stop();
+    if (this.site.program === 'k3s') await this.service.stop('SIGTERM');
     else this.service.stopKubelet();
   }
 

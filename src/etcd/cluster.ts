@@ -108,7 +108,10 @@ export class EtcdCluster {
   }
 
   /** Works on a member over a connection of its own, which a probe that times out meanwhile can't drop. */
-  async using<T>(member: Member, work: (client: MemberClient) => Promise<T>): Promise<T> {
+  async using<T>(
+    member: Pick<Member, 'id' | 'node' | 'route'>,
+    work: (client: MemberClient) => Promise<T>,
+  ): Promise<T> {
     const route = this.#routes.get(member.route ?? '');
     const client = await this.#open(route ?? raise(new Unreachable(`${labelOf(member)} does not answer`)));
     try {

@@ -1,6 +1,6 @@
 import type { Readable } from 'node:stream';
 import { noop } from 'cockatiel';
-import { Etcd3 } from 'etcd3';
+import { Etcd3, type ICallable, type IHashKVResponse } from 'etcd3';
 import type { Address, Dial } from '../common/dial.ts';
 import { Failure, messageOf, Unreachable } from '../common/errors.ts';
 import type { RemoteCall } from '../common/remote-calls.ts';
@@ -118,6 +118,16 @@ export class MemberClient {
   /** Succeeds only if a majority confirms the leader just now. */
   async linearizableRead(deadline: number): Promise<void> {
     await this.#call(this.etcd.kv.range({ key: Buffer.from('health'), count_only: true }, { deadline }));
+  }
+
+  /** Two members agree if these do. Hashes from different compactions can't be compared. */
+  async hashAt(revision: string): Promise<{ hash: string; compactedAt: string }> {
+    // etcd3's own `hashKV` spells the method in a way that its gRPC client doesn't know.
+    const { client } = this.etcd.maintenance as unknown as { client: ICallable<unknown> };
+    const answer = await this.#call(
+      client.exec<IHashKVResponse>('Maintenance', 'HashKV', { revision }, within(STALL_TIMEOUT_MS)),
+    );
+    return { hash: String(answer.hash), compactedAt: answer.compact_revision };
   }
 
   /** Only the leader accepts this. */

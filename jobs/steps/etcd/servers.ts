@@ -8,6 +8,7 @@ import { type Install, readInstall } from '../../../src/distros/node-install.ts'
 import { type EtcdData, readEtcdData } from '../../../src/distros/reset.ts';
 import { serverUnitOf } from '../../../src/distros/server-setup.ts';
 import { EtcdCluster } from '../../../src/etcd/cluster.ts';
+import type { MemberClient } from '../../../src/etcd/member-client.ts';
 import { nodeNameOf, type Probe } from '../../../src/etcd/view.ts';
 import { readMicrovm } from '../../../src/nix/microvm.ts';
 import { removalOf } from '../../../src/state/removals.ts';
@@ -40,19 +41,37 @@ export async function machinesIn(
 }
 
 /** With that server's own certificates, as they are now. */
-export async function probeServer(world: World, clusterName: string, machine: string): Promise<Probe> {
+function etcdOn(world: World, clusterName: string, machine: string): EtcdCluster {
   const { machines, program, config } = world.cluster(clusterName);
   const { node, etcdAddress } =
     machines.find((one) => one.machine === machine) ?? raise(unknownName('server', machine, []));
   const ssh = world.ssh(machine);
-  const etcd = new EtcdCluster({
+  return new EtcdCluster({
     cluster: clusterName,
     seeds: [{ via: machine, node, address: parseAddress(etcdAddress), dial: ssh.dial }],
     credentials: () => readEtcdCertificates(ssh, program),
     serverName: config.etcd.serverName,
     placement: async () => ({ hostOf: () => undefined }),
   });
+}
+
+export async function probeServer(world: World, cluster: string, machine: string): Promise<Probe> {
+  const etcd = etcdOn(world, cluster, machine);
   return await etcd.probeSeed().finally(() => etcd.close());
+}
+
+export async function usingServer<T>(
+  world: World,
+  cluster: string,
+  machine: string,
+  work: (client: MemberClient) => Promise<T>,
+): Promise<T> {
+  const etcd = etcdOn(world, cluster, machine);
+  try {
+    return await etcd.using({ id: '', node: machine, route: (await etcd.probeSeed()).route }, work);
+  } finally {
+    etcd.close();
+  }
 }
 
 /** Nothing if it doesn't answer. A machine that turns Slipway away is not down, and throws. */
