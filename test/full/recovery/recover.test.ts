@@ -82,7 +82,7 @@ describe('script-installed k3s', () => {
     expect([lab.member('two').name, lab.fleet.service('two').isRunning]).toEqual([name, true]);
   });
 
-  test('from a terminal with no bot, past a quoted join URL and an old flag, and with no token in the journal', async () => {
+  test('from a terminal, past a quoted join URL and an old flag, and with no token in the journal', async () => {
     const config = lab.fleet.machine('two').path('etc/rancher/k3s/config.yaml');
     appendFileSync(config, `"server": "https://${lab.fleet.machine('one').address}:6443"\n`);
     const before = readFileSync(config, 'utf8');
