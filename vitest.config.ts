@@ -23,7 +23,8 @@ const withLabs = {
 const real = {
   test: {
     name: 'real',
-    include: ['test/real/**/*.test.ts'],
+    include: ['test/real/**/*.test.ts', 'test/scenarios/recovery.ts'],
+    provide: { scenarios: 'undisturbed' },
     testTimeout: 900_000,
     hookTimeout: 600_000,
     expect: { poll: { timeout: 60_000, interval: 500 } },

@@ -6,10 +6,11 @@ import type { Program } from '../../src/distros/distribution.ts';
 import { resetOf } from '../../src/state/resets.ts';
 import * as buttons from '../problems/buttons.ts';
 import { isReachable, observeServers, type ReachableServer, whyNotRejoin } from '../steps/etcd/servers.ts';
-import { gatesLeftFailing, passServiceGates } from '../steps/gates/services.ts';
+import { failingGatesOf, gatesLeftFailing, passServiceGates } from '../steps/gates/services.ts';
 import type { Consent, Runbook, World } from '../world.ts';
 import { containerWarning, findServer, namesOf, requireWorkable, whereDataIs } from './reset/facts.ts';
 import { leftJoining, rejoinSteps } from './reset/join.ts';
+import { requireSameData } from './reset/same-data.ts';
 
 const input = z.object({ cluster: z.string(), server: z.string() });
 type Input = z.output<typeof input>;
@@ -20,6 +21,7 @@ interface Facts {
   isMember: boolean;
   /** Other servers with old data that are on. They make etcd's members disagree until they are rejoined too. */
   alsoBack: string[];
+  failingGates: string[];
 }
 
 async function observe(world: World, { cluster, server: typed }: Input): Promise<Facts> {
@@ -59,7 +61,13 @@ async function observe(world: World, { cluster, server: typed }: Input): Promise
     : whyNotRejoin({ cluster, node: server.node }, through.machine, through.inside.probe);
   if (refusal) throw refusal;
   await requireWorkable(world, cluster, server);
-  return { server, through, isMember, alsoBack: namesOf(others.filter(isPending)) };
+  return {
+    server,
+    through,
+    isMember,
+    alsoBack: namesOf(others.filter(isPending)),
+    failingGates: await failingGatesOf(world, cluster),
+  };
 }
 
 function describe({ server, through }: Facts): Block[] {
@@ -131,12 +139,15 @@ export const etcdRejoin: Runbook<Input> = {
         result: { server: machine, rejoined: false },
       };
     run.ifEndedEarly(oldData);
+    requireSameData(cluster, facts.through.machine, recall);
     const gates = await run.phase<null>({
       id: 'gates',
       observe: async () => null,
       disturbs: () => [node],
       // Its vote has been seen, and the member's gate would wait for the others to agree.
-      steps: () => [passServiceGates(cluster, [machine], ['member'])],
+      steps: () => [
+        passServiceGates(cluster, [machine], { failingBefore: facts.failingGates, excused: ['member'] }),
+      ],
     });
     return {
       blocks: [

@@ -101,8 +101,12 @@ export class SnapshotFolder {
     return (await this.list()).find((snapshot) => snapshot.runId === runId);
   }
 
-  /** The file gets its name only once it is whole, verified and on the disk. */
-  async save(chunks: AsyncIterable<Buffer>, runId: string, onBytes: (bytes: number) => void): Promise<void> {
+  /** The file gets its name only once it is whole, verified and on the disk. Returns that name. */
+  async save(
+    chunks: AsyncIterable<Buffer>,
+    runId: string,
+    onBytes: (bytes: number) => void,
+  ): Promise<string> {
     const name = `${this.cluster}-${new Date().toISOString().replace(/[-:]|\.\d+/g, '')}-${runId}.db`;
     const partial = join(this.path, `${randomUUID()}.partial`);
     try {
@@ -120,6 +124,7 @@ export class SnapshotFolder {
         await file.close();
       }
       await rename(partial, join(this.path, name));
+      return name;
     } catch (error) {
       await rm(partial, { force: true }).catch(() => undefined);
       if (error instanceof DamagedSnapshot)

@@ -7,6 +7,7 @@ import { DISCORD_URL } from '../../lab/rig/rig.ts';
 import { until } from '../../lab/wait.ts';
 import { sh } from '../../src/ssh/shell.ts';
 import { playDockerfile } from './dockerfile.ts';
+import { playResetScripts } from './reset-scripts.ts';
 import { answerOf, CONFIG, eventually, journal, PATIENCE_MS, unitState, useRig } from './support.ts';
 
 // One story, in which each test starts where the last one ended.
@@ -320,4 +321,8 @@ test("the Dockerfile's last stage can deploy, as user 1000 with no Nix daemon, g
   const guest = await rig.guest();
   expect(guest).toMatchObject({ release, starts: before.starts + 1, isInService: true });
   expect(statSync(image.path(guest.booted)).uid).toBe(1000);
+});
+
+test("a reset starts k3s as systemd would, and a rejoin's URL and token beat the unit's own", async () => {
+  await playResetScripts(await rig.rig.addMachine('metal'));
 });

@@ -10,7 +10,7 @@ import { type EtcdView, memberOnNode } from '../../../src/etcd/view.ts';
 import type { Disruption, Plan } from '../../../src/runs/api/index.ts';
 import { refTo } from '../../steps/etcd/observe.ts';
 import { quorumRefusal } from '../../steps/etcd/quorum.ts';
-import { gatesLeftFailing, passServiceGates } from '../../steps/gates/services.ts';
+import { failingGatesOf, gatesLeftFailing, passServiceGates } from '../../steps/gates/services.ts';
 import { inRolloutOrder } from '../../steps/rolling.ts';
 import type { Runbook, Step, World } from '../../world.ts';
 import { CA_ADVICE, describeExpiry, expiriesOf, firstLeafOf, type Holdings, readHoldings } from './expiry.ts';
@@ -34,6 +34,7 @@ interface Facts {
   /** etcd's own have expired, so nobody can ask it anything until a majority of the servers has new ones. */
   isLockedOut: boolean;
   leftOut: string[];
+  failingGates: string[];
   logins: { name: string; isCopy: boolean }[];
 }
 
@@ -126,6 +127,7 @@ async function observe(world: World, cluster: string): Promise<Facts> {
     turns,
     isLockedOut,
     leftOut,
+    failingGates: await failingGatesOf(world, cluster),
     logins: logins.map((login) => ({ name: login.name, isCopy: originalOf(login, onServers) !== undefined })),
   };
 }
@@ -167,7 +169,7 @@ function roundsOf({ turns, isLockedOut }: Facts): PlannedTurn[][] {
   );
 }
 
-function stepsOf(cluster: string, round: PlannedTurn[], isFirst: boolean): Step[] {
+function stepsOf(cluster: string, round: PlannedTurn[], isFirst: boolean, failingBefore: string[]): Step[] {
   const machines = round.map(({ machine }) => machine);
   const own = isFirst && machines[0] ? [renewOwnLogins(cluster, machines[0])] : [];
   return [
@@ -177,7 +179,10 @@ function stepsOf(cluster: string, round: PlannedTurn[], isFirst: boolean): Step[
     ]),
     ...round.map((turn) => readBack(cluster, turn)),
     ...own,
-    passServiceGates(cluster, machines, round.some(({ hasNoEtcd }) => hasNoEtcd) ? ['member'] : []),
+    passServiceGates(cluster, machines, {
+      failingBefore,
+      excused: round.some(({ hasNoEtcd }) => hasNoEtcd) ? ['member'] : [],
+    }),
   ];
 }
 
@@ -210,7 +215,7 @@ export const clusterRenewCerts: Runbook<z.output<typeof input>> = {
         observe: async () => null,
         disturbs: () =>
           round.some(({ downtime }) => downtime) || facts.isLockedOut ? ['*'] : round.map(({ node }) => node),
-        steps: () => stepsOf(cluster, round, index === 0),
+        steps: () => stepsOf(cluster, round, index === 0, facts.failingGates),
       });
       warnings.push(...(recall(caveats) ?? []), ...(recall(gatesLeftFailing) ?? []));
     }
@@ -221,7 +226,7 @@ export const clusterRenewCerts: Runbook<z.output<typeof input>> = {
       blocks: [
         `Renewed the certificates of ${inWords(renewed)}.`,
         ...(first ? [`The next to go is on ${first.holder}, and ${describeExpiry(first.expiresAt)}.`] : []),
-        ...warnings.map((warning) => `⚠️ ${warning}.`),
+        ...[...new Set(warnings)].map((warning) => `⚠️ ${warning}.`),
         ...listed('Left out:', facts.leftOut),
         'Kubeconfigs that you have copied keep their old expiry.',
         button('Certificates', `/cluster certs cluster:${cluster}`),

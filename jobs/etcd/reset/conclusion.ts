@@ -8,6 +8,7 @@ import { gatesLeftFailing, passServiceGates } from '../../steps/gates/services.t
 import type { RunContext } from '../../world.ts';
 import { absentees, namesOf, type ResetFacts, restartedAgents, whereDataIs } from './facts.ts';
 import { leftJoining } from './join.ts';
+import { requireSameData } from './same-data.ts';
 
 /** The gates, and then the last message. `headline` says what was done. */
 export async function conclude(
@@ -17,13 +18,18 @@ export async function conclude(
   headline: Block[],
 ): Promise<Conclusion & { result: object }> {
   const { cluster, program, on, peers, agents = [] } = facts;
+  requireSameData(cluster, on.machine, recall);
   const joining = namesOf(peers).filter((machine) => recall(leftJoining(machine)));
   const rejoined = namesOf(peers).filter((machine) => !joining.includes(machine));
   const gates = await run.phase<null>({
     id: 'gates',
     observe: async () => null,
     disturbs: () => ['*'],
-    steps: () => [passServiceGates(cluster, [on.machine, ...rejoined, ...restartedAgents(facts)])],
+    steps: () => [
+      passServiceGates(cluster, [on.machine, ...rejoined, ...restartedAgents(facts)], {
+        failingBefore: facts.failingGates,
+      }),
+    ],
   });
 
   const { status, members = [], readSucceeded } = await probeServer(run.world, cluster, on.machine);

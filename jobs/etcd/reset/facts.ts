@@ -16,6 +16,7 @@ import {
   type ReachableServer,
   type Server,
 } from '../../steps/etcd/servers.ts';
+import { failingGatesOf } from '../../steps/gates/services.ts';
 import type { Context, World } from '../../world.ts';
 
 /** What a recovery and a restore both go by. */
@@ -29,6 +30,7 @@ export interface ResetFacts {
   missing: Server[];
   /** Members' nodes that the config doesn't list. They are as much out of reach as the missing ones. */
   unlisted: string[];
+  failingGates: string[];
   /** Present if etcd's revision may go backwards, which the agents must be restarted for. */
   agents?: { machine: string; install?: Install }[];
 }
@@ -112,6 +114,7 @@ export async function observeReset(
     unlisted: [...new Set(listed)]
       .filter((name) => name && !servers.some(({ node }) => node === name))
       .sort(),
+    failingGates: await failingGatesOf(world, cluster),
     agents: goesBack ? await observeAgents(world, cluster) : undefined,
   };
 }
@@ -158,10 +161,12 @@ export function describeWork({ on, peers, program, agents }: ResetFacts, how: st
   ];
 }
 
-/** Said at every end, good or bad, once data may have moved. */
+export const asideOn = ({ world, runId }: Context, cluster: string, machine: string): string =>
+  asideFolder(world.ssh(machine), world.cluster(cluster).program, runId);
+
+/** For the end of a run that has finished its reset. Until then, the steps that move data say where. */
 export function whereDataIs(context: Context, cluster: string, machines: string[]): Block[] {
-  const { program } = context.world.cluster(cluster);
-  const folders = machines.map((machine) => asideFolder(context.world.ssh(machine), program, context.runId));
+  const folders = machines.map((machine) => asideOn(context, cluster, machine));
   return [...new Set(folders)].map(
     (folder) =>
       `Old data of ${inWords(

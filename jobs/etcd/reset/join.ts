@@ -1,4 +1,3 @@
-import { button } from '../../../src/common/blocks.ts';
 import { parseAddress } from '../../../src/common/dial.ts';
 import { Failure, messageOf, raise, Unreachable } from '../../../src/common/errors.ts';
 import { capitalise } from '../../../src/common/format.ts';
@@ -7,16 +6,16 @@ import { onlyOn } from '../../../src/distros/node-install.ts';
 import { forgetJoinUrl, hasReached, joinUrlOf, rejoinServer } from '../../../src/distros/reset.ts';
 import { readTokens } from '../../../src/distros/server-config.ts';
 import { readServerLog } from '../../../src/distros/server-setup.ts';
-import type { MemberClient } from '../../../src/etcd/member-client.ts';
 import type { Probe } from '../../../src/etcd/view.ts';
 import type { Memo } from '../../../src/runs/api/index.ts';
 import { done, losses, retry, skipped, warned } from '../../../src/runs/api/index.ts';
 import { resetOf } from '../../../src/state/resets.ts';
 import { askWhetherToWait, choseToGoOn } from '../../steps/ask-to-wait.ts';
 import { attemptOn, changeOn, underWayOn } from '../../steps/change-on.ts';
-import { probeServer, type ReachableServer, usingServer } from '../../steps/etcd/servers.ts';
+import { probeServer, type ReachableServer } from '../../steps/etcd/servers.ts';
 import type { Consent, Step, StepContext } from '../../world.ts';
-import { serverStartOf, worksite } from './facts.ts';
+import { asideOn, serverStartOf, worksite } from './facts.ts';
+import { compareData } from './same-data.ts';
 
 /** Someone chose to go on while it had yet to join. */
 export const leftJoining = (machine: string): Memo<true> => ({ key: `left-joining/${machine}` });
@@ -63,7 +62,9 @@ function startEmpty(cluster: string, server: ReachableServer, through: string, c
         input,
       });
       outputOf(result, `Rejoining ${machine}`);
-      return done(`Started ${machine} without its old data, to join ${through}`);
+      return done(
+        `Moved ${machine}'s data to ${asideOn(step, cluster, machine)}, and started it to join ${through}`,
+      );
     },
   };
 }
@@ -112,44 +113,6 @@ function awaitJoin(cluster: string, machine: string, through: string): Step {
   };
 }
 
-/**
- * A reset drops the end of the log that a killed member had applied but not yet marked as committed. The survivor keeps
- * that write, and in a young cluster, where a new member replays the log, nobody else gets it. etcd doesn't notice.
- */
-function compareData(cluster: string, machine: string, through: string): Step {
-  return {
-    id: `compare-${machine}`,
-    title: `Compare ${machine}'s data with ${through}'s`,
-    effect: 'read',
-    makesSafe: true,
-    timeoutMs: (world) => world.cluster(cluster).config.timeouts.gate,
-    async act(step) {
-      const { world, runId, signal } = step;
-      if (step.recall(leftJoining(machine))) return skipped();
-      const { status } = await probeServer(world, cluster, machine);
-      if (!status) return retry(`etcd on ${machine} doesn't answer`);
-      const hashOn = (name: string): ReturnType<MemberClient['hashAt']> =>
-        usingServer(world, cluster, name, (client) => client.hashAt(status.revision));
-      const hashes = await Promise.all([hashOn(machine), hashOn(through)]).catch(messageOf);
-      if (typeof hashes === 'string') return retry(hashes);
-      const [own, theirs] = hashes;
-      if (own.compactedAt !== theirs.compactedAt) return retry('a compaction came in between');
-      if (own.hash === theirs.hash) return skipped();
-      const { snapshots } = world.cluster(cluster);
-      await usingServer(world, cluster, through, (client) =>
-        snapshots.save(client.snapshot(signal), runId, () => undefined),
-      );
-      const saved = await snapshots.takenBy(runId);
-      throw new Failure(`${machine} has joined, but its data differs from ${through}'s.`, {
-        details: [
-          `Slipway has saved a snapshot of ${through}. Restoring it gives every server that data.`,
-          button('Restore it', `/etcd restore snapshot:${saved?.name} on:${through} cluster:${cluster}`),
-        ],
-      });
-    },
-  };
-}
-
 async function strikeOff({ world }: StepContext, cluster: string, node: string): Promise<void> {
   const file = resetOf(world.config, cluster);
   const reset = await file.read();
@@ -192,6 +155,9 @@ export function rejoinSteps(
     startEmpty(cluster, server, through, consent),
     awaitJoin(cluster, server.machine, through),
     tidyUp(cluster, server),
-    compareData(cluster, server.machine, through),
+    {
+      ...compareData(cluster, server.machine, through),
+      guard: async (step) => (step.recall(leftJoining(server.machine)) ? skipped() : undefined),
+    },
   ];
 }

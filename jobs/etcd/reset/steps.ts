@@ -21,7 +21,7 @@ import { stampOf } from '../../../src/state/stamp.ts';
 import { attemptOn, changeOn, fenceOff, underWayOn } from '../../steps/change-on.ts';
 import { probeServer, type ReachableServer } from '../../steps/etcd/servers.ts';
 import type { Consent, Step, World } from '../../world.ts';
-import { type ResetFacts, serverStartOf, worksite } from './facts.ts';
+import { asideOn, type ResetFacts, serverStartOf, worksite } from './facts.ts';
 import { quoteServerLog, rejoinSteps } from './join.ts';
 
 /** For what runs around the reset in the same change. */
@@ -104,7 +104,7 @@ function keep({ cluster, on: { machine } }: ResetFacts): Step {
     effect: 'reversible',
     async act(step) {
       await changeOn(step, machine, "Copying etcd's data aside", keepData(worksite(step, cluster, machine)));
-      return done(`Copied ${machine}'s data aside`);
+      return done(`Copied ${machine}'s data to ${asideOn(step, cluster, machine)}`);
     },
   };
 }

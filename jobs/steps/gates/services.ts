@@ -7,17 +7,26 @@ import { readLeaseRenewal } from '../../../src/kube/leases.ts';
 import { getNode, isWitness, listDaemonSets, podsOn } from '../../../src/kube/nodes.ts';
 import type { Memo } from '../../../src/runs/api/index.ts';
 import { done, retry, warned } from '../../../src/runs/api/index.ts';
-import type { Step, StepContext } from '../../world.ts';
+import type { Step, StepContext, World } from '../../world.ts';
 import { askWhetherToWait, choseToGoOn } from '../ask-to-wait.ts';
-import { problemWith } from './checks.ts';
+import { configuredGateProblem, problemWith } from './checks.ts';
 import { gatesFor } from './index.ts';
 
 // The gates of machines that stayed on while k3s or RKE2 restarted on them.
 
 const ID = 'gates';
 
-/** What was still wrong when someone chose to go on. */
+/** What was still wrong when the run went on. */
 export const gatesLeftFailing: Memo<string[]> = { key: 'gates-left-failing' };
+
+/** The user's own gates that fail now, by id. With a machine off, an application's often does. */
+export async function failingGatesOf(world: World, name: string): Promise<string[]> {
+  const cluster = world.cluster(name);
+  const failing = cluster.config.gates.map(async (gate) =>
+    (await configuredGateProblem(world, cluster, gate).catch(messageOf)) ? [`configured-${gate.name}`] : [],
+  );
+  return (await Promise.all(failing)).flat();
+}
 
 /** With no new boot ID, only a renewed Lease shows that a Node's Ready is fresh. */
 async function staleLease(step: StepContext, cluster: string, node: string): Promise<string | undefined> {
@@ -54,10 +63,21 @@ async function problemOn(step: StepContext, name: string, excused: string[]): Pr
   return undefined;
 }
 
-/** There is nothing to go back to, so gates that keep failing are a question. `excused` are gates by id. */
-export function passServiceGates(cluster: string, machines: string[], excused: string[] = []): Step {
-  const problemsNow = async (step: StepContext): Promise<string[]> => {
-    const found = await Promise.all(machines.map((name) => problemOn(step, name, excused).catch(messageOf)));
+/** Each is a list of gates, by id. */
+interface Exceptions {
+  /** Reported if they still fail, and not waited for. */
+  failingBefore: string[];
+  excused?: string[];
+}
+
+/** There is nothing to go back to, so gates that keep failing are a question. */
+export function passServiceGates(
+  cluster: string,
+  machines: string[],
+  { failingBefore, excused = [] }: Exceptions,
+): Step {
+  const problemsNow = async (step: StepContext, but = [...excused, ...failingBefore]): Promise<string[]> => {
+    const found = await Promise.all(machines.map((name) => problemOn(step, name, but).catch(messageOf)));
     return [...new Set(found.flatMap((problem) => problem ?? []))];
   };
   return {
@@ -69,9 +89,11 @@ export function passServiceGates(cluster: string, machines: string[], excused: s
     ifLeft: [`${inWords(machines, 3)} had yet to pass the gates.`],
     timeoutMs: (world) => world.cluster(cluster).config.timeouts.gate,
     async act(step) {
-      const problems = await problemsNow(step);
-      if (!problems[0]) return done(`${inWords(machines, 3)} passed the gates`);
-      if (!choseToGoOn(step, ID, [])) return retry(problems[0]);
+      const awaited = await problemsNow(step);
+      if (awaited[0] && !choseToGoOn(step, ID, [])) return retry(awaited[0]);
+      const problems =
+        awaited.length > 0 || failingBefore.length === 0 ? awaited : await problemsNow(step, excused);
+      if (problems.length === 0) return done(`${inWords(machines, 3)} passed the gates`);
       await step.remember(gatesLeftFailing, problems);
       return warned(problems.join('; '));
     },

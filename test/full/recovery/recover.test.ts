@@ -1,6 +1,7 @@
 import { appendFileSync, existsSync, mkdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { describe, expect, test } from 'vitest';
 import { until } from '../../../lab/wait.ts';
+import { pause } from '../../../src/common/time.ts';
 import { useLab } from '../../support/lab.ts';
 import { labelsOf } from '../../support/messages.ts';
 import {
@@ -13,7 +14,7 @@ import {
   write,
 } from '../../support/recovery.ts';
 import { callsTo } from '../../support/scenario-kinds.ts';
-import { k3s, metal } from '../../support/topologies.ts';
+import { etcdOnly, k3s, metal } from '../../support/topologies.ts';
 
 const SERVERS = ['one', 'two', 'three'];
 const stop = (lab, machine, unit = 'k3s') => lab.fleet.machine(machine).execute(['systemctl', 'stop', unit]);
@@ -82,12 +83,14 @@ describe('script-installed k3s', () => {
     expect([lab.member('two').name, lab.fleet.service('two').isRunning]).toEqual([name, true]);
   });
 
-  test('from a terminal, past a quoted join URL and an old flag, and with no token in the journal', async () => {
+  test('from a terminal with no bot, past a quoted join URL and an old flag, and with no token in the journal', async () => {
     const config = lab.fleet.machine('two').path('etc/rancher/k3s/config.yaml');
     appendFileSync(config, `"server": "https://${lab.fleet.machine('one').address}:6443"\n`);
     const before = readFileSync(config, 'utf8');
     writeFileSync(dataOf(lab, 'two', 'server/db/reset-flag'), '');
+    await lab.lab.bot.stop();
     const { code, result, stderr } = await lab.terminal('/etcd recover two');
+    await lab.restartBot();
     expect([code, result], stderr).toMatchObject([0, { wasReset: true, notRejoined: ['one', 'three'] }]);
     expect(await configMaps(lab)).toContain('last-write');
     expect(readFileSync(config, 'utf8')).toBe(before);
@@ -108,13 +111,79 @@ describe('script-installed k3s', () => {
     const run = lab.runIn(await lab.press(alert, 'Rejoin one'));
     expect((await run.confirm()).content).toContain('second cluster');
     await run.confirm({ typed: 'one' });
-    await run.ends('succeeded');
+    // The shop's pods on three are not replaced for five minutes.
+    expect((await run.ends('succeeded')).content).toMatch(/Still failing:.*\n• "shop"/);
     await expectOneCluster(lab, ['one', 'two']);
     expect(existsSync(dataOf(lab, 'one', 'server/db/snapshots'))).toBe(true);
     expect(
       existsSync(lab.fleet.machine('one').path('etc/rancher/k3s/config.yaml.d/zz-slipway-join.yaml')),
     ).toBe(false);
     expect((await lab.carryOut('/etcd rejoin one')).content).toContain('is a member already');
+  });
+});
+
+describe('NixOS RKE2, whose survivor was killed just after a write', () => {
+  const servers = ['one', 'two'];
+  const nodes = servers.map((name) => metal(name, 'server', { isNixos: true }));
+  const lab = useLab({ distribution: 'rke2', nodes });
+  const valueOn = (machine) => lab.member(machine).etcdctl('get', 'last', '--print-value-only');
+
+  test('a server that joins without that write is noticed, and the offered restore gives it to both', async () => {
+    await lab.makeLeader('one');
+    for (const machine of servers) await lab.fleet.controlPlane.stopServer(machine);
+    await lab.member('one').etcdctl('put', 'last', 'write');
+    // The survivor's database has the write, and its log has yet to say that it is committed.
+    await until('the write', async () => (await valueOn('two')).includes('write'));
+    await pause(500);
+    await Promise.all(servers.map((machine) => lab.fleet.powerOff(machine)));
+    await lab.fleet.powerOn('two');
+    await until('its boot', () => lab.member('two').process?.pid);
+    await lab.carryOut('/etcd recover two', { typed: 'lab' });
+    await lab.fleet.powerOn('one');
+    await until('its boot', () => lab.fleet.service('one').isRunning);
+
+    const end = await lab.carryOut('/etcd rejoin one', { state: 'failed', typed: 'one' });
+    expect(end.content).toMatch(/the data on one differs from two's[\s\S]*slipway-aside-/);
+    expect([await valueOn('two'), await valueOn('one')]).toEqual(['write\n', '']);
+    const restore = lab.runIn(await lab.press(end, 'Restore it'));
+    await restore.confirm();
+    await restore.confirm({ typed: 'lab' });
+    await restore.ends('succeeded');
+    await expectOneCluster(lab, servers);
+    expect([await valueOn('two'), await valueOn('one')]).toEqual(['write\n', 'write\n']);
+  });
+
+  test("the lab's program keeps the other traps", async () => {
+    const { program } = lab.fleet.installation('one');
+    await lab.fleet.service('one').stop();
+    const reset = () => program.run(['server', '--server=', '--cluster-reset']);
+    rmSync(dataOf(lab, 'one', 'server/db/etcd'), { recursive: true });
+    expect(await reset()).toMatchObject({ code: 0, stderr: expect.stringContaining('has been reset') });
+    expect(await reset()).toMatchObject({ code: 1, stderr: expect.stringContaining('previously reset') });
+    await lab.fleet.machine('one').execute(['systemctl', 'start', 'rke2-server']);
+    await until('its own cluster', () => lab.member('one').isHealthy());
+    expect([await valueOn('one'), (await lab.members('one')).length]).toEqual(['', 1]);
+    expect(existsSync(dataOf(lab, 'one', 'server/db/reset-flag'))).toBe(false);
+  });
+});
+
+describe('two survivors, of which one had fallen behind', () => {
+  const lab = useLab(etcdOnly(...['one', 'two', 'three', 'four'].map((name) => metal(name, 'server'))));
+
+  test('the plan takes the newer, and says what the other would lose', async () => {
+    await lab.makeLeader('one');
+    lab.member('two').process.signal('SIGSTOP');
+    // More than the sockets hold for it.
+    for (let index = 0; index < 100; index += 1)
+      await lab.member('one').etcdctl('put', 'key', 'x'.repeat(120_000));
+    for (const machine of ['one', 'four']) await lab.fleet.powerOff(machine);
+    lab.member('two').process.signal('SIGCONT');
+    await untilQuorumIsLost(lab, 'three');
+
+    expect((await lab.carryOut('/etcd recover two dry-run:true')).content).toMatch(
+      /two lacks \d+ writes? that three has/,
+    );
+    expect(labelsOf(await lab.refusalOf('/etcd recover'))).toContain('Reset on three');
   });
 });
 
@@ -127,7 +196,9 @@ describe('RKE2, with the two-person rule', () => {
     },
   );
 
-  test('the plan says which survivor is newer, and the other is stopped whole and rejoined past a dead URL', async () => {
+  test('a second survivor is stopped whole, and rejoined past a dead URL', async () => {
+    // A leader goes on writing to its log, which then says all that is committed.
+    await lab.makeLeader('two');
     await lab.fleet.service('three').stop();
     await write(lab, 'last-write');
     for (const machine of ['one', 'four']) await lab.fleet.powerOff(machine);
@@ -137,14 +208,13 @@ describe('RKE2, with the two-person rule', () => {
       readFileSync(config, 'utf8').replace('//lab:', `//${lab.fleet.machine('one').address}:`),
     );
     await untilQuorumIsLost(lab, 'two');
+    // With no quorum, an etcd that starts serves nothing.
     await lab.fleet.machine('three').execute(['systemctl', 'start', 'rke2-server']);
-    await until('its etcd', () => lab.members('three'));
-
-    const worse = await lab.carryOut('/etcd recover three dry-run:true');
-    expect(worse.content).toMatch(/three lacks \d+ writes? that two has/);
 
     const run = await lab.start('/etcd recover two');
-    await run.confirm();
+    expect((await run.confirm()).content).toMatch(
+      /Not every revision can be read[\s\S]*three: its etcd doesn't answer/,
+    );
     const prompt = await run.prompt();
     expect(prompt.content).toMatch(
       /Someone other than admin[\s\S]*must stay off until rejoined[\s\S]*every pod and VM/,

@@ -133,8 +133,35 @@ test("RKE2's own zipped snapshot goes to another server, names the newer Node, a
   expect(await configMaps(lab)).not.toContain('precious');
 });
 
+let s3;
+
+test("a snapshot in RKE2's own bucket is found by the keys in a server's config, and verified", async () => {
+  s3 = await startS3(lab.lab);
+  const { endpoint, bucket, accessKey, secretKey } = s3.settings;
+  const name = `etcd-snapshot-two-${Math.floor(Date.now() / 1000) + 5}`;
+  await s3.client.fPutObject(bucket, `own/${name}`, (await takeSnapshot()).path);
+  const settings = {
+    endpoint: new URL(endpoint).host,
+    insecure: true,
+    bucket,
+    folder: 'own',
+    'access-key': accessKey,
+    'secret-key': secretKey,
+  };
+  const lines = Object.entries(settings).map(([key, value]) => `etcd-s3-${key}: ${value}\n`);
+  await withConfig(
+    'two',
+    (text) => text + lines.join(''),
+    async (change) => {
+      change();
+      expect((await lab.carryOut(`/etcd restore ${name} dry-run:true`)).content).toContain(
+        `${name}, in the bucket backups. Verified: checksum`,
+      );
+    },
+  );
+});
+
 test('with every disk and every local snapshot gone, one from the bucket brings it all back', async () => {
-  const s3 = await startS3(lab.lab);
   await lab.restartBot((config) => {
     config.clusters.lab.etcd.snapshots = { s3: s3.settings };
   });
