@@ -8,9 +8,13 @@ import { clusterReboot } from '../jobs/cluster/reboot.ts';
 import { clusterShutdown } from '../jobs/cluster/shutdown/index.ts';
 import { clusterStart } from '../jobs/cluster/start/index.ts';
 import { clusterSupportBundle } from '../jobs/cluster/support-bundle.ts';
+import { clusterUpdate } from '../jobs/cluster/update/index.ts';
 import type { Cluster } from '../jobs/world.ts';
 import { pickName } from '../src/common/names.ts';
+import { findCluster } from '../src/config/inventory.ts';
+import { starts } from '../src/dispatch/command.ts';
 import {
+  atOption,
   type Command,
   clusterIn,
   clusterOption,
@@ -19,6 +23,8 @@ import {
   namesIn,
   onCluster,
   oneOf,
+  refIn,
+  refOption,
   suggesting,
 } from './options.ts';
 
@@ -54,6 +60,7 @@ export const commands: Command[] = [
           return suggesting(cluster.name, continuing(given.nodes, machinesOf(cluster)));
         },
       },
+      atOption,
     ],
     action: onCluster(clusterReboot, (given, cluster) => {
       const [role, list] = [given.optional('role'), given.optional('nodes')];
@@ -70,6 +77,22 @@ export const commands: Command[] = [
           ? ('server' as const)
           : ('agent' as const),
       };
+    }),
+  },
+  {
+    name: 'cluster update',
+    description: 'Bring every NixOS host and guest to one commit, with one confirmation',
+    role: 'operator',
+    docs: 'updates.md',
+    options: [
+      refOption((world, given) => clusterIn(world, given).name),
+      atOption,
+      dryRunOption,
+      clusterOption,
+    ],
+    action: starts(clusterUpdate, (given, world) => {
+      const [cluster] = findCluster(world.config, given.optional('cluster'));
+      return { input: { cluster, ref: refIn(given, world, cluster) }, cluster };
     }),
   },
   {

@@ -2,7 +2,15 @@ import { deploy } from '../jobs/deploy.ts';
 import { UsageError } from '../src/common/errors.ts';
 import { findGuest, findHost } from '../src/config/inventory.ts';
 import { starts } from '../src/dispatch/command.ts';
-import { type Command, dryRunOption, guestOption, refIn, refOption, suggesting } from './options.ts';
+import {
+  atOption,
+  type Command,
+  dryRunOption,
+  guestOption,
+  refIn,
+  refOption,
+  suggesting,
+} from './options.ts';
 
 export const commands: Command[] = [
   {
@@ -23,6 +31,7 @@ export const commands: Command[] = [
       refOption((world, { guest }) => findGuest(world.config, String(guest)).cluster),
       dryRunOption,
       { name: 'rejoin', description: 'Bring back a guest that /node remove took out', isFlag: true },
+      atOption,
     ],
 
     action: starts(deploy, (given, world) => {

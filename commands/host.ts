@@ -3,7 +3,7 @@ import { hostFix } from '../jobs/host/fix/index.ts';
 import { hostInstall } from '../jobs/host/install/index.ts';
 import { hostReboot } from '../jobs/host/reboot.ts';
 import { hostStart } from '../jobs/host/start.ts';
-import { hostSwitch } from '../jobs/host/switch/index.ts';
+import { hostSwitch } from '../jobs/host/switch.ts';
 import type { World } from '../jobs/world.ts';
 import { raise, UsageError } from '../src/common/errors.ts';
 import { pickName } from '../src/common/names.ts';
@@ -12,6 +12,7 @@ import { INSTALL_PHASES, installOf } from '../src/config/lifecycle.ts';
 import type { Given } from '../src/dispatch/command.ts';
 import { starts } from '../src/dispatch/command.ts';
 import {
+  atOption,
   brokenFirst,
   type Command,
   clusterOption,
@@ -85,7 +86,12 @@ export const commands: Command[] = [
     description: "Activate a NixOS machine's configuration, with a revert if that cuts it off",
     role: 'operator',
     docs: 'rollouts.md#host-switch',
-    options: [hostOption, refOption((world, { host }) => clustersOn(world, String(host))[0]), dryRunOption],
+    options: [
+      hostOption,
+      refOption((world, { host }) => clustersOn(world, String(host))[0]),
+      dryRunOption,
+      atOption,
+    ],
     action: starts(hostSwitch, (given, world) => {
       const target = hostIn(given, world);
       return { input: { ...target, ref: refIn(given, world, target.cluster) }, cluster: target.cluster };
@@ -96,7 +102,7 @@ export const commands: Command[] = [
     description: 'Drain all the guests of a physical host, and reboot it',
     role: 'operator',
     docs: 'rollouts.md#reboots',
-    options: [hostOption, dryRunOption],
+    options: [hostOption, dryRunOption, atOption],
     action: starts(hostReboot, (given, world) => {
       const target = hostIn(given, world);
       return { input: target, cluster: target.cluster };

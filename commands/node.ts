@@ -14,6 +14,7 @@ import type { Given } from '../src/dispatch/command.ts';
 import { starts } from '../src/dispatch/command.ts';
 import { type Actor, requireRole } from '../src/policy/roles.ts';
 import {
+  atOption,
   brokenFirst,
   type Command,
   clusterIn,
@@ -121,7 +122,7 @@ export const commands: Command[] = [
     description: 'Drain a node, reboot it, and put it back once its gates pass',
     role: 'operator',
     docs: 'rollouts.md#reboots',
-    options: [nodeOption, dryRunOption, clusterOption],
+    options: [nodeOption, dryRunOption, clusterOption, atOption],
     action: starts(nodeReboot, (given, world) => {
       const [cluster] = findCluster(world.config, given.optional('cluster'));
       const { machine } = machineIn(given, world.cluster(cluster));

@@ -78,6 +78,8 @@ export const clusterOption: Option = {
 
 export const dryRunOption: Option = { name: 'dry-run', description: 'Show the plan and stop', isFlag: true };
 
+export const atOption: Option = { name: 'at', description: 'Start later: 02:00, tomorrow 2am or sat 03:00' };
+
 /** The cluster that a half-typed command is about. */
 export function clusterIn(world: World, { cluster }: requests.Values): Cluster {
   return world.cluster(findCluster(world.config, cluster?.toString())[0]);

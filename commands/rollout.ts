@@ -4,6 +4,7 @@ import { pickName } from '../src/common/names.ts';
 import { findCluster, findGuest } from '../src/config/inventory.ts';
 import { starts } from '../src/dispatch/command.ts';
 import {
+  atOption,
   type Command,
   clusterIn,
   clusterOption,
@@ -33,6 +34,7 @@ export const commands: Command[] = [
       },
       refOption((world, given) => clusterIn(world, given).name),
       dryRunOption,
+      atOption,
     ],
 
     action: starts(rollout, (given, world) => {

@@ -51,7 +51,7 @@ export const commands: Command[] = [
   ...(['pause', 'stop'] as const).map(
     (action): Command => ({
       name: `runs ${action}`,
-      description: `Make a rollout or a cluster reboot ${action} before its next machine`,
+      description: `Make a rollout, update or cluster reboot ${action} before its next machine`,
       role: 'operator',
       docs: 'runs.md',
       options: [runOption((run) => run.board !== undefined && !hasEnded(run))],

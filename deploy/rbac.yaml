@@ -58,6 +58,9 @@ rules:
       - cluster-pod-security-standard
     verbs: [get]
   - { apiGroups: [velero.io], resources: [backups, schedules], verbs: [get, list] }
+  - { apiGroups: [upgrade.cattle.io], resources: [plans], verbs: [list] }
+  - { apiGroups: [ceph.rook.io], resources: [cephclusters], verbs: [list] }
+  - { apiGroups: [postgresql.cnpg.io], resources: [clusters], verbs: [list] }
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -66,7 +69,8 @@ rules:
   - { apiGroups: [""], resources: [nodes], verbs: [patch, delete] }
   - { apiGroups: [""], resources: [pods/eviction], verbs: [create] }
   - { apiGroups: [apps], resources: [deployments/scale, statefulsets/scale], verbs: [patch] }
-  # For /workload restart and rollback. Whoever can patch a workload can run any pod, so drop it if you don't use them.
+  # For /workload restart and rollback, and kured's lock. Whoever can patch a workload can run any pod, so drop it if
+  # you use none of them.
   - { apiGroups: [apps], resources: [deployments, statefulsets, daemonsets], verbs: [patch] }
   - { apiGroups: [longhorn.io], resources: [nodes], verbs: [patch, delete] }
   - { apiGroups: [longhorn.io], resources: [replicas], verbs: [delete] }

@@ -1,39 +1,26 @@
 import { z } from 'zod';
 import { type Block, bullets, button, listed, listedInFull } from '../src/common/blocks.ts';
-import { raise } from '../src/common/errors.ts';
 import { count } from '../src/common/format.ts';
-import { allGuests, findGuest } from '../src/config/inventory.ts';
-import { readMicrovm } from '../src/nix/microvm.ts';
+import { findGuest } from '../src/config/inventory.ts';
 import type { Memo, Plan } from '../src/runs/api/index.ts';
 import { done, Recovered, skipped } from '../src/runs/api/index.ts';
-import { removalOf } from '../src/state/removals.ts';
 import { switchHost } from './problems/buttons.ts';
 import { type Build, buildRunner, describeCommit, pinCommit } from './steps/nix/build.ts';
 import { shipToHosts } from './steps/nix/copy.ts';
 import { nameRelease } from './steps/nix/deployments.ts';
+import { chooseGuests, restartGuest, type Updated } from './steps/nix/guest-turn.ts';
 import {
   observeReplacement,
   type Replacement,
-  requireRecovered,
   restartOnRunner,
   touchesGuest,
-  type Wanted,
   wantedFrom,
 } from './steps/nix/replace-runner.ts';
-import { hostActivationWarning, planReplacement } from './steps/nix/replacement-plan.ts';
-import { explainRollback } from './steps/nix/rolled-back.ts';
+import { hostActivationWarning } from './steps/nix/replacement-plan.ts';
+import { guardVersions, isServerUpgrade } from './steps/nix/versions.ts';
 import { stillCordoned } from './steps/reboot/conclusion.ts';
-import {
-  askOnlyIfNew,
-  awaitLonghorn,
-  describeRisks,
-  describeTurn,
-  downtimeIn,
-  inRolloutOrder,
-  termsOf,
-  unwellVolumes,
-  withPeersGate,
-} from './steps/rolling.ts';
+import { describeRisks, describeTurn, downtimeIn, inRolloutOrder, termsOf } from './steps/rolling.ts';
+import { awaitStorage, unwellStorage } from './steps/storage.ts';
 import type { Context, Runbook, RunContext, Step } from './world.ts';
 
 const input = z.object({
@@ -51,23 +38,6 @@ interface Rollout {
   unwellVolumes?: string[];
 }
 
-/** A guest that someone stopped stays so, unless the command names it. */
-async function choose(
-  { world }: Context,
-  { cluster, guests }: Input,
-): Promise<{ chosen: string[]; leftOut: string[] }> {
-  const [chosen, leftOut]: [string[], string[]] = [[], []];
-  for (const { name, node, host } of allGuests(world.config).filter(
-    (guest) => guest.cluster === cluster && (guests?.includes(guest.name) ?? true),
-  )) {
-    if (await removalOf(world.config, cluster, node).read()) leftOut.push(`${name} was removed`);
-    else if (!guests && (await readMicrovm(world.ssh(host), name)).isStopped)
-      leftOut.push(`${name} is stopped`);
-    else chosen.push(name);
-  }
-  return { chosen, leftOut };
-}
-
 async function observe(context: Context, cluster: string, builds: Map<string, Build>): Promise<Rollout> {
   const { world } = context;
   const ordered = inRolloutOrder(
@@ -75,13 +45,18 @@ async function observe(context: Context, cluster: string, builds: Map<string, Bu
     await world.cluster(cluster).etcd.observe(),
   );
   const all = await Promise.all(
-    ordered.map(({ name }) => observeReplacement(context, name, wantedFrom(builds.get(name) as Build))),
+    ordered.map(({ name }) =>
+      observeReplacement(context, name, wantedFrom(builds.get(name) as Build), { isAhead: true }),
+    ),
   );
-  const volumes = await unwellVolumes(world.cluster(cluster)).catch(() => undefined);
+  await guardVersions(
+    world,
+    all.map(({ version }) => [version]),
+  );
   return {
     due: all.filter(({ isCurrent }) => !isCurrent),
     current: all.filter(({ isCurrent }) => isCurrent),
-    unwellVolumes: volumes?.map(({ key }) => key),
+    unwellVolumes: await unwellStorage(world.cluster(cluster)).catch(() => undefined),
   };
 }
 
@@ -114,8 +89,6 @@ function plan(intro: Block[], leftOut: string[], { due, current }: Rollout): Pla
   };
 }
 
-type Updated = Replacement & { stillFailing: string[] };
-
 /** The guests whose hosts still have another runner for them. */
 const revertedByHost = (guests: Replacement[]): Replacement[] =>
   guests.filter((guest) => hostActivationWarning(guest).length > 0);
@@ -137,30 +110,6 @@ const describeLeftUpdated = (guests: Replacement[]): Block[] =>
     "⚠️ These stay on the new release until their host's next boot or activation reverts them:",
     revertedByHost(guests).map(({ subject }) => `${subject.name}, on ${subject.host}`),
   );
-
-async function restartGuest(
-  run: RunContext,
-  id: string,
-  guest: string,
-  wanted: Wanted,
-  approved: string[],
-): Promise<Updated> {
-  const { facts, steps } = await run
-    .phase<Replacement>({
-      id,
-      async observe(context) {
-        const seen = await observeReplacement(context, guest, wanted);
-        return await withPeersGate(context.world.cluster(seen.subject.cluster), seen);
-      },
-      touches: touchesGuest,
-      plan: (seen) => askOnlyIfNew(planReplacement(seen), termsOf([seen]), approved),
-      steps: restartOnRunner,
-    })
-    .catch((error) =>
-      wanted.build ? explainRollback(run.world, guest, wanted.build.flake, error) : raise(error),
-    );
-  return { ...facts, stillFailing: await requireRecovered(run.world, facts, steps) };
-}
 
 async function isRollbackWanted(
   run: RunContext,
@@ -224,7 +173,11 @@ export const rollout: Runbook<Input> = {
     const { cluster } = given;
     const pinned = await pinCommit(run, cluster, given.ref);
     const { chosen, leftOut } = (
-      await run.phase({ id: 'choose', observe: (context) => choose(context, given), steps: () => [] })
+      await run.phase({
+        id: 'choose',
+        observe: (context) => chooseGuests(context, cluster, given.guests),
+        steps: () => [],
+      })
     ).facts;
     const builds = new Map<string, Build>();
     for (const guest of chosen) builds.set(guest, await buildRunner(run, guest, pinned));
@@ -259,11 +212,12 @@ export const rollout: Runbook<Input> = {
         updated.push(await restartGuest(run, `replace-${subject.name}`, subject.name, wanted, approved));
         run.ifEndedEarly(describeLeftUpdated(updated));
         if (facts.unwellVolumes)
-          await awaitLonghorn(run, run.world.cluster(cluster), subject.name, facts.unwellVolumes);
+          await awaitStorage(run, run.world.cluster(cluster), subject.name, facts.unwellVolumes);
       }
     } catch (error) {
       const undoable = updated.filter(
-        ({ previous, wanted }) => previous !== undefined && previous !== wanted.runner,
+        ({ previous, wanted, version }) =>
+          previous !== undefined && previous !== wanted.runner && !isServerUpgrade(version),
       );
       if (!(error instanceof Recovered) || error.trouble.kind === 'cancel' || undoable.length === 0)
         throw error;

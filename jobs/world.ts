@@ -1,3 +1,4 @@
+import type { Alertmanager } from '../src/alertmanager/client.ts';
 import type { Recent } from '../src/common/recent.ts';
 import type { NodeMachine } from '../src/config/inventory.ts';
 import type { ClusterConfig, Config } from '../src/config/schema.ts';
@@ -20,6 +21,7 @@ export interface Cluster {
   machines: NodeMachine[];
   kube: KubeApi;
   etcd: EtcdCluster;
+  alertmanager?: Alertmanager;
   snapshots: SnapshotFolder;
   restorable: SnapshotCatalogue;
   /** For suggestions only: no step may decide on these. */

@@ -30,12 +30,22 @@ export interface BotSurroundings {
   ssh: SshAccess;
   labUrl: string;
   confirmWithin: string;
+  flakeEvery?: string;
 }
 
 export const SLIPWAY = packageFile('dist/src/cli/slipway.js');
 
 /** An ordinary config: nothing in the bot knows about the lab. */
-export function labConfig({ site, fleet, flake, pki, ssh, labUrl, confirmWithin }: BotSurroundings): object {
+export function labConfig({
+  site,
+  fleet,
+  flake,
+  pki,
+  ssh,
+  labUrl,
+  confirmWithin,
+  flakeEvery,
+}: BotSurroundings): object {
   const login = (name: string): object => ({
     address: fleet.machine(name).address,
     paths: fleet.machine(name).paths,
@@ -112,7 +122,7 @@ export function labConfig({ site, fleet, flake, pki, ssh, labUrl, confirmWithin 
                 sshUser: { name: 'oncall', keys: [readFileSync(`${ssh.identityFile}.pub`, 'utf8')] },
               }
             : undefined,
-        watch: { every: '3s', cordonedFor: '45s', waitingFor: '45s' },
+        watch: { every: '3s', flakeEvery, cordonedFor: '45s', waitingFor: '45s' },
         timeouts: {
           drain: '15s',
           boot: '10s',
@@ -125,6 +135,7 @@ export function labConfig({ site, fleet, flake, pki, ssh, labUrl, confirmWithin 
           migration: '30s',
           backup: '2m',
           reset: '45s',
+          hold: '20s',
         },
       },
     },

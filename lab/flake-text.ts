@@ -19,9 +19,10 @@ export const flakeText = (toolPath: string, program: string): string => `{
       };
     };
     guest = name: release: let
+      version = release.k3s or "1.34.\${toString release.version}";
       k3s = if release.kind == "unbuildable"
-        then make "k3s-1.34.\${toString release.version}" "for n in 1 2 3; do echo compiling part $n; done; echo 'server.go:41: undefined: flannel'; exit 2"
-        else package "k3s" "1.34.\${toString release.version}";
+        then make "${program}-\${version}" "for n in 1 2 3; do echo compiling part $n; done; echo 'server.go:41: undefined: flannel'; exit 2"
+        else package "${program}" version;
       system = make "nixos-system-\${name}-26.05" ''
         mkdir -p $out/etc/systemd/system
         [ \${release.role} = none ] || touch $out/etc/systemd/system/${program === 'k3s' ? 'k3s' : 'rke2-agent'}.service
@@ -69,7 +70,9 @@ export const flakeText = (toolPath: string, program: string): string => `{
         printf '[Unit]\\nWants=%s\\n' '\${toString (map (guest: "microvm@\${guest}.service") autostart)}' > $units/microvms.target
         echo '\${builtins.toJSON release.inhibitors}' > $out/switch-inhibitors
         echo '\${builtins.toJSON (release // { guests = baked; })}' > $out/lab.json
-        echo \${package "systemd" "258.\${toString release.version}"} > $out/packages
+        ln -s \${package "systemd" "258.\${toString release.version}"} $out/systemd
+        ln -s \${make "linux-\${release.kernel}" "mkdir $out; : > $out/bzImage"}/bzImage $out/kernel
+        echo \${if release.role == "none" then "" else package "${program}" (release.k3s or "1.34.3")} > $out/packages
         echo '#!/bin/sh' > $out/bin/switch-to-configuration
         echo exec lab-switch-to-configuration $out '"$@"' >> $out/bin/switch-to-configuration
         chmod +x $out/bin/switch-to-configuration

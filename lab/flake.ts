@@ -32,6 +32,8 @@ export interface GuestSystem {
   version: number;
   kind: z.output<typeof releaseKind>;
   joins: boolean;
+  /** The version of k3s or RKE2. Without it, the package's follows `version`, and the kubelet says 1.34.3. */
+  k3s?: string;
   /** The host whose system has it baked in. */
   host?: string;
   restartIfChanged: boolean;
@@ -39,7 +41,8 @@ export interface GuestSystem {
 }
 
 /** What a NixOS machine's own system says. */
-export interface HostSystem extends Pick<GuestSystem, 'kind' | 'version' | 'role' | 'joins'> {
+export interface HostSystem extends Pick<GuestSystem, 'kind' | 'version' | 'role' | 'joins' | 'k3s'> {
+  kernel: string;
   /** `system.switch.inhibitors`. */
   inhibitors: Record<string, string>;
   /** Units of its own, and overrides of microvm.nix's. A unit changes with its `version`. */
@@ -68,6 +71,8 @@ export class LabFlake {
             version: 1,
             role,
             joins: true,
+            k3s: site.topology.k3s,
+            kernel: '6.12.60',
             inhibitors: { 'dbus-implementation': 'dbus' },
             units: {},
           },
@@ -83,6 +88,7 @@ export class LabFlake {
           version: 1,
           kind: 'good',
           joins: guest !== founder,
+          k3s: site.topology.k3s,
           host: guest.isAbsent ? undefined : guest.host,
           restartIfChanged: true,
           autostart: true,
@@ -145,7 +151,9 @@ export class LabFlake {
       const system = (this.#guests[name] ?? this.#machines[name]) as GuestSystem;
       Object.assign(system, { kind, version: system.version + 1 }, changes);
       return this.#commit(
-        name in this.#guests ? `Update k3s on ${name} to 1.34.${system.version}` : `Update ${name}`,
+        name in this.#guests
+          ? `Update k3s on ${name} to ${system.k3s ?? `1.34.${system.version}`}`
+          : `Update ${name}`,
       );
     });
   }

@@ -173,7 +173,11 @@ export class Fleet {
       return ready.length === nodes.length;
     });
     const ofHarvester = ['rbac-harvester.yaml', 'rbac-backups.yaml', 'rbac-mitigations.yaml'];
-    const rights = ['rbac.yaml', ...(topology.distribution === 'harvester' ? ofHarvester : [])];
+    const rights = [
+      'rbac.yaml',
+      'rbac-alertmanager.yaml',
+      ...(topology.distribution === 'harvester' ? ofHarvester : []),
+    ];
     await wait('the rights of the bot', () =>
       this.site.run([
         this.site.tool('kubectl'),

@@ -21,6 +21,8 @@ export interface LabOptions {
   dir: string;
   topology: Topology;
   confirmWithin?: string;
+  /** How often the watch fetches the flake. A test's releases would otherwise be news. */
+  flakeEvery?: string;
   /** Changes the bot's config before it starts. */
   adjust?(config: object): void;
   signal?: AbortSignal;
@@ -84,6 +86,7 @@ export class Lab {
       ssh,
       labUrl: url,
       confirmWithin: options.confirmWithin ?? '120s',
+      flakeEvery: options.flakeEvery,
     });
     const copy = structuredClone(config);
     options.adjust?.(copy);

@@ -77,8 +77,17 @@ function labRoutes(lab: Lab): Routes<string> {
       (body) => discord.autocomplete(body.user, body.command, body.values, body.focused),
     ),
     'POST /lab/release': withBody(
-      z.object({ guest: z.string(), kind: releaseKind }),
-      async ({ guest, kind }) => ({ commit: await flake.release(guest, kind) }),
+      z.object({
+        guest: z.string(),
+        kind: releaseKind,
+        k3s: z
+          .string()
+          .regex(/^v?\d[\w.+-]{0,40}$/)
+          .optional(),
+      }),
+      async ({ guest, kind, k3s }) => ({
+        commit: await flake.release(guest, kind, k3s ? { k3s: k3s.replace(/^v/, '') } : {}),
+      }),
     ),
     'POST /lab/power-off': withBody(z.object({ machine: z.string() }), ({ machine }) =>
       fleet.powerOff(machine).then(() => ({})),

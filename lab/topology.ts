@@ -25,6 +25,8 @@ export interface Topology {
   /** Only the members, with no Kubernetes on top: quick, for tests of etcd alone. */
   etcdOnly?: boolean;
   etcdQuotaBytes?: number;
+  /** The version of k3s or RKE2 that the flake starts with. */
+  k3s?: string;
   /** etcd 3.4, for a test of that release's habits. */
   hasOldEtcd?: boolean;
   /** Physical machines that the flake has a system for, and that run something else until they are installed. */

@@ -1,11 +1,15 @@
 import { delimiter } from 'node:path';
 import { commands } from '../commands/index.ts';
 import { remediesFor } from '../jobs/problems/remedies.ts';
+import { relayAlerts } from '../jobs/relay.ts';
 import { reportLosses } from '../jobs/runs/lost/index.ts';
 import { scheduledJobsOf } from '../jobs/scheduled/index.ts';
 import { stalledWatches } from '../jobs/scheduled/watch.ts';
 import { disruptionGuard } from '../jobs/steps/disruption/guard.ts';
+import { leases } from '../jobs/steps/others/leases.ts';
 import type { Cluster, World } from '../jobs/world.ts';
+import { Alertmanager } from './alertmanager/client.ts';
+import { serveWebhook } from './alertmanager/webhook.ts';
 import type { Block } from './common/blocks.ts';
 import { dialDirectly, parseAddress } from './common/dial.ts';
 import { Failure, messageOf } from './common/errors.ts';
@@ -56,6 +60,8 @@ export interface App {
   startWorking(): Promise<void>;
   /** The scheduled snapshots and the watch. */
   startScheduledJobs(): Promise<void>;
+  /** If the config has one. Returns the way to stop. */
+  serveWebhook(): Promise<(() => void) | undefined>;
   stalledWatches(): Promise<string[]>;
   /** Compares the journal with Redis, and returns what it has told the channel. */
   reportLosses(): Promise<Block[][]>;
@@ -177,6 +183,7 @@ function connectCluster(name: string, config: ClusterConfig, ssh: World['ssh'], 
     },
     kube,
     etcd,
+    alertmanager: config.alertmanager && new Alertmanager(config.alertmanager, kube),
     snapshots,
     restorable,
     recent: {
@@ -278,6 +285,7 @@ export async function openApp(configFile: string, logLevel?: string): Promise<Ap
     policy: policyOf(config),
     disruptionGuard,
     remediesFor,
+    leases,
   };
 
   return {
@@ -289,6 +297,7 @@ export async function openApp(configFile: string, logLevel?: string): Promise<Ap
       client: runs.client,
       journal,
       commandsPerMinute: config.limits.commandsPerMinute,
+      timeZoneOf: engine.policy.timeZoneOf,
       knownNames: {
         clusters: Object.keys(config.clusters),
         guests: allGuests(config).map(({ name }) => name),
@@ -304,6 +313,16 @@ export async function openApp(configFile: string, logLevel?: string): Promise<Ap
       for (const { recent } of clusters) void Promise.all([recent.nodes.get(), recent.members.get()]);
       await runs.startScheduledJobs(scheduledJobsOf(world));
     },
+    serveWebhook: async () =>
+      config.alerts.webhook &&
+      serveWebhook(
+        {
+          ...config.alerts.webhook,
+          clusters: Object.keys(config.clusters),
+          receive: (...args) => relayAlerts(world, ...args),
+        },
+        log,
+      ),
     stalledWatches: () => stalledWatches(world),
     reportLosses: () => reportLosses(world, () => runs.takeRedisNews()),
     async close() {

@@ -17,14 +17,13 @@ import {
 } from '../steps/reboot/node.ts';
 import {
   askOnlyIfNew,
-  awaitLonghorn,
   describeRisks,
   describeTurn,
   downtimeIn,
   inRolloutOrder,
   termsOf,
-  unwellVolumes,
 } from '../steps/rolling.ts';
+import { awaitStorage, unwellStorage } from '../steps/storage.ts';
 import type { Context, Runbook } from '../world.ts';
 
 const input = z.object({
@@ -45,7 +44,7 @@ async function observe(context: Context, { cluster: name, role, nodes: only }: I
   const [nodes, view, volumes] = await Promise.all([
     listNodes(cluster.kube),
     cluster.etcd.observe(),
-    unwellVolumes(cluster),
+    unwellStorage(cluster),
   ]);
   const known = allMachines(context.world.config).filter(
     (machine) => machine.cluster === name && machine.role !== 'none',
@@ -83,7 +82,7 @@ async function observe(context: Context, { cluster: name, role, nodes: only }: I
         .filter(({ metadata }) => !known.some(({ node }) => node === metadata.name))
         .map(({ metadata }) => `${metadata.name} is not in the config`),
     ],
-    unwellVolumes: volumes.map(({ key }) => key),
+    unwellVolumes: volumes,
   };
 }
 
@@ -103,7 +102,7 @@ function plan({ turns, leftOut }: Facts, timeouts: ClusterConfig['timeouts']): P
       ...(parts.some(({ verdict }) => verdict?.order.includes('move-leader'))
         ? []
         : ["etcd's leader stays where it is."]),
-      'Each is drained and gated. The next waits until the workloads are Ready again, and Longhorn has rebuilt.',
+      'Each is drained and gated. The next waits until the workloads are Ready again, and replicated storage is whole.',
     ],
     label: 'Confirm reboot',
     downtimeIn: downtimeIn(parts),
@@ -147,7 +146,7 @@ export const clusterReboot: Runbook<Input> = {
         ),
       );
       caveats.push(...stillCordoned(partsOf(turn.facts)), ...describeStillFailing(turn.steps));
-      await awaitLonghorn(run, cluster, machine, facts.unwellVolumes);
+      await awaitStorage(run, cluster, machine, facts.unwellVolumes);
     }
     return {
       blocks: [`Rebooted ${machines.join(', ')}.`, ...caveats, ...listed('Left out:', facts.leftOut, 8)],

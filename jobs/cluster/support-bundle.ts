@@ -79,6 +79,7 @@ export const clusterSupportBundle: Runbook<z.output<typeof input>> = {
   name: 'cluster-support-bundle',
   version: 1,
   kind: 'change',
+  ignoresWindows: true,
   input,
   title: () => 'Make a support bundle',
 

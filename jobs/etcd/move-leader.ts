@@ -65,6 +65,7 @@ export const etcdMoveLeader: Runbook<z.output<typeof input>> = {
   name: 'etcd-move-leader',
   version: 2,
   kind: 'change',
+  ignoresWindows: true,
   input,
   title: () => "Move etcd's leader",
 

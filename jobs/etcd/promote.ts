@@ -67,6 +67,7 @@ export const etcdPromote: Runbook<z.output<typeof input>> = {
   name: 'etcd-promote',
   version: 2,
   kind: 'change',
+  ignoresWindows: true,
   input,
   title: ({ member }) => `Promote etcd member ${member}`,
 

@@ -224,6 +224,7 @@ export const etcdRecover: Runbook<Input> = {
   name: 'etcd-recover',
   version: 1,
   kind: 'change',
+  ignoresWindows: true,
   input,
   title: () => "Recover etcd's quorum",
 

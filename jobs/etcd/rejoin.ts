@@ -101,6 +101,7 @@ export const etcdRejoin: Runbook<Input> = {
   name: 'etcd-rejoin',
   version: 1,
   kind: 'change',
+  ignoresWindows: true,
   input,
   title: ({ server }) => `Rejoin ${server}`,
 

@@ -77,6 +77,7 @@ export const etcdRemoveMember: Runbook<z.output<typeof input>> = {
   name: 'etcd-remove-member',
   version: 2,
   kind: 'change',
+  ignoresWindows: true,
   input,
   title: ({ member }) => `Remove etcd member ${member}`,
 

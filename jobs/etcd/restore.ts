@@ -241,6 +241,7 @@ export const etcdRestore: Runbook<Input> = {
   name: 'etcd-restore',
   version: 1,
   kind: 'change',
+  ignoresWindows: true,
   input,
   title: () => 'Restore an etcd snapshot',
 

@@ -183,6 +183,7 @@ export const hostStart: Runbook<{ cluster: string; host: string }> = {
   name: 'host-start',
   version: 1,
   kind: 'change',
+  ignoresWindows: true,
   input: z.object({ cluster: z.string(), host: z.string() }),
   title: ({ host }) => `Start ${host}`,
 

@@ -23,6 +23,7 @@ export const nodeCordon: Runbook<Input> = {
   name: 'node-cordon',
   version: 2,
   kind: 'change',
+  ignoresWindows: true,
   input,
   title: ({ node }) => `Cordon ${node}`,
 
@@ -78,6 +79,7 @@ export const nodeUncordon: Runbook<Input> = {
   name: 'node-uncordon',
   version: 2,
   kind: 'change',
+  ignoresWindows: true,
   input,
   title: ({ node }) => `Uncordon ${node}`,
 

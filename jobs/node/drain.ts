@@ -52,6 +52,7 @@ export const nodeDrain: Runbook<z.output<typeof input>> = {
           ...describeDrain(drain),
         ],
         label: 'Confirm drain',
+        isRepair: liveness !== 'ready',
         boundTo: [target.uid, liveness, drainConsequences(drain)],
       }),
       steps: ({ target, drain }) => [

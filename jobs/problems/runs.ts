@@ -20,6 +20,7 @@ export function buttonsForRun(run: Run): Button[] {
   const wait = waitOf(run);
   const show = button(`Show ${run.id}`, `/runs show id:${run.id}`);
   if (wait === 'frozen') return [show, ...(run.cluster ? [buttons.unfreeze(run.cluster)] : [])];
+  if (wait === 'scheduled') return [show, button(`Cancel ${run.id}`, `/runs cancel id:${run.id}`)];
   if (!wait || wait === 'asking') return [show];
   return [
     button(`${wait === 'unanswered' ? 'Ask again in' : 'Resume'} ${run.id}`, `/runs resume id:${run.id}`),
@@ -31,7 +32,8 @@ export function buttonsForRun(run: Run): Button[] {
 export function runProblems({ runs, at, config, cluster }: Survey): Problem[] {
   return runs.flatMap((run) => {
     const wait = waitOf(run);
-    if (!wait || run.prompt?.kind === 'first-plan' || run.cluster !== cluster) return [];
+    if (!wait || wait === 'scheduled' || run.prompt?.kind === 'first-plan' || run.cluster !== cluster)
+      return [];
     if (wait !== 'needs attention' && at - run.workedAt < config.watch.waitingFor) return [];
     return {
       key: `run/${run.id}`,

@@ -35,13 +35,15 @@ function summaryOf(run: Run): object {
     cluster,
     requester: run.requester.name,
     createdAt: new Date(createdAt).toISOString(),
+    ...(run.scheduledFor && { scheduledFor: new Date(run.scheduledFor).toISOString() }),
   };
 }
 
 function linesOf(run: Run): [string, string] {
   const age = formatDuration(Math.max(SECOND, Date.now() - run.createdAt));
+  const due = run.scheduledFor && `, in ${formatDuration(Math.max(SECOND, run.scheduledFor - Date.now()))}`;
   return [
-    `${STATE_MARKS[run.state]} ${run.title}: ${standingOf(run)}`,
+    `${STATE_MARKS[run.state]} ${run.title}: ${standingOf(run)}${due ?? ''}`,
     `${run.id} · ${run.requester.name} · ${age} ago`,
   ];
 }
@@ -71,9 +73,10 @@ function describeRun(run: Run): Block[] {
   const [heading, origin] = linesOf(run);
   const steps = run.phases.flatMap((phase) => [...phase.steps, ...phase.recovery]);
   const { headline = [], blocks = [] } = run.report ?? {};
-  const now = run.prompt
-    ? ['Waiting for an answer, in its thread, to:', ...run.prompt.blocks]
-    : (run.activity ?? []);
+  const now =
+    run.prompt && !run.scheduledFor
+      ? ['Waiting for an answer, in its thread, to:', ...run.prompt.blocks]
+      : (run.activity ?? []);
   return [
     { heading },
     origin,

@@ -3,6 +3,7 @@ import { etcdSnapshot } from '../etcd/snapshot.ts';
 import { whyAtRest } from '../problems/at-rest.ts';
 import type { World } from '../world.ts';
 import { watchCluster } from './watch.ts';
+import { watchFlake } from './watch-flake.ts';
 import { watchStateFolder } from './watch-state-folder.ts';
 
 async function startScheduledSnapshot(world: World, cluster: string, occasion: string): Promise<void> {
@@ -31,7 +32,7 @@ async function startScheduledSnapshot(world: World, cluster: string, occasion: s
 }
 
 function clusterJobsOf(world: World, channel: string | undefined): ScheduledJob[] {
-  return Object.entries(world.config.clusters).flatMap(([cluster, { etcd, watch }]) => {
+  return Object.entries(world.config.clusters).flatMap(([cluster, { etcd, watch, flake }]) => {
     const jobs: ScheduledJob[] = [];
     const pattern = etcd.snapshots.schedule;
     if (pattern)
@@ -45,6 +46,12 @@ function clusterJobsOf(world: World, channel: string | undefined): ScheduledJob[
         id: `watch-${cluster}`,
         when: { every: watch.every },
         run: () => watchCluster(world, cluster),
+      });
+    if (watch.enabled && channel && flake)
+      jobs.push({
+        id: `flake-${cluster}`,
+        when: { every: watch.flakeEvery },
+        run: (_, signal) => watchFlake({ world, signal }, cluster, channel),
       });
     return jobs;
   });

@@ -3,19 +3,16 @@ import { count } from '../../src/common/format.ts';
 import type { Machine } from '../../src/config/inventory.ts';
 import { isHealthy } from '../../src/etcd/quorum.ts';
 import type { EtcdView } from '../../src/etcd/view.ts';
-import { volumeFindings } from '../../src/kube/health.ts';
-import { readLonghorn } from '../../src/kube/longhorn/volumes.ts';
 import { listNodes } from '../../src/kube/nodes.ts';
 import { isTrue } from '../../src/kube/objects.ts';
 import type { Plan } from '../../src/runs/api/index.ts';
-import { done, retry, skipped } from '../../src/runs/api/index.ts';
-import type { Cluster, Phase, RunContext, Step } from '../world.ts';
+import type { Cluster } from '../world.ts';
 import type { MachineFacts } from './disruption/observe.ts';
 import { describeStranded, drainConsequences, podsMoving, warnOfThin } from './drain/plan.ts';
 import { vmLabel } from './drain/vm-fates.ts';
 import type { Gate } from './gates/index.ts';
 
-// What a rollout and a cluster reboot share: one plan, and then one machine at a time.
+// What a rollout, an update and a cluster reboot share: one plan, and then one machine at a time.
 
 /** `boots` are the runner and the system that a reboot brings up. */
 export type Turn = MachineFacts & { warnings?: string[]; boots?: (string | undefined)[] };
@@ -148,32 +145,4 @@ export async function withPeersGate<Facts extends MachineFacts>(
     timeoutMs: cluster.config.timeouts.gate,
   };
   return { ...facts, gates: [...facts.gates, gate] };
-}
-
-export async function unwellVolumes({ kube }: Cluster): Promise<{ key: string; text: string }[]> {
-  const longhorn = await readLonghorn(kube);
-  return longhorn ? volumeFindings(longhorn) : [];
-}
-
-/** `unwellBefore` are the volumes that were so at the plan, and are not waited for. */
-export async function awaitLonghorn(
-  run: RunContext,
-  cluster: Cluster,
-  after: string,
-  unwellBefore: string[],
-): Promise<void> {
-  let hasWaited = false;
-  const step: Step = {
-    id: 'longhorn',
-    title: `Wait for Longhorn to rebuild after ${after}`,
-    effect: 'read',
-    timeoutMs: cluster.config.timeouts.replicas,
-    async act() {
-      const [first] = (await unwellVolumes(cluster)).filter(({ key }) => !unwellBefore.includes(key));
-      hasWaited ||= first !== undefined;
-      return first ? retry(first.text) : hasWaited ? done('Longhorn has rebuilt its replicas') : skipped();
-    },
-  };
-  const phase: Phase<null> = { id: `settle-${after}`, observe: async () => null, steps: () => [step] };
-  await run.phase(phase);
 }

@@ -210,6 +210,7 @@ export const vmMigrate: Runbook<Input> = {
   name: 'vm-migrate',
   version: 1,
   kind: 'change',
+  ignoresWindows: true,
   input,
   title: ({ vm, to }) => `Migrate the VM ${vm}${to ? ` to ${to}` : ''}`,
 

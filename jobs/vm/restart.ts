@@ -86,6 +86,7 @@ export const vmRestart: Runbook<VmInput> = {
           `${node ? `It is on ${node}. ` : ''}It is down while its guest shuts down and boots, on any node that has room.`,
         ],
         label: 'Confirm restart',
+        isRepair: !node,
         disturbs: [vmLabel(vm)],
         boundTo: [vm, instanceUid],
       }),

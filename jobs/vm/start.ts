@@ -33,6 +33,7 @@ export const vmStart: Runbook<VmInput> = {
   name: 'vm-start',
   version: 1,
   kind: 'change',
+  ignoresWindows: true,
   input: vmInput,
   title: ({ vm }) => `Start the VM ${vm}`,
 

@@ -50,6 +50,7 @@ export const workloadRestart: Runbook<Selection> = {
   name: 'workload-restart',
   version: 1,
   kind: 'change',
+  ignoresWindows: true,
   input: selection,
   title: (selected) => `Restart ${labelOf(selected)}`,
 

@@ -50,6 +50,7 @@ export const workloadResume: Runbook<Selection> = {
   name: 'workload-resume',
   version: 2,
   kind: 'change',
+  ignoresWindows: true,
   input: selection,
   title: (selected) => `Resume ${labelOf(selected)}`,
   next: (selected, { kind }) =>

@@ -134,6 +134,7 @@ export const workloadRollback: Runbook<Selection> = {
   name: 'workload-rollback',
   version: 1,
   kind: 'change',
+  ignoresWindows: true,
   input: selection,
   title: (selected) => `Roll back ${labelOf(selected)}`,
 

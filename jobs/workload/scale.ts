@@ -68,6 +68,7 @@ export const workloadScale: Runbook<Input> = {
   name: 'workload-scale',
   version: 1,
   kind: 'change',
+  ignoresWindows: true,
   input,
   title: (given) => `Scale ${labelOf(given)} to ${given.replicas}`,
 

@@ -41,11 +41,15 @@ export interface ServiceSettings extends Pick<KubeletBoot, 'fault' | 'startsNoPo
   /** With no data, a server joins the cluster if this is set, and founds its own otherwise. */
   joins: boolean;
   staysLearner?: boolean;
+  /** The version that NixOS's configuration gives it. */
+  k3s?: string;
   /** By default, the one that it had last. */
   role?: string;
   /** From an installer's files. By default, what NixOS's module would give it. */
   invocation?: Invocation;
 }
+
+const DEFAULT_RELEASE = '1.34.3';
 
 function registrationOf(
   { role, isWitness }: NodeSpec,
@@ -80,6 +84,7 @@ export class NodeService {
   /** What it was last started with. */
   invocation: Invocation = { flags: [], env: {} };
   #running?: AbortController;
+  #release = DEFAULT_RELEASE;
 
   constructor(
     private readonly parts: ClusterParts,
@@ -96,7 +101,7 @@ export class NodeService {
   }
 
   get version(): string {
-    return `v1.34.3+${this.parts.site.program === 'k3s' ? 'k3s1' : 'rke2r1'}`;
+    return `v${this.#release.replace(/\+.*/, '')}+${this.parts.site.program === 'k3s' ? 'k3s1' : 'rke2r1'}`;
   }
 
   /** Where NixOS's configuration keeps the token. */
@@ -146,6 +151,7 @@ export class NodeService {
     if (this.#running) return;
     const running = new AbortController();
     this.#running = running;
+    this.#release = settings.k3s ?? DEFAULT_RELEASE;
     if (settings.role === 'server' || settings.role === 'agent') this.role = settings.role;
     this.invocation =
       settings.invocation ??

@@ -130,8 +130,8 @@ export class Installation {
 
   /** NixOS restarts the unit if it has changed, and starts it if it is not running. */
   async activate(declared: ServiceSettings): Promise<void> {
-    const { role, joins } = this.#declared ?? {};
-    if (role !== declared.role || joins !== declared.joins) await this.#stop();
+    const { role, joins, k3s } = this.#declared ?? {};
+    if (role !== declared.role || joins !== declared.joins || k3s !== declared.k3s) await this.#stop();
     writeFileSync(this.machine.path('etc/NIXOS'), '');
     this.#declared = declared;
     this.#linkDeclaredFiles();

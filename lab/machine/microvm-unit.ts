@@ -174,7 +174,7 @@ export class MicrovmUnit implements Unit {
     return JSON.parse(readFileSync(join(inStore(system), 'lab.json'), 'utf8'));
   }
 
-  async #boot({ kind, joins, version, role }: GuestSystem, signal: AbortSignal): Promise<void> {
+  async #boot({ kind, joins, version, role, k3s }: GuestSystem, signal: AbortSignal): Promise<void> {
     if (!existsSync(join(this.folder, 'var.img')) && !this.installation?.service.founders)
       this.guest.wipeState();
     for (const image of IMAGES.map((name) => join(this.folder, name))) {
@@ -192,6 +192,7 @@ export class MicrovmUnit implements Unit {
       this.installation?.boot({
         role,
         joins,
+        k3s,
         fault,
         startsNoPods: kind === 'no-pods',
         staysLearner: kind === 'learner',

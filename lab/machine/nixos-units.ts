@@ -6,6 +6,7 @@ export const systemSchema = z.object({
   kind: z.string(),
   role: z.string(),
   joins: z.boolean(),
+  k3s: z.string().optional(),
   inhibitors: z.record(z.string(), z.string()),
   units: z.record(
     z.string(),

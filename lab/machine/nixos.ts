@@ -52,7 +52,11 @@ export class Nixos {
   /** At boot, the profile's system installs its own runners and starts its guests. Timers are gone. */
   async boot(): Promise<void> {
     for (const timer of this.#timers.values()) timer.abort();
-    await this.#activate(this.#resolve(this.machine.paths.systemProfile), []);
+    const { systemProfile, currentSystem } = this.machine.paths;
+    const system = this.#resolve(systemProfile);
+    mkdirSync(dirname(currentSystem), { recursive: true });
+    relink(join(dirname(currentSystem), 'booted-system'), system);
+    await this.#activate(system, []);
   }
 
   #resolve(link: string): string {
@@ -117,13 +121,12 @@ export class Nixos {
   async #activate(system: string, changed: string[]): Promise<void> {
     const { machine } = this;
     const described = this.#read(system);
-    const { kind, guests, role, joins } = described;
-    mkdirSync(dirname(machine.paths.currentSystem), { recursive: true });
+    const { kind, guests, role, joins, k3s } = described;
     relink(machine.paths.currentSystem, system);
     this.#loadUnits(described);
     // New connections are shut out, while an open one lives on, as behind a stateful firewall.
     machine.isUnreachable = kind === 'cuts-ssh';
-    await this.installation?.activate({ role, joins });
+    await this.installation?.activate({ role, joins, k3s });
     if (kind === 'cuts-nodes') this.installation?.service.stopKubelet();
     await Promise.all(
       Object.entries(guests).map(async ([guest, { runner, autostart }]) => {

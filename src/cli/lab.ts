@@ -9,9 +9,11 @@ import { untilInterrupted } from './signals.ts';
 
 async function runLab(options: LabOptions, announce: (lab: Lab) => string): Promise<void> {
   const interrupted = untilInterrupted();
-  const lab = await Lab.start({ ...options, signal: interrupted }).catch((error: unknown) => {
-    if (!interrupted.aborted) throw error;
-  });
+  const lab = await Lab.start({ ...options, flakeEvery: '10s', signal: interrupted }).catch(
+    (error: unknown) => {
+      if (!interrupted.aborted) throw error;
+    },
+  );
   if (!lab) return;
   console.log(announce(lab));
   if (!interrupted.aborted) await once(interrupted, 'abort');

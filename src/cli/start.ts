@@ -22,6 +22,8 @@ export async function start(configFile: string, { listen }: Partial<ServiceOptio
     await app.startWorking();
     await app.startScheduledJobs();
     const over = new AbortController();
+    const stopWebhook = await app.serveWebhook();
+    over.signal.addEventListener('abort', () => stopWebhook?.());
     const path = { discord: link, notices: app.runs.notices, stalledWatches: app.stalledWatches };
     if (monitoring.heartbeat) void sendHeartbeats(monitoring.heartbeat, path, app.log, over.signal);
     await serveDiscord(discord, app, interrupted, link).finally(() => over.abort());

@@ -1,7 +1,7 @@
 import { AsyncLocalStorage } from 'node:async_hooks';
 
 export interface RemoteCall {
-  system: 'ssh' | 'nix' | 'kubernetes' | 'etcd' | 'local';
+  system: 'ssh' | 'nix' | 'kubernetes' | 'etcd' | 'alertmanager' | 'local';
   /** A machine's name, or an address of `cluster`. */
   target: string;
   cluster?: string;

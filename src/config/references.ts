@@ -17,6 +17,9 @@ export function referenceProblems(config: Config): Problem[] {
     problems.push({ path, message: `"${value}" is not a configured ${noun}${hint}` });
   };
 
+  if (config.alerts.webhook && config.discord && !config.discord.channel)
+    problems.push({ path: ['alerts', 'webhook'], message: 'needs discord.channel, to post in' });
+
   const members = new Set<string>();
   for (const [clusterName, cluster] of Object.entries(config.clusters)) {
     for (const kind of ['guests', 'nodes'] as const) {

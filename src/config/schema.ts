@@ -1,4 +1,5 @@
 import { z } from 'zod';
+import { alertmanager, webhook } from './alertmanager.ts';
 import { hostFixes } from './host-fixes.ts';
 import { lifecycleKeys } from './lifecycle.ts';
 import { monitoring } from './monitoring.ts';
@@ -16,6 +17,7 @@ import {
   secret,
   size,
   textOrSecret,
+  timeZone,
 } from './values.ts';
 
 export const grant = z.strictObject({
@@ -74,6 +76,7 @@ const timeouts = z
     migration: duration.prefault('30m'),
     backup: duration.prefault('6h'),
     reset: duration.prefault('15m'),
+    hold: duration.prefault('30m'),
   })
   .prefault({});
 
@@ -197,6 +200,9 @@ export function configSchema(around: Surroundings) {
     distribution: z.enum(['k3s', 'rke2', 'harvester']).default('k3s'),
     allowChanges: z.boolean().default(false),
     twoPerson: z.enum(['off', 'irreversible', 'all']).default('off'),
+    timeZone: timeZone.default('UTC'),
+    windows: z.array(z.strictObject({ opens: cron, lasts: duration })).default([]),
+    alertmanager: alertmanager(around).optional(),
     kubeconfig: localPaths(around),
     context: z.string().optional(),
     etcd: etcd.prefault({}),
@@ -216,6 +222,7 @@ export function configSchema(around: Surroundings) {
       .strictObject({
         enabled: z.boolean().default(true),
         every: duration.prefault('30s'),
+        flakeEvery: duration.prefault('1h'),
         cordonedFor: duration.prefault('1h'),
         waitingFor: duration.prefault('20m'),
         diskPercent: z.int().min(1).max(100).default(85),
@@ -238,6 +245,7 @@ export function configSchema(around: Surroundings) {
       .strictObject({
         ping: z.strictObject({ roles: grant.shape.roles, users: grant.shape.users }).optional(),
         remindEvery: duration.prefault('30m'),
+        webhook: webhook(around).optional(),
       })
       .prefault({}),
     resumesAfterReboot: z.boolean().default(false),
@@ -301,3 +309,4 @@ export type HostConfig = Config['hosts'][string];
 export type FlakeConfig = NonNullable<ClusterConfig['flake']>;
 export type GateConfig = ClusterConfig['gates'][number];
 export type S3Config = NonNullable<ClusterConfig['etcd']['snapshots']['s3']>;
+export type AlertmanagerConfig = NonNullable<ClusterConfig['alertmanager']>;

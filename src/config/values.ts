@@ -1,6 +1,7 @@
 import { homedir } from 'node:os';
 import { isAbsolute, join, resolve } from 'node:path';
 import { CronExpressionParser } from 'cron-parser';
+import { IANAZone } from 'luxon';
 import parseDuration from 'parse-duration';
 import { z } from 'zod';
 import { MOST_BYTES, whyUnreadable } from '../common/file-limits.ts';
@@ -44,6 +45,10 @@ export const cron = z.string().refine((pattern) => {
     return false;
   }
 }, 'must be a cron pattern, such as "0 */6 * * *"');
+
+export const timeZone = z
+  .string()
+  .refine(IANAZone.isValidZone, 'must be a time zone, such as Europe/Berlin or UTC');
 
 const SIZE_HELP = 'must be a size in MiB or GiB, such as 2GiB';
 

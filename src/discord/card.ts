@@ -36,7 +36,7 @@ function describeWait(run: Run): Block[] {
   const wait = waitOf(run);
   if (wait === 'unanswered') return ['⏸ Parked: nobody answered'];
   if (wait !== 'asking') return run.activity ? [run.activity] : [];
-  const isConfirmation = run.prompt?.choices.some(({ id }) => id === 'confirm');
+  const isConfirmation = run.prompt?.choices.some(({ id }) => id.startsWith('confirm'));
   return [`⏸ Waiting for ${isConfirmation ? 'confirmation' : 'a decision'}`];
 }
 

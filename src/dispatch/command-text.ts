@@ -18,6 +18,8 @@ export { type KnownNames, type Syntax, usageOf } from './syntax.ts';
 
 const LONGEST_COMMAND = 4000;
 const NAME_A_CLUSTER = ['cluster', 'retire'];
+const REST_OF_A_TIME =
+  /^(\d{1,2}(:\d\d)*([ap]m|h|m)?|[ap]m|at|noon|midnight|today|tomorrow|(mon|tue|wed|thu|fri|sat|sun)(\w*day)?)$/i;
 /** Discord copies an option as `name: value`. What is quoted or escaped is matched only to pass over it. */
 const SPACED_OPTION = /\\.|'[^']*'|"(?:\\.|[^"\\])*"|(?<=^|\s)([\w-]+:) +(?![\w-]+:(?:\s|$))/gs;
 
@@ -62,6 +64,7 @@ function readAsShell<S extends Syntax>(
 function hasSpilled({ values, unnamed }: { values: Values; unnamed: string[] }, known: KnownNames): boolean {
   return unnamed.some((name) => {
     const value = String(values[name]).trim();
+    if (values.at !== undefined && name !== 'at' && REST_OF_A_TIME.test(value)) return true;
     if (NAME_A_CLUSTER.includes(name)) return value !== '' && !findName(value, known.clusters);
     const followsComma = String(values.guests).endsWith(',') && findName(value, known.guests);
     return name === 'ref' && (/^,|,$/.test(value) || followsComma);

@@ -52,7 +52,7 @@ export interface Command<W> {
   role: Role;
   /** The answer is about the caller, so nobody else is shown it. */
   isPrivate?: boolean;
-  /** Required ones first. A flag named `dry-run` makes the run stop at its plan. */
+  /** Required ones first. A flag named `dry-run` makes the run stop at its plan, and `at` schedules it. */
   options: Option<W>[];
   action: Action<W>;
   /** The page of the manual that says more, such as `nodes.md#drain`. */

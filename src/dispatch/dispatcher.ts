@@ -1,3 +1,4 @@
+import { parseClockTime } from '../common/clock-time.ts';
 import { messageOf, raise, UsageError } from '../common/errors.ts';
 import { formatDuration, truncate } from '../common/format.ts';
 import { normalise, unknownName } from '../common/names.ts';
@@ -56,6 +57,7 @@ export class CommandDispatcher<W> {
       journal: Journal;
       commandsPerMinute: number;
       knownNames: KnownNames;
+      timeZoneOf(cluster: string | undefined): string;
     },
   ) {
     this.#commands = new RateLimit(parts.commandsPerMinute);
@@ -133,6 +135,7 @@ export class CommandDispatcher<W> {
       role = command.role,
     } = command.action.start(given, this.world, requester);
     requireRole(requester, role, `/${name}`, cluster);
+    const at = given.optional('at');
     return {
       runbook: runbook.name,
       runbookVersion: runbook.version,
@@ -144,6 +147,7 @@ export class CommandDispatcher<W> {
       cluster,
       input,
       dryRun: given.flag('dry-run'),
+      at: at === undefined ? undefined : parseClockTime(at, this.parts.timeZoneOf(cluster)),
       role,
       requester,
     };

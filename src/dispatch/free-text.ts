@@ -15,7 +15,7 @@ import {
 // A command as people write it. Options go by their names, since Discord's registration has no kind for these.
 
 /** They take every word up to the next option. */
-const PHRASES = ['reason', 'command'];
+const PHRASES = ['reason', 'command', 'at'];
 /** They go on after a comma. */
 const LISTS = ['guests', 'nodes', 'phases'];
 

@@ -13,7 +13,12 @@ export interface ClosureDiff {
   /** Packages whose contents changed under the same version. */
   rebuilt: string[];
   sizeChange: number;
+  /** Absent for one that a closure has in several versions, or not at all. */
+  versions: Record<'from' | 'to', Versions>;
 }
+
+const WELL_KNOWN = ['k3s', 'rke2', 'linux', 'systemd'] as const;
+export type Versions = Partial<Record<(typeof WELL_KNOWN)[number], string>>;
 
 /** `nix-store` prints the same in every version of Nix, which `nix path-info --json` does not. */
 export function listClosure(path: string): Script {
@@ -60,6 +65,28 @@ function isOlder(a: Package, b: Package): boolean {
   return ours !== undefined && theirs !== undefined && order(ours, theirs) < 0;
 }
 
+function versionsAmong(packages: Map<string, Package>): Versions {
+  return Object.fromEntries(
+    WELL_KNOWN.flatMap((name) => {
+      const versions = [...(packages.get(name)?.versions ?? [])];
+      const numbers = new Set(versions.flatMap((version) => /^\d+(\.\d+)*/.exec(version)?.[0] ?? []));
+      return numbers.size === 1 ? [[name, ...numbers]] : [];
+    }),
+  );
+}
+
+export const versionsIn = (paths: string[]): Versions =>
+  versionsAmong(packagesOf(paths.map((path) => ({ path, bytes: 0 }))));
+
+/** Such as `k3s 1.34.1 → 1.34.2`, for each that changes. */
+export function describeVersions({ from, to }: ClosureDiff['versions']): string[] {
+  return WELL_KNOWN.flatMap((name) =>
+    to[name] && to[name] !== from[name]
+      ? `${name === 'linux' ? 'kernel' : name} ${from[name] ? `${from[name]} → ` : ''}${to[name]}`
+      : [],
+  );
+}
+
 export function diffClosures(before: Closure, after: Closure): ClosureDiff {
   const [old, fresh] = [packagesOf(before), packagesOf(after)];
   const list = (items: Set<string>): string => [...items].sort().join(', ');
@@ -86,6 +113,7 @@ export function diffClosures(before: Closure, after: Closure): ClosureDiff {
     downgrades: groups.downgraded,
     changes: [...groups.downgraded, ...groups.upgraded, ...groups.added, ...groups.removed],
     rebuilt: groups.rebuilt,
+    versions: { from: versionsAmong(old), to: versionsAmong(fresh) },
     sizeChange: total(after) - total(before),
   };
 }

@@ -1,7 +1,9 @@
+import { dirname } from 'node:path/posix';
 import { z } from 'zod';
 import { MINUTE } from '../common/time.ts';
 import type { SshClient } from '../ssh/client.ts';
 import { disruptive, type Script, sh } from '../ssh/shell.ts';
+import { type ClosureDiff, type Versions, versionsIn } from './closure.ts';
 import { guestsAmong, withDependents } from './units.ts';
 
 export const switchTo = (system: string, action: string): Script =>
@@ -20,6 +22,34 @@ export async function readCurrentSystem(machine: SshClient): Promise<string | un
 export async function readSystemProfile(machine: SshClient): Promise<string | undefined> {
   const script = sh`readlink -e ${machine.paths.systemProfile} || true`;
   return (await machine.output('Reading the system profile', script)).trim() || undefined;
+}
+
+/** What only a boot replaces. NixOS's own auto-upgrade reboots for the same three. */
+const BOOT_FILES = ['kernel', 'initrd', 'kernel-modules'];
+
+/** By the systems' own links, since a host's closure also has the kernels of its guests. */
+export async function compareWithBooted(
+  machine: SshClient,
+  system: string,
+): Promise<{ needsReboot: boolean; versions: ClosureDiff['versions'] }> {
+  const { currentSystem } = machine.paths;
+  const links = (booted: string, running: string): Promise<string[]> =>
+    machine
+      .output(
+        "Reading a system's kernel",
+        sh`for link in ${[...BOOT_FILES.map((file) => `${booted}/${file}`), `${running}/systemd`]}; do readlink "$link" || echo; done`,
+      )
+      .then((output) => output.split('\n'));
+  const [from, to] = await Promise.all([
+    links(`${dirname(currentSystem)}/booted-system`, currentSystem),
+    links(system, system),
+  ]);
+  const versionsOf = ([kernel = '', , , systemd = '']: string[]): Versions =>
+    versionsIn([dirname(kernel), systemd]);
+  return {
+    needsReboot: BOOT_FILES.some((_, index) => from[index] && from[index] !== to[index]),
+    versions: { from: versionsOf(from), to: versionsOf(to) },
+  };
 }
 
 export interface GuestsAtBoot {

@@ -3,6 +3,7 @@ import { freezeOf } from '../state/freezes.ts';
 import { UnreadableState } from '../state/state-file.ts';
 import { type Scope, scopeOf, type Touch } from './scope.ts';
 import { strictest, type TwoPersonRule } from './two-person.ts';
+import type { Calendar } from './windows.ts';
 
 /** Why a cluster takes no changes now. */
 export interface Restriction {
@@ -19,6 +20,9 @@ export interface Policy {
   /** Read afresh at each call, read-only clusters first. */
   restrictionsOn(clusters: string[]): Promise<Restriction[]>;
   twoPersonRule(clusters: string[]): TwoPersonRule;
+  /** Of those that have maintenance windows. */
+  calendarsOf(clusters: string[]): Calendar[];
+  timeZoneOf(cluster: string | undefined): string;
 }
 
 export async function restrictionsOn(config: Config, clusters: string[]): Promise<Restriction[]> {
@@ -51,5 +55,8 @@ export function policyOf(config: Config): Policy {
     scopeOf: (touches) => scopeOf(config, touches),
     restrictionsOn: (clusters) => restrictionsOn(config, clusters),
     twoPersonRule: (clusters) => strictest(clusters.map((name) => config.clusters[name]?.twoPerson ?? 'off')),
+    calendarsOf: (clusters) =>
+      clusters.flatMap((name) => config.clusters[name] ?? []).filter(({ windows }) => windows.length > 0),
+    timeZoneOf: (cluster = '') => config.clusters[cluster]?.timeZone ?? 'UTC',
   };
 }

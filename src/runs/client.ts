@@ -24,6 +24,7 @@ export type NewRun = Pick<
   | 'cluster'
   | 'input'
   | 'dryRun'
+  | 'at'
   | 'role'
   | 'requester'
   | 'channel'

@@ -24,6 +24,16 @@ export default scenarioGroup({
         expect(await lab.node('worker-2')).toMatchObject({ ready: true, cordoned: false, bootId });
       },
     },
+    restarting('cluster-update', '/cluster update', ['worker-2', 'worker-3'], {
+      release: ['worker-2', 'worker-3', ['host-c', { kernel: '6.12.61' }]],
+      async check(lab) {
+        expect(callsTo(lab, 'host-c', /^systemctl reboot/)).toHaveLength(1);
+        for (const host of ['host-b', 'host-c']) {
+          const system = await lab.flake.buildSystem(host);
+          expect(lab.systemOf(host)).toEqual({ running: system, boots: system });
+        }
+      },
+    }),
     restarting('cluster-reboot', '/cluster reboot worker', ['worker-2', 'worker-3']),
   ],
 });

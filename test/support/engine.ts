@@ -40,6 +40,8 @@ export const plan = (rest = {}) => ({ blocks: ['Do it?'], label: 'Confirm', boun
 const cluster = (guest) => ({
   allowChanges: true,
   twoPerson: 'off',
+  timeZone: 'UTC',
+  windows: [],
   guests: { [guest]: { host: 'shared' } },
   nodes: {},
 });

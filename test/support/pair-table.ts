@@ -32,6 +32,11 @@ export const PAIRS = [
   ),
   row('rollout', '/rollout', 'succeeded stopped, succeeded gone, succeeded cordoned, rolled-back serving'),
   row(
+    'cluster-update',
+    '/cluster update',
+    'succeeded serving, refused gone, succeeded cordoned, rolled-back serving',
+  ),
+  row(
     'guest-restart',
     `/guest restart ${WORKER}`,
     'succeeded serving, refused gone, succeeded cordoned, succeeded serving',

@@ -62,7 +62,8 @@ export function restarting(runbook, command, guests, { release = [], check } = {
     title: command,
     runbook,
     async prepare(lab) {
-      for (const name of release) await lab.flake.release(name, 'good');
+      for (const [name, changes] of release.map((one) => [one].flat()))
+        await lab.flake.release(name, 'good', changes);
       before = guests.map((guest) => bootsOf(lab, guest));
       return command;
     },

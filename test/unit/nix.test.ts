@@ -17,6 +17,7 @@ test('a closure diff lists versions first, and counts what was only rebuilt', ()
     downgrades: [],
     rebuilt: ['etc', 'util-linux'],
     sizeChange: 100,
+    versions: { from: { k3s: '1.33.1' }, to: { k3s: '1.34.3' } },
   });
 });
 

@@ -8,6 +8,7 @@ export const backupCreate: Runbook<CreateInput> = {
   name: 'backup-create',
   version: 1,
   kind: 'change',
+  ignoresWindows: true,
   input: createInput,
   title: (given) => `${given.type === 'snapshot' ? 'Take a snapshot of' : 'Back up'} ${subjectOf(given)}`,
 

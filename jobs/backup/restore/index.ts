@@ -9,6 +9,7 @@ export const backupRestore: Runbook<RestoreInput> = {
   name: 'backup-restore',
   version: 1,
   kind: 'change',
+  ignoresWindows: true,
   input: restoreInput,
   title: ({ backup, into }) => `Restore ${backup}${into ? ` into ${into}` : ''}`,
 

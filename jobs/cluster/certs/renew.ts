@@ -155,6 +155,7 @@ function plan({ turns, isLockedOut, leftOut, logins }: Facts, cluster: string, p
       ...listed('Left out:', leftOut, 6),
     ],
     label: 'Confirm renewal',
+    isRepair: turns.some(({ leaves }) => leaves.some(({ expiresAt }) => expiresAt <= Date.now())),
     downtimeIn: downtime ? [cluster] : [],
     // The leader may move meanwhile, which changes only the order.
     boundTo: [turns.map(({ machine }) => machine).sort(), isLockedOut, logins],

@@ -92,6 +92,7 @@ export const clusterStart: Runbook<{ cluster: string }> = {
   name: 'cluster-start',
   version: 2,
   kind: 'change',
+  ignoresWindows: true,
   input: z.object({ cluster: z.string() }),
   title: ({ cluster }) => `Start ${cluster}`,
 

@@ -25,7 +25,7 @@ interface Facts {
 }
 
 async function observe(context: Context, { machine }: Candidate, build: SystemBuild): Promise<Facts> {
-  const activation = await observeActivation(context, machine, build);
+  const activation = await observeActivation(context, machine, build, { asServer: true });
   const guests = [
     ...(activation?.machines.filter(({ subject }) => subject.isGuest).map(({ subject }) => subject.name) ??
       []),

@@ -49,7 +49,7 @@ function forgetEarlierRunners(guest: string, { runner, flake }: Build): Step {
 export function byRunner(build: Build, bootTimeoutMs: number): Method<Replacement> {
   return {
     async observe(context, { machine, hostRisks }) {
-      const facts = await observeReplacement(context, machine, wantedFrom(build));
+      const facts = await observeReplacement(context, machine, wantedFrom(build), { asServer: true });
       return { ...facts, warnings: facts.warnings.filter((warning) => !hostRisks.includes(warning)) };
     },
     describe: (facts) => ({

@@ -68,6 +68,7 @@ export function planRemoval(facts: RemovalFacts, program: Program, windowMs: num
     ],
     warnings: [...comebackWarnings(facts), ...containerWarnings(facts, program)],
     label: 'Confirm plan',
+    isRepair: !facts.drain,
     boundTo: [
       target.uid,
       identityOf(method),

@@ -11,7 +11,7 @@ import { describeAlert, describeRecovery, describeReminder, STATE_FOLDER } from 
 type Settings = Pick<Config, 'alerts' | 'access' | 'clusters' | 'discord'>;
 
 /** Unless the config says otherwise, the cluster's admins. */
-function onCallFor({ alerts, access }: Settings, source: string): Notice['pings'] {
+export function onCallFor({ alerts, access }: Settings, source: string): Notice['pings'] {
   if (alerts.ping) return alerts.ping;
   const grants = access.admin.filter(
     ({ clusters }) => source === STATE_FOLDER || (clusters?.includes(source) ?? true),

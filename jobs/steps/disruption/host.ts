@@ -7,7 +7,7 @@ import { allOf, type Step, type World } from '../../world.ts';
 import { requireDrainable } from '../drain/facts.ts';
 import { describeDrain, drainConsequences } from '../drain/plan.ts';
 import { describeInterruption, requireAllowed } from '../etcd/quorum.ts';
-import { factsFrom, type MachineFacts, observeMachine } from './observe.ts';
+import { factsFrom, isBroken, type MachineFacts, observeMachine } from './observe.ts';
 import { disruptionOf, takeOutOfService } from './out-of-service.ts';
 import { verdictsFor } from './verdict.ts';
 
@@ -44,9 +44,13 @@ export async function observeHost(world: World, host: string, names: string[]): 
   return { host, bootId, machines, verdicts };
 }
 
-export function takeHostOutOfService({ machines, verdicts }: HostFacts): Step[] {
+export function takeHostOutOfService(
+  { host, machines, verdicts }: HostFacts,
+  what: 'whole' | 'machines',
+): Step[] {
   return takeOutOfService(machines, {
     comesBack: true,
+    host: what === 'whole' ? host : undefined,
     quorum: verdicts.length > 0 ? disruptionOf('restart', machines) : undefined,
   });
 }
@@ -81,6 +85,7 @@ export function planOnHost(
     ],
     warnings: own.warnings,
     label: own.label,
+    isRepair: machines.length > 0 && machines.every(isBroken),
     typed: downtimeIn.length > 0 ? host : undefined,
     downtimeIn,
     disturbs: [host, ...machines.map(({ subject }) => subject.node), ...downtimeIn.map(allOf)],

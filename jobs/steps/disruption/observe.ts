@@ -14,6 +14,7 @@ import {
   podsOn,
 } from '../../../src/kube/nodes.ts';
 import { type DaemonSet, isTrue, type Node, type Pod } from '../../../src/kube/objects.ts';
+import type { ClosureDiff } from '../../../src/nix/closure.ts';
 import { type MicrovmState, readMicrovm } from '../../../src/nix/microvm.ts';
 import type { PlannedMachine } from '../../../src/runs/api/index.ts';
 import type { Cluster, World } from '../../world.ts';
@@ -22,6 +23,7 @@ import type { ClusterNode } from '../drain/node.ts';
 import type { Subject } from '../gates/checks.ts';
 import { failureBefore, type Gate, gatesFor } from '../gates/index.ts';
 import { historyOf } from '../nix/deployments.ts';
+import { type VersionChange, versionChangeOf } from '../nix/versions.ts';
 import { whyUnmatched } from './node-match.ts';
 import { type Evidence, isDown, restartVerdict, wouldRestoreQuorum } from './verdict.ts';
 
@@ -42,7 +44,7 @@ export interface MachineFacts {
   subject: Subject;
   identity: PlannedMachine;
   vm: MicrovmState;
-  node?: ClusterNode & { wasCordoned: boolean; cordonedBy?: string };
+  node?: ClusterNode & { wasCordoned: boolean; cordonedBy?: string; kubeletVersion?: string };
   memberId?: string;
   verdict?: Verdict;
   /** Absent when there will be no drain. */
@@ -54,6 +56,8 @@ export interface MachineFacts {
   liftsCordon: boolean;
   /** Steps that can't run, and why. */
   skipped: string[];
+  /** Of Kubernetes, if it comes back on another. */
+  version?: VersionChange;
 }
 
 const GUEST_SSH_TIMEOUT_MS = 4 * SECOND;
@@ -188,6 +192,7 @@ export async function factsFrom(
       uid: node.metadata.uid,
       wasCordoned: node.spec.unschedulable,
       cordonedBy: cordonerOf(node),
+      kubeletVersion: node.status.nodeInfo.kubeletVersion,
     },
     memberId: member?.id,
     unmatched,
@@ -206,6 +211,26 @@ export async function factsFrom(
 /** The first thing that is wrong with the guest itself, as far as can be seen. */
 export function ownFailureOf({ gates }: MachineFacts): string | undefined {
   return gates.find(({ isOwn, failingBefore }) => isOwn && failingBefore)?.failingBefore;
+}
+
+export const isBroken = (facts: MachineFacts): boolean =>
+  isDown(facts.vm) || ownFailureOf(facts) !== undefined;
+
+/** `diff` is against the closure that it is about to run. */
+export function withVersion<Facts extends MachineFacts>(
+  world: World,
+  facts: Facts,
+  diff: Pick<ClosureDiff, 'versions'> | undefined,
+  asServer?: boolean,
+): Facts {
+  const { subject, node, memberId } = facts;
+  const seen = {
+    kubeletVersion: node?.kubeletVersion,
+    hasEtcd: memberId !== undefined,
+    isRepair: isBroken(facts),
+    asServer,
+  };
+  return { ...facts, version: diff && versionChangeOf(world, subject.name, diff, seen) };
 }
 
 export function identityOf({ machine, node, bootId }: Observation): PlannedMachine {

@@ -6,6 +6,8 @@ import { cordonNode, mentionOthersCordon } from '../drain/cordon.ts';
 import type { DrainFacts } from '../drain/facts.ts';
 import { emptyNode, undoDrain } from '../drain/index.ts';
 import type { ClusterNode } from '../drain/node.ts';
+import { isServerUpgrade, snapshotBefore, type VersionChange } from '../nix/versions.ts';
+import { awaitOthers } from '../others/await.ts';
 import { forEachMachine } from '../scoped.ts';
 import { recordWorkloads } from '../workloads/record.ts';
 import { awaitWorkloads, awaitWorkloadsInUndo, type Disturbance } from '../workloads/wait.ts';
@@ -15,11 +17,12 @@ import type { MachineFacts } from './observe.ts';
 // The one way to take machines out of service, and to return them to it.
 
 interface Serving {
-  subject: { name: string; node?: string };
+  subject: { name: string; cluster: string; node?: string };
   node?: ClusterNode;
   /** Absent when there will be no drain. */
   drain?: DrainFacts;
   unmatched?: string;
+  version?: VersionChange;
 }
 
 export function disruptionOf(action: 'restart' | 'stop', machines: MachineFacts[]): Disruption {
@@ -71,15 +74,36 @@ interface Outage {
   quorum?: Disruption;
   /** For an admin's button that gives up on a stuck drain. */
   skipLabel?: string;
+  /** The physical machine, if that goes down too. */
+  host?: string;
 }
 
 /** All are cordoned before any is drained, or their pods would only move next door. */
-export function takeOutOfService(machines: Serving[], { comesBack, quorum, skipLabel }: Outage): Step[] {
+export function takeOutOfService(
+  machines: Serving[],
+  { comesBack, quorum, skipLabel, host }: Outage,
+): Step[] {
+  const upgrades = machines
+    .map(({ version }) => version)
+    .filter(isServerUpgrade)
+    .filter(({ hasEtcd }) => hasEtcd);
+  const firstOfEach = new Map(
+    upgrades.map((change) => [change.cluster, { ...change, subject: { name: change.cluster } }]),
+  );
   return [
+    ...(machines.length > 0
+      ? [
+          awaitOthers(
+            machines.map(({ subject }) => subject),
+            host,
+          ),
+        ]
+      : []),
     ...forEachMachine(machines, ({ subject, unmatched }) =>
       unmatched ? [askAboutUnmatched(subject.name, unmatched)] : [],
     ),
     ...(quorum ? [checkQuorum(quorum)] : []),
+    ...forEachMachine([...firstOfEach.values()], snapshotBefore),
     ...forEachMachine(machines, beginOutage),
     ...forEachMachine(machines, ({ node, drain }) =>
       node && drain && !drain.staysInPlace ? [cordonNode(node)] : [],

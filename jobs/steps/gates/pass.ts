@@ -5,7 +5,7 @@ import { pause, SECOND } from '../../../src/common/time.ts';
 import { cordon } from '../../../src/kube/nodes.ts';
 import type { Outcome, StepRecord } from '../../../src/runs/api/index.ts';
 import { done, retry, warned } from '../../../src/runs/api/index.ts';
-import { nodeLogs, uncordon } from '../../problems/buttons.ts';
+import { nodeLogs, rollBackGuest, uncordon } from '../../problems/buttons.ts';
 import type { Step, StepContext } from '../../world.ts';
 import { askWhetherToWait, choseToGoOn } from '../ask-to-wait.ts';
 import { type BeforeRestart, beforeRestart } from '../disruption/before-restart.ts';
@@ -14,6 +14,7 @@ import { uncordonForWaitingPods } from '../drain/cordon.ts';
 import { apiFor, readIfPresent } from '../drain/node.ts';
 import { failedGate, recordFailure } from '../nix/deployments.ts';
 import { quoteBootLog } from '../nix/logs.ts';
+import { isServerUpgrade } from '../nix/versions.ts';
 import { problemWith } from './checks.ts';
 import type { Gate } from './index.ts';
 
@@ -45,12 +46,24 @@ async function cordonAgain(step: StepContext, { node, drain }: MachineFacts): Pr
   );
 }
 
+const hasNewRunner = ({ vm }: MachineFacts, runner: string | undefined): boolean =>
+  Boolean(runner && vm.booted && runner !== vm.booted);
+
+function whyNoRollback(facts: MachineFacts, runner: string | undefined): string {
+  if (isServerUpgrade(facts.version))
+    return 'It is on a new minor version of Kubernetes, so it is not rolled back.';
+  return hasNewRunner(facts, runner)
+    ? 'Its host has booted it on a new release. Leave it, and you can roll it back.'
+    : 'It has no earlier release to go back to, so it is not booted again.';
+}
+
 async function askAboutGate(
   step: StepContext,
   facts: MachineFacts,
   gate: Gate,
   reason: string,
   log: Block[],
+  runner: string | undefined,
 ): Promise<never> {
   const { name } = facts.subject;
   const isCordoned = await cordonAgain(step, facts);
@@ -58,7 +71,7 @@ async function askAboutGate(
     { heading: `${name} has booted, and a gate fails` },
     `${capitalise(reason)}.`,
     ...log,
-    `It has no earlier release to go back to, so it is not booted again.${isCordoned ? ' It stays cordoned.' : ''}`,
+    `${whyNoRollback(facts, runner)}${isCordoned ? ' It stays cordoned.' : ''}`,
   ];
   const leave = step.isCommitted() ? `Leave it ${isCordoned ? 'cordoned' : 'as it is'}` : 'Stop it again';
   return await askWhetherToWait(step, { key: stepIdOf(gate), blocks, covers: [] }, 'Go on regardless', leave);
@@ -86,6 +99,7 @@ function passGate(
       node && drain && !drain.staysInPlace
         ? [
             `${node.name} fails a gate, and stays cordoned. Uncordon it once it is well.`,
+            ...(hasNewRunner(facts, runner) ? [rollBackGuest(subject.name)] : []),
             nodeLogs(node.cluster, node.name),
             uncordon(node.cluster, node.name),
           ]
@@ -108,7 +122,7 @@ function passGate(
         await recordFailure(step, subject.name, runner, reason.replace(/ \(waited .*/, ''));
       if (gate.failingBefore) return await goOn(step, `${reason}. It was failing before, too`);
       const details = await quoteBootLog(step.world, subject, sinceRestart(step));
-      if (asks) return await askAboutGate(step, facts, gate, reason, details);
+      if (asks) return await askAboutGate(step, facts, gate, reason, details, runner);
       throw new Failure(`${GATE_FAILED}${reason}.`, { details });
     },
   };

@@ -17,13 +17,14 @@ import type { SshClient } from '../../../src/ssh/client.ts';
 import type { Context, RunContext, World } from '../../world.ts';
 import type { HostFacts } from '../disruption/host.ts';
 import { observeHost, planOnHost } from '../disruption/host.ts';
-import { factsFrom, type MachineFacts, observeMachine } from '../disruption/observe.ts';
+import { factsFrom, type MachineFacts, observeMachine, withVersion } from '../disruption/observe.ts';
 import { describeUnlisted, observeUnlisted, type UnlistedGuest } from '../disruption/unlisted.ts';
 import { checkComebacks } from '../reboot/host.ts';
 import { buildSystem, describeCommit, type SystemBuild } from './build.ts';
 import { copyRunner } from './copy.ts';
 import { diffAgainst } from './replace-runner.ts';
-import { downgradeIn, warningsForBoot } from './runner-warnings.ts';
+import { downgradeIn, observeBoot } from './runner-warnings.ts';
+import { type GuardOptions, guardVersions, versionChangeOf, versionWarnings } from './versions.ts';
 
 /** What activating a new system would do to a machine and its guests. */
 export interface Activation extends HostFacts {
@@ -40,7 +41,7 @@ export interface Activation extends HostFacts {
   bystanders: MachineFacts[];
   unlisted: UnlistedGuest[];
   failingUnits: string[];
-  /** Of a downgrade, or of a runner that has failed before. */
+  /** Of a downgrade, a new minor version, or a runner that has failed before. */
   warnings: string[];
 }
 
@@ -60,6 +61,7 @@ export async function observeActivation(
   context: Context,
   name: string,
   build: SystemBuild,
+  { isAhead, asServer }: GuardOptions = {},
 ): Promise<Activation | null> {
   const { world } = context;
   const host = world.ssh(name);
@@ -123,22 +125,39 @@ export async function observeActivation(
     diffAgainst(world, name, oldSystem, { runner: build.toplevel, verb: 'Restart' }),
   ]);
   const { commit } = build.flake;
-  const warnings = await Promise.all([
-    downgradeIn(world, { machine: name, cluster: build.cluster, from: oldSystem, diff, commit }),
-    ...onHost
-      .filter(({ isGuest }) => isGuest)
-      .map((guest) => {
-        const vm = guests.find((one) => one.guest === guest.name)?.vm;
-        const to = build.bakedRunners[guest.name] ?? vm?.current;
-        const isUntouched = to === vm?.current && ![...restarting, ...comingBack].includes(guest.name);
-        return isUntouched
-          ? []
-          : warningsForBoot(world, guest, { from: vm?.booted ?? vm?.current, to, commit });
-      }),
-  ]);
+  const boots = await Promise.all(
+    onHost.map(async (machine): Promise<{ name: string; warnings: string[]; diff?: ClosureDiff }> => {
+      if (!machine.isGuest) return { name, warnings: [], diff };
+      const vm = guests.find((one) => one.guest === machine.name)?.vm;
+      const to = build.bakedRunners[machine.name] ?? vm?.current;
+      const isUntouched = to === vm?.current && ![...restarting, ...comingBack].includes(machine.name);
+      const seen = isUntouched
+        ? { warnings: [] }
+        : await observeBoot(world, machine, { from: vm?.booted ?? vm?.current, to, commit });
+      return { ...seen, name: machine.name };
+    }),
+  );
+  const diffOf = (machine: string): ClosureDiff | undefined =>
+    boots.find((one) => one.name === machine)?.diff;
+  const machines = facts.machines.map((one) =>
+    withVersion(world, one, diffOf(one.subject.name), asServer && !one.subject.isGuest),
+  );
+  // A guest that is only re-pointed boots its new runner at any crash, when no guard is asked.
+  const later = boots.flatMap((one) =>
+    one.diff && !machines.some(({ subject }) => subject.name === one.name)
+      ? (versionChangeOf(world, one.name, one.diff, {}) ?? [])
+      : [],
+  );
+  if (!isAhead) await guardVersions(world, [machines.map(({ version }) => version), later]);
+  const warnings = [
+    ...(await downgradeIn(world, { machine: name, cluster: build.cluster, from: oldSystem, diff, commit })),
+    ...boots.flatMap((one) => one.warnings),
+    ...machines.flatMap(({ version }) => versionWarnings(version)),
+  ];
   return {
     ...facts,
-    warnings: warnings.flat(),
+    machines,
+    warnings: [...new Set(warnings)],
     build,
     oldSystem,
     profile,
@@ -214,6 +233,20 @@ export function planActivation(facts: Activation, revertAfterMs: number): Plan {
  * changes nothing that runs. But asking does run the new system's code, so the engine refuses even that on a
  * read-only or frozen cluster.
  */
+export async function copySystem(
+  run: RunContext,
+  host: string,
+  build: SystemBuild,
+  id = 'copy',
+): Promise<void> {
+  await run.phase({
+    id,
+    observe: async () => null,
+    touches: () => [{ machine: host }],
+    steps: () => [{ ...copyRunner({ cluster: build.cluster, host }, build.toplevel), effect: 'read' }],
+  });
+}
+
 export async function stageSystem(
   run: RunContext,
   cluster: string,
@@ -221,11 +254,6 @@ export async function stageSystem(
   pinned: PinnedFlake,
 ): Promise<SystemBuild> {
   const build = await buildSystem(run, cluster, findPhysical(run.world.config, host), pinned);
-  await run.phase({
-    id: 'copy',
-    observe: async () => null,
-    touches: () => [{ machine: host }],
-    steps: () => [{ ...copyRunner({ cluster, host }, build.toplevel), effect: 'read' }],
-  });
+  await copySystem(run, host, build);
   return build;
 }

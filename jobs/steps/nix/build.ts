@@ -25,6 +25,8 @@ interface Order<T> extends Pick<Machine, 'name' | 'cluster' | 'host' | 'buildOn'
   outputOf(evaluated: T): string;
 }
 
+export type Looking = Pick<Context, 'world' | 'signal'>;
+
 type Evaluated = { derivation: string; system: string };
 
 export function flakeOf(world: Pick<World, 'config'>, cluster: string): FlakeConfig {
@@ -38,7 +40,7 @@ export function describeCommit({ commit, subject }: PinnedFlake): string {
   return `${commit.slice(0, 7)} ${truncate(subject, 72)}`;
 }
 
-export function optionsFor({ world, signal }: Context, cluster: string): EvaluationOptions {
+export function optionsFor({ world, signal }: Looking, cluster: string): EvaluationOptions {
   return {
     signal,
     timeoutMs: world.cluster(cluster).config.timeouts.build,
@@ -47,7 +49,7 @@ export function optionsFor({ world, signal }: Context, cluster: string): Evaluat
 }
 
 export function pin(
-  { world, signal }: Context,
+  { world, signal }: Looking,
   cluster: string,
   ref: string | undefined,
 ): Promise<PinnedFlake> {
@@ -56,7 +58,7 @@ export function pin(
 }
 
 export function evaluateGuest(
-  context: Context,
+  context: Looking,
   guest: Machine,
   pinned: PinnedFlake,
 ): Promise<EvaluatedGuest> {

@@ -9,7 +9,13 @@ import { skipped } from '../../../src/runs/api/index.ts';
 import { deploymentsOf } from '../../../src/state/deployments.ts';
 import { removalOf } from '../../../src/state/removals.ts';
 import type { Context, Step, World } from '../../world.ts';
-import { factsFrom, type MachineFacts, observeMachine, ownFailureOf } from '../disruption/observe.ts';
+import {
+  factsFrom,
+  type MachineFacts,
+  observeMachine,
+  ownFailureOf,
+  withVersion,
+} from '../disruption/observe.ts';
 import { disruptionOf, returnToService, takeOutOfService } from '../disruption/out-of-service.ts';
 import { requireAllowed } from '../etcd/quorum.ts';
 import { passGatesWithoutRestart } from '../gates/lease.ts';
@@ -19,9 +25,10 @@ import type { Build } from './build.ts';
 import { copyRunner, keepRunners } from './copy.ts';
 import { historyOf, nameRelease, notingWayBack, recordDeployment, releaseOf } from './deployments.ts';
 import { quoteBootLog } from './logs.ts';
-import { restartOn } from './restart-guest.ts';
+import { hasWayBack, restartOn } from './restart-guest.ts';
 import { downgradeIn, failedBefore } from './runner-warnings.ts';
 import { checkSecondCluster, checkSecondClusterAsInstalled } from './second-cluster.ts';
+import { type GuardOptions, guardVersions, versionWarnings } from './versions.ts';
 
 /** The runner to boot: one just built, or one that is on the host already. */
 export type Wanted =
@@ -51,13 +58,13 @@ export const wantedFrom = (build: Build): Wanted => ({ runner: build.runner, bui
 export async function diffAgainst(
   world: World,
   host: string,
-  previous: string,
+  previous: string | undefined,
   { runner, build }: Wanted,
 ): Promise<ClosureDiff> {
   const machine = world.ssh(host);
   return diffClosures(
     ...(await Promise.all([
-      world.nix.closure(previous, machine),
+      previous ? world.nix.closure(previous, machine) : [],
       world.nix.closure(runner, build && !build.isOnHost ? undefined : machine),
     ])),
   );
@@ -67,6 +74,7 @@ export async function observeReplacement(
   context: Context,
   guest: string,
   wanted: Wanted,
+  { isAhead, asServer }: GuardOptions = {},
 ): Promise<Replacement> {
   const { world } = context;
   const seen = await observeMachine(world, guest);
@@ -105,14 +113,18 @@ export async function observeReplacement(
   const warning = await (wanted.build
     ? checkSecondCluster(world, seen, wanted.build, installed !== undefined)
     : checkSecondClusterAsInstalled(context, seen));
-  const diff =
-    previous && previous !== wanted.runner
+  const changes =
+    previous !== wanted.runner || asServer
       ? await diffAgainst(world, seen.machine.host, previous, wanted)
       : undefined;
+  const diff = previous && previous !== wanted.runner ? changes : undefined;
+  const { version } = withVersion(world, facts, changes, asServer);
+  if (!isAhead) await guardVersions(world, [[version]]);
   const { cluster, role } = seen.machine;
   const joins = role === 'server' && !facts.memberId;
   return {
     ...replacement,
+    version,
     diff,
     downgrade: await downgradeIn(world, {
       machine: guest,
@@ -123,6 +135,7 @@ export async function observeReplacement(
     }),
     warnings: [
       ...(warning ? [warning] : []),
+      ...versionWarnings(version),
       ...(await failedBefore(world, guest, wanted.runner)),
       ...(joins ? hostRisksWith(seen.etcd.members, seen.machine) : []),
     ],
@@ -172,7 +185,10 @@ export function restartOnRunner(facts: Replacement): Step[] {
   return [
     ...takeGuestOutOfService(facts, 'restart'),
     wanted.build ? notingWayBack(restart, subject.name, wanted.runner, previous) : restart,
-    ...passHealthGates(facts, { runner: wanted.runner, asks: previous === wanted.runner }),
+    ...passHealthGates(facts, {
+      runner: wanted.runner,
+      asks: previous === wanted.runner || !hasWayBack(facts, wanted.runner),
+    }),
     record,
     ...(wanted.build ? [forgetRemoval(facts)] : []),
     ...returnToService([facts]),

@@ -2,11 +2,12 @@ import { type Block, bullets, listed } from '../../../src/common/blocks.ts';
 import { count } from '../../../src/common/format.ts';
 import { describePaths } from '../../../src/nix/closure.ts';
 import type { Plan } from '../../../src/runs/api/index.ts';
-import { ownFailureOf } from '../disruption/observe.ts';
+import { isBroken, ownFailureOf } from '../disruption/observe.ts';
 import { describeDrain, drainConsequences } from '../drain/plan.ts';
 import { describeInterruption } from '../etcd/quorum.ts';
 import { describeCommit } from './build.ts';
 import { isOnlyCordoned, type Replacement } from './replace-runner.ts';
+import { isServerUpgrade } from './versions.ts';
 
 export function hostActivationWarning({ subject, wanted, bakedRunner }: Replacement): string[] {
   if (!bakedRunner || bakedRunner === wanted.runner) return [];
@@ -46,7 +47,8 @@ function describeSafetyNet(facts: Replacement): Block[] {
   return [
     ...listed({ heading: 'Skipped' }, skipped),
     ...listed({ heading: 'Failing already, so no cause for a rollback' }, failing),
-    ...(guarding > 0 ? ['', `If a gate fails, ${onFailure}.`] : []),
+    // A server's new minor has a warning of its own.
+    ...(guarding > 0 && !isServerUpgrade(facts.version) ? ['', `If a gate fails, ${onFailure}.`] : []),
   ];
 }
 
@@ -59,6 +61,7 @@ export function planReplacement(facts: Replacement): Plan | undefined {
         `It runs, but still has the cordon of ${lostCordoner ? `the lost run ${lostCordoner}` : '/guest stop'}. It is gated, and not restarted.`,
       ],
       label: 'Confirm uncordon',
+      isRepair: true,
       boundTo: [subject, node?.uid, wanted.runner],
     };
   if (facts.isCurrent) return undefined;
@@ -93,6 +96,7 @@ export function planReplacement(facts: Replacement): Plan | undefined {
   return {
     blocks,
     label: `Confirm ${verb.toLowerCase().replace(' ', '')}`,
+    isRepair: isBroken(facts) && facts.vm.current !== undefined,
     typed: hasDowntime ? subject.name : undefined,
     downtimeIn: hasDowntime ? [subject.cluster] : [],
     disturbs: [hasDowntime ? '*' : subject.node],

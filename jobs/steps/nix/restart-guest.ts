@@ -11,6 +11,7 @@ import { disruptionOf } from '../disruption/out-of-service.ts';
 import type { Subject } from '../gates/checks.ts';
 import { passHealthGates } from '../gates/pass.ts';
 import { bootOn } from './guest-power.ts';
+import { isServerUpgrade } from './versions.ts';
 
 /** A guest as it was before the run, with the runner that is the way back, if its host's store has one. */
 type Original = MachineFacts & { previous?: string };
@@ -42,9 +43,9 @@ function boot(
   };
 }
 
-/** A running guest that boots the runner which it had has nothing to go back to. */
-const hasWayBack = ({ vm, previous }: Original, runner: string): boolean =>
-  vm.isStopped || previous !== runner;
+/** A running guest that boots the runner which it had has nothing to go back to, and nor has a server on a new minor. */
+export const hasWayBack = ({ vm, previous, version }: Original, runner: string): boolean =>
+  vm.isStopped || (previous !== runner && !isServerUpgrade(version));
 
 export function restartOn(facts: Original, runner: string): Step {
   const { subject, vm, previous } = facts;

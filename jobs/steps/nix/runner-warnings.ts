@@ -1,5 +1,5 @@
 import { firstFew } from '../../../src/common/format.ts';
-import { type ClosureDiff, diffClosures } from '../../../src/nix/closure.ts';
+import { type Closure, type ClosureDiff, diffClosures } from '../../../src/nix/closure.ts';
 import { isAncestor } from '../../../src/nix/flake.ts';
 import type { World } from '../../world.ts';
 import { flakeOf } from './build.ts';
@@ -45,24 +45,22 @@ export async function downgradeIn(
     : [];
 }
 
-/** For a guest whose host chooses its runner, both of which are in that host's store. */
-export async function warningsForBoot(
+/** For a machine whose host chooses what it boots. Both closures are in that host's store. */
+export async function observeBoot(
   world: World,
   { name, host, cluster }: Record<'name' | 'host' | 'cluster', string>,
   { from, to, commit }: { from?: string; to?: string; commit?: string },
-): Promise<string[]> {
-  const closureOf = (runner: string): ReturnType<World['nix']['closure']> =>
-    world.nix.closure(runner, world.ssh(host));
+): Promise<{ warnings: string[]; diff?: ClosureDiff }> {
   // The runner that a stopped guest had may have been collected.
+  const closureOf = (runner: string | undefined): Promise<Closure> =>
+    runner ? world.nix.closure(runner, world.ssh(host)).catch(() => []) : Promise.resolve([]);
   const diff =
-    from && to && from !== to
-      ? await Promise.all([closureOf(from), closureOf(to)]).then(
-          (closures) => diffClosures(...closures),
-          () => undefined,
-        )
-      : undefined;
-  return [
-    ...(await failedBefore(world, name, to)),
-    ...(await downgradeIn(world, { machine: name, cluster, from, diff, commit })),
-  ];
+    to && from !== to ? diffClosures(...(await Promise.all([closureOf(from), closureOf(to)]))) : undefined;
+  return {
+    diff,
+    warnings: [
+      ...(await failedBefore(world, name, to)),
+      ...(await downgradeIn(world, { machine: name, cluster, from, diff, commit })),
+    ],
+  };
 }

@@ -21,20 +21,23 @@ import type { Context, Step } from '../../world.ts';
 import { bringDown, underWayOn } from '../change-on.ts';
 import type { HostFacts } from '../disruption/host.ts';
 import { observeHost, planOnHost, takeHostOutOfService } from '../disruption/host.ts';
-import { type MachineFacts, observeMachine } from '../disruption/observe.ts';
+import { type MachineFacts, observeMachine, withVersion } from '../disruption/observe.ts';
 import { disruptionOf, returnToService } from '../disruption/out-of-service.ts';
 import { describeUnlisted, observeUnlisted, type UnlistedGuest } from '../disruption/unlisted.ts';
 import { passHealthGates } from '../gates/pass.ts';
 import { recordDeployment } from '../nix/deployments.ts';
 import { bootOn } from '../nix/guest-power.ts';
 import { requireNotRemoved } from '../nix/removed-nodes.ts';
-import { warningsForBoot } from '../nix/runner-warnings.ts';
+import { observeBoot } from '../nix/runner-warnings.ts';
 import { checkSecondClusterAsInstalled } from '../nix/second-cluster.ts';
+import { type GuardOptions, guardVersions, versionWarnings } from '../nix/versions.ts';
 import { forEachMachine } from '../scoped.ts';
 
 export interface Reboot extends HostFacts {
   /** The runner that each running guest comes back on. */
   runners: Record<string, string | undefined>;
+  /** Those whose `current` the run must point there itself. */
+  repointed: string[];
   /** Stopped guests that the host starts when it boots. */
   comingBack: string[];
   /** About the runners that the guests come up on. */
@@ -70,8 +73,18 @@ async function observeGuestsAtBoot(
   return { autostart, bakedRunners: Object.fromEntries(baked) };
 }
 
-/** `into` is a system that the run will make the one to boot. Otherwise that is the system profile's. */
-export async function observeReboot(context: Context, name: string, into?: string): Promise<Reboot> {
+export interface RebootOptions extends GuardOptions {
+  /** A system that the run will make the one to boot. Otherwise that is the system profile's. */
+  into?: string;
+  /** Runners for guests whose `current` the host leaves alone. */
+  runners?: Record<string, string>;
+}
+
+export async function observeReboot(
+  context: Context,
+  name: string,
+  { into, runners: wanted = {}, isAhead }: RebootOptions = {},
+): Promise<Reboot> {
   const { world } = context;
   const { machines: onHost } = findPhysical(world.config, name);
   const host = world.ssh(name);
@@ -93,18 +106,32 @@ export async function observeReboot(context: Context, name: string, into?: strin
     ...comingBack,
   ]);
   const runners = Object.fromEntries(
-    guests.map(({ guest, vm }) => [guest, bakedRunners[guest] ?? vm.current]),
+    guests.map(({ guest, vm }) => [guest, bakedRunners[guest] ?? wanted[guest] ?? vm.current]),
   );
-  const runnerWarnings = facts.machines.map(({ subject, vm }) =>
-    warningsForBoot(world, subject, { from: vm.booted ?? vm.current, to: runners[subject.name] }),
+  const booting = await Promise.all(
+    facts.machines.map(async (machine) => {
+      const { subject, vm } = machine;
+      const { warnings, diff } = await observeBoot(
+        world,
+        subject,
+        subject.isGuest
+          ? { from: vm.booted ?? vm.current, to: runners[subject.name] }
+          : { from: system?.running, to: system?.boots },
+      );
+      const versioned = withVersion(world, machine, diff);
+      return { machine: versioned, warnings: [...warnings, ...versionWarnings(versioned.version)] };
+    }),
   );
+  if (!isAhead) await guardVersions(world, [booting.map(({ machine }) => machine.version)]);
   return {
     ...facts,
+    machines: booting.map(({ machine }) => machine),
     comingBack,
     unlisted,
     system,
     runners,
-    runnerWarnings: (await Promise.all(runnerWarnings)).flat(),
+    repointed: names.filter((guest) => wanted[guest] && !bakedRunners[guest]),
+    runnerWarnings: [...new Set(booting.flatMap(({ warnings }) => warnings))],
   };
 }
 
@@ -231,11 +258,11 @@ export function recordRunners(
 export function rebootSteps(
   facts: Reboot,
   timeouts: ClusterConfig['timeouts'],
-  { before = [], after = [] }: { before?: Step[]; after?: Step[] } = {},
+  { before = [], after = [], flake }: { before?: Step[]; after?: Step[]; flake?: PinnedFlake } = {},
 ): Step[] {
   const runnerOf = ({ subject }: MachineFacts): string | undefined => facts.runners[subject.name];
   return [
-    ...takeHostOutOfService(facts),
+    ...takeHostOutOfService(facts, 'whole'),
     ...before,
     rebootStep(facts, timeouts.reboot),
     ...forEachMachine(facts.machines, (machine) => {
@@ -253,7 +280,7 @@ export function rebootSteps(
       return passHealthGates({ ...machine, gates }, { runner: runnerOf(machine), asks: true });
     }),
     ...after,
-    ...recordRunners(facts.machines, runnerOf),
+    ...recordRunners(facts.machines, runnerOf, flake),
     ...returnToService(facts.machines),
   ];
 }

@@ -1,3 +1,4 @@
+import { proxyTargetOf } from '../../alertmanager/client.ts';
 import { explain, UsageError } from '../../common/errors.ts';
 import { count } from '../../common/format.ts';
 import { packageFile } from '../../common/package-file.ts';
@@ -32,6 +33,7 @@ const OPTIONAL_RBAC = [
     groups: ['harvesterhci.io'],
   },
 ];
+const ALERTMANAGER_RBAC = packageFile('deploy/rbac-alertmanager.yaml');
 const CHANGE_ROLE = 'slipway-change';
 
 const granting = (manifest: string): string =>
@@ -161,6 +163,30 @@ async function etcd(
       );
 }
 
+async function alerting({ alertmanager, kube, config }: Cluster): Promise<Verdict> {
+  if (!alertmanager) return skipped('none in the config');
+  const [version, firing] = await Promise.all([alertmanager.version(), alertmanager.firing()]);
+  const { service } = alertmanager.config;
+  const toSilence = service && {
+    role: '',
+    verb: 'create',
+    resource: 'services',
+    subresource: 'proxy',
+    ...proxyTargetOf(service),
+  };
+  if (toSilence && config.allowChanges && (await deniedAmong(kube, [toSilence])).length > 0)
+    return warning(
+      "The kubeconfig's user may read its alerts, but not silence any",
+      alertmanagerFix(service),
+    );
+  return ok(`${version}, with ${count(firing.length, 'alert')} firing`);
+}
+
+const alertmanagerFix = (service: string | undefined): string =>
+  service
+    ? `Check that the Service ${service} has a Ready pod, and that "${proxyTargetOf(service).name}" is among the resourceNames in ${ALERTMANAGER_RBAC}. ${granting(ALERTMANAGER_RBAC)}`
+    : 'Check alertmanager.url and alertmanager.authorization.';
+
 export async function checkCluster(world: Connections, name: string): Promise<Finding[]> {
   const subject = `cluster ${name}`;
   let cluster: Cluster;
@@ -182,5 +208,12 @@ export async function checkCluster(world: Connections, name: string): Promise<Fi
     examine(subject, 'rights', apiFix, async () => rights(cluster, await groups)),
     examine(subject, 'Nodes', apiFix, () => nodes(cluster, world)),
     members,
+    ...(cluster.alertmanager
+      ? [
+          examine(subject, 'Alertmanager', alertmanagerFix(cluster.alertmanager.config.service), () =>
+            alerting(cluster),
+          ),
+        ]
+      : []),
   ]);
 }

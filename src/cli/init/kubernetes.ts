@@ -1,10 +1,11 @@
 import { existsSync } from 'node:fs';
 import { homedir } from 'node:os';
 import { delimiter, join } from 'node:path';
+import { findAlertmanagers } from '../../alertmanager/discovery.ts';
 import { Failure, messageOf, raise, Unreachable, UsageError } from '../../common/errors.ts';
 import { count } from '../../common/format.ts';
 import type { ClusterConfig } from '../../config/schema.ts';
-import type { KubeApi } from '../../kube/api.ts';
+import { type KubeApi, unlessForbidden } from '../../kube/api.ts';
 import { readKubeconfig } from '../../kube/kubeconfig.ts';
 import { listNodes } from '../../kube/nodes.ts';
 import type { Node } from '../../kube/objects.ts';
@@ -81,6 +82,14 @@ async function throughServer(draft: Draft, typed: string, logins: Record<string,
   return draft.open(draft.hosts, { [name]: { ...keys, role: 'server' } }).cluster(draft.name).kube;
 }
 
+async function discoverAlertmanager(draft: Draft, dialogue: Dialogue, kube: KubeApi): Promise<void> {
+  if (draft.cluster.alertmanager) return;
+  const [service] = (await unlessForbidden(findAlertmanagers(kube))) ?? [];
+  if (!service) return;
+  draft.cluster.alertmanager = { service };
+  dialogue.tell(`Found Alertmanager, behind the Service ${service}.`);
+}
+
 export async function discoverNodes(
   draft: Draft,
   dialogue: Dialogue,
@@ -105,5 +114,6 @@ export async function discoverNodes(
     distributionOf(nodes, await servedGroups(kube)) ??
     raise(new Failure(`This cluster (${version}) is not k3s, RKE2 or Harvester.`));
   dialogue.tell(`Found ${draft.cluster.distribution} ${version}, with ${count(nodes.length, 'Node')}.`);
+  await discoverAlertmanager(draft, dialogue, kube);
   return { nodes, logins };
 }

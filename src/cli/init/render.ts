@@ -85,6 +85,10 @@ export function render(draft: Draft): string {
       { clusters: { [draft.name]: cluster } },
       [
         [at('allowChanges'), 'Until this is true, only reads, dry runs and snapshots work.'],
+        [
+          at('alertmanager'),
+          'Its critical alerts hold a run, and a machine that is out has its own silenced.',
+        ],
         [at('guests'), 'The microVMs. One with the role "none" is no Node.'],
         [
           at('nodes'),

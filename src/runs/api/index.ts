@@ -5,6 +5,7 @@ export type { NewRun, RunClient } from '../client.ts';
 export type { ScheduledJob } from '../engine/scheduled-jobs.ts';
 export type { Notice, Notices } from '../store/notices.ts';
 export * from './disruption.ts';
+export type * from './leases.ts';
 export * from './loss.ts';
 export * from './outcome.ts';
 export * from './phase.ts';

@@ -12,6 +12,8 @@ export interface Plan extends Confirmation {
   laterSteps?: { destroys?: Loss[]; disrupts?: Disruption | CallableFunction }[];
   /** Nodes that the run takes down on purpose, or `*` for the whole cluster. The watch keeps quiet about them. */
   disturbs?: string[];
+  /** Its target is seen to be broken, so no maintenance window and no alert holds it back. */
+  isRepair?: boolean;
   /** An earlier plan of the run has said all this. It is still shown if it touches or destroys anything new. */
   wasShownEarlier?: boolean;
 }
@@ -79,6 +81,8 @@ export interface Runbook<W, Input = unknown> {
   harmless?: boolean;
   /** It is the way back, so it goes ahead even when it can't be recorded. */
   isRollback?(input: Input): boolean;
+  /** It repairs, or takes nothing down, so maintenance windows don't apply. Nor do they to a rollback. */
+  ignoresWindows?: boolean;
   input: z.ZodType<Input>;
   title(input: Input): string;
   /** Replayed from the top on every resume, so a change keeps all its effects inside phases. */

@@ -58,6 +58,7 @@ const phase = z.object({
   /** The runbook's own, in the shape of its version. */
   facts: json,
   needsConfirmation: z.boolean().optional(),
+  isRepair: z.boolean().optional(),
   disturbs: names,
   steps: z.array(step),
   recovery: z.array(step),
@@ -79,6 +80,9 @@ const choice = z.object({
   typed: z.string().optional(),
   /** Under the two-person rule, the requester may not press it. */
   needsSecondPerson: z.boolean().optional(),
+  /** A confirmation for later. */
+  startAt: z.number().optional(),
+  overridesWindows: z.boolean().optional(),
 });
 export type Choice = z.output<typeof choice>;
 
@@ -111,6 +115,8 @@ const answer = terms.extend({
   typed: z.string().optional(),
   by: actor,
   at: z.number(),
+  /** It was given for later, and counts as given at this time. */
+  dueAt: z.number().optional(),
   /** The run has stood still since, or has been resumed from `needs-attention`. */
   isExpired: z.boolean().optional(),
 });
@@ -146,6 +152,12 @@ export const runSchema = z.object({
   scope: z.object({ clusters: names, machines: names, locks: names }),
   input: json,
   dryRun: z.boolean(),
+  /** The time that its command named. */
+  at: z.number().optional(),
+  /** It sleeps until then, and holds no lock. */
+  scheduledFor: z.number().optional(),
+  /** An admin has let it run outside the maintenance windows. */
+  overridesWindows: z.boolean().optional(),
   /** The least role that may confirm, cancel or resume it. */
   role,
   requester: actor,

@@ -20,11 +20,12 @@ export function hasStopped(run: Pick<Run, 'state'>): boolean {
   return hasEnded(run) || run.state === 'needs-attention';
 }
 
-/** What a run waits for, if that is a person. */
+/** What a run waits for, if that is a person or its time. */
 export function waitOf(
   run: Run,
-): 'needs attention' | 'unanswered' | 'asking' | 'paused' | 'frozen' | undefined {
+): 'needs attention' | 'unanswered' | 'asking' | 'paused' | 'frozen' | 'scheduled' | undefined {
   if (hasStopped(run)) return hasEnded(run) ? undefined : 'needs attention';
+  if (run.scheduledFor !== undefined) return 'scheduled';
   if (run.prompt?.kind === 'lapsed') return 'unanswered';
   if (run.prompt && run.prompt.kind !== 'offer') return 'asking';
   if (run.pauseRequest && run.state === 'waiting') return 'paused';

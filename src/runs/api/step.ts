@@ -69,6 +69,8 @@ export interface StepContext<W> extends Context<W> {
   changeId: string;
   /** Set in an undo: why things are being put back. */
   undoing?: 'cancel' | 'refusal' | 'failure';
+  /** The run is a rollback, or this phase's plan a repair. */
+  isRepair: boolean;
   /** An earlier try of this step may have had an effect. */
   hasBegun(): boolean;
   /** The phase is past its point of no return. */

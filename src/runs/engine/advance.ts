@@ -7,6 +7,7 @@ import type { Policy } from '../../policy/policy.ts';
 import type { Journal } from '../../state/journal.ts';
 import { writableRunFolder } from '../../state/run-folders.ts';
 import type { DisruptionGuard } from '../api/disruption.ts';
+import type { Leases } from '../api/leases.ts';
 import type { Runbook } from '../api/phase.ts';
 import { Recovered } from '../api/phase.ts';
 import type { Run, Trouble } from '../api/record.ts';
@@ -18,6 +19,7 @@ import type { Execution } from './execution.ts';
 import { Cancelled, Stop } from './interruptions.ts';
 import { PhaseRunner } from './phase-runner.ts';
 import { badEnd, needsAttention, troubleOf } from './reports.ts';
+import { awaitSchedule } from './schedule.ts';
 import { publishStop } from './stops.ts';
 import { closePrompt, stop } from './transitions.ts';
 import { runbookToReplay } from './upgrades.ts';
@@ -29,6 +31,7 @@ export interface Engine<W> {
   disruptionGuard: DisruptionGuard<W>;
   /** The next steps that cure what ended a run badly, whatever its runbook. */
   remediesFor?(world: W, run: Run, trouble: Trouble): Promise<Button[]>;
+  leases?: Leases<W>;
   journal: Journal;
   stateDir: string;
   confirmWithinMs: number;
@@ -67,19 +70,12 @@ async function replay<W>(engine: Engine<W>, claim: Claim, standing: Block[]): Pr
   const runbook = await runbookToReplay(engine.runbooks, claim);
   const approvals = new Approvals(claim, engine.confirmWithinMs, engine.policy);
   const enforcer = new Enforcer(claim, engine.policy, engine.journal);
-  await approvals.catchUp();
-  if (!claim.run.cancelledBy) await enforcer.admit(claim.run.scope.clusters);
-  if (claim.run.kind === 'change')
-    await claim.write((run) => {
-      if (!run.queuedBehind && !(run.pauseRequest?.action === 'pause' && run.state === 'waiting'))
-        run.state = 'running';
-    });
-
   const execution: Execution<W> = {
     claim,
     approvals,
     enforcer,
     disruptionGuard: engine.disruptionGuard,
+    ignoresWindows: runbook.ignoresWindows ?? false,
     retryForMs: engine.retryForMs,
     guardTimeoutMs: engine.guardTimeoutMs ?? GUARD_TIMEOUT_MS,
     context: (mode) => ({
@@ -92,6 +88,18 @@ async function replay<W>(engine: Engine<W>, claim: Claim, standing: Block[]): Pr
       progress: (text) => claim.progress(text),
     }),
   };
+  await awaitSchedule(execution, engine.confirmWithinMs);
+  await approvals.catchUp();
+  if (!claim.run.cancelledBy) await enforcer.admit(claim.run.scope.clusters);
+  if (claim.run.kind === 'change')
+    await claim.write((run) => {
+      if (!run.queuedBehind && !(run.pauseRequest?.action === 'pause' && run.state === 'waiting'))
+        run.state = 'running';
+    });
+
+  if (claim.run.kind === 'change')
+    void engine.leases?.renew(engine.world, () => claim.run, claim.signal('recovery'));
+
   const { result, ...report } = await enforcer.audit(undefined, () =>
     runbook.run(
       {

@@ -15,6 +15,12 @@ import { closePrompt, expireAnswers, isBlocking, openPrompt } from './transition
 
 type Confirms = NonNullable<Prompt['confirms']>;
 
+/** What a plan says of its start, and the buttons that take the place of its own. */
+export interface Timing {
+  blocks: Block[];
+  choices: (Pick<Choice, 'id' | 'label' | 'startAt' | 'overridesWindows'> & { role?: Choice['role'] })[];
+}
+
 const CARRY_ON = 'carry-on';
 
 const digestOf = (value: unknown): string => createHash('sha256').update(JSON.stringify(value)).digest('hex');
@@ -80,7 +86,7 @@ export class Approvals {
   }
 
   /** Returns only if exactly this has been confirmed, lately, and by someone who may. */
-  async confirm(key: string, confirmation: Confirmation, confirms: Confirms): Promise<void> {
+  async confirm(key: string, confirmation: Confirmation, confirms: Confirms, timing?: Timing): Promise<void> {
     const { run } = this.claim;
     if (this.choiceAt(key) === 'leave')
       throw new Failure(
@@ -113,16 +119,18 @@ export class Approvals {
         ...(why ? [`🔁 ${why} Look again.`, ''] : []),
         ...(isForSecondPerson ? [`👥 Someone other than ${run.requester.name} must confirm this.`] : []),
         ...describeConfirmation(confirmation),
+        ...(timing?.blocks ?? []),
       ],
       choices: [
-        {
-          id: 'confirm',
-          label,
-          style: typed ? 'danger' : 'primary',
-          role,
-          typed,
-          needsSecondPerson: isForSecondPerson,
-        },
+        ...(timing?.choices ?? [{ id: 'confirm', label }]).map(
+          (own, index): Choice => ({
+            style: typed ? 'danger' : index === 0 ? 'primary' : 'plain',
+            role,
+            typed,
+            needsSecondPerson: isForSecondPerson,
+            ...own,
+          }),
+        ),
         ...(alternative ? [plain('decline', alternative)] : []),
         ...(wayOut.length > 0 ? wayOut : [plain('leave', 'Leave it')]),
       ],
@@ -182,8 +190,8 @@ export class Approvals {
     );
   }
 
-  #isFresh({ isExpired, at }: Answer): boolean {
-    return !isExpired && Date.now() - at < this.confirmWithinMs;
+  #isFresh({ isExpired, at, dueAt = at }: Answer): boolean {
+    return !isExpired && Date.now() - dueAt < this.confirmWithinMs;
   }
 
   /** The rule may have become stricter since the click. */

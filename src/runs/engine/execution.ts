@@ -12,6 +12,8 @@ export interface Execution<W> {
   approvals: Approvals;
   enforcer: Enforcer;
   disruptionGuard: DisruptionGuard<W>;
+  /** As its runbook declares. */
+  ignoresWindows: boolean;
   retryForMs: number;
   /** How long a guard that says no is asked again. */
   guardTimeoutMs: number;

@@ -14,6 +14,7 @@ import { Cancelled, Stop } from './interruptions.ts';
 import { holdLocks } from './locks.ts';
 import { heedPauseRequest } from './pause-requests.ts';
 import { needsAttention, troubleOf } from './reports.ts';
+import { heedWindow, isAtRestBefore, timingOf } from './schedule.ts';
 import { recallFrom } from './step-context.ts';
 import { StepRunner } from './step-runner.ts';
 
@@ -72,7 +73,9 @@ export class PhaseRunner<W, Facts> {
     const key = `${this.phase.id}/plan`;
     if (this.#run.cancelledBy) throw new Cancelled();
     await heedPauseRequest(claim, this.phase.id);
-    if (this.#run.answers[key]) await holdLocks(this.execution, this.#run.scope.locks);
+    await heedWindow(this.execution, this.phase.id);
+    if (this.#run.answers[key] || isAtRestBefore(this.#run, this.phase.id))
+      await holdLocks(this.execution, this.#run.scope.locks);
 
     const facts = await this.phase.observe(this.execution.context('forward'));
     const steps = this.phase.steps(facts);
@@ -81,8 +84,9 @@ export class PhaseRunner<W, Facts> {
     if (!isWithin(touched, this.#run.scope)) await enforcer.admit(scope.clusters);
     const own = this.phase.plan?.(facts);
     const plan = await this.#planToConfirm(own, steps, touched);
+    const timing = plan && timingOf(this.execution, scope.clusters, own?.isRepair);
     if (plan && this.#run.dryRun) {
-      const shown = describeConfirmation(plan);
+      const shown = [...describeConfirmation(plan), ...(timing?.blocks ?? [])];
       const blocks = [...shown, '', 'Dry run: nothing was changed.'];
       throw new Stop('succeeded', { blocks }, { dryRun: true, plan: plainText(shown) });
     }
@@ -91,6 +95,7 @@ export class PhaseRunner<W, Facts> {
       status: 'planning',
       facts,
       needsConfirmation: plan !== undefined,
+      isRepair: own?.isRepair,
       disturbs: this.phase.disturbs?.(facts) ?? own?.disturbs ?? [],
       steps: recordsFor(steps),
       recovery: [],
@@ -105,6 +110,7 @@ export class PhaseRunner<W, Facts> {
         key,
         { ...plan, boundTo: { plan: plan.boundTo, locks: touched.locks } },
         'plan',
+        timing,
       );
     await this.#enter('running');
   }

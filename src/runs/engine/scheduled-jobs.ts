@@ -8,13 +8,14 @@ export interface ScheduledJob {
   /** A cron pattern, or an interval in milliseconds. */
   when: { pattern: string } | { every: number };
   /** `occasion` is the same if this very turn is run again after a crash. */
-  run(occasion: string): Promise<void>;
+  run(occasion: string, stopping: AbortSignal): Promise<void>;
 }
 
 /** Repeating jobs. However many workers there are, each turn goes to one of them. */
 export class ScheduledJobs {
   readonly #queue: Queue;
   readonly #worker: Worker;
+  readonly #stopping = new AbortController();
 
   constructor(
     connection: Redis,
@@ -26,7 +27,7 @@ export class ScheduledJobs {
     this.#queue = new Queue('chores', options).on('error', onError);
     this.#worker = new Worker(
       'chores',
-      async (job) => jobs.find(({ id }) => id === job.name)?.run(job.id ?? ''),
+      async (job) => jobs.find(({ id }) => id === job.name)?.run(job.id ?? '', this.#stopping.signal),
       { ...options, concurrency: 4 },
     )
       .on('error', onError)
@@ -56,6 +57,7 @@ export class ScheduledJobs {
   }
 
   async stop(): Promise<void> {
+    this.#stopping.abort();
     await Promise.all([this.#worker.close(), this.#queue.close()]);
   }
 }

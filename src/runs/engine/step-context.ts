@@ -1,4 +1,5 @@
 import type { Run } from '../api/record.ts';
+import { isGoingBack } from '../api/status.ts';
 import { type Memo, type StepContext, TICKET_LIFE_MS } from '../api/step.ts';
 import { phaseIn } from './claim.ts';
 import type { Execution } from './execution.ts';
@@ -26,6 +27,7 @@ export function stepContext<W>(
     signal: AbortSignal.any([context.signal, held]),
     changeId,
     undoing: phaseIn(claim.run, phaseId).trouble?.kind,
+    isRepair: isGoingBack(claim.run) || phaseIn(claim.run, phaseId).isRepair === true,
     hasBegun: () => ledger.record.begunAt !== undefined,
     isCommitted: () => claim.run.committed,
     isDowntimeConfirmed: (cluster) => approvals.haveShown({ downtimeIn: [cluster] }),

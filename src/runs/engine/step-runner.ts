@@ -9,6 +9,7 @@ import type { Claim } from './claim.ts';
 import type { Execution } from './execution.ts';
 import { Cancelled, Held, Park } from './interruptions.ts';
 import { heedPauseRequest } from './pause-requests.ts';
+import { heedWindow } from './schedule.ts';
 import { stepContext } from './step-context.ts';
 import { type Place, StepLedger } from './step-ledger.ts';
 import { openPrompt } from './transitions.ts';
@@ -125,6 +126,7 @@ export class StepRunner<W> {
     if (skipIfFrozen && (await enforcer.isFrozen())) return skipped();
     if ((effect === 'read' && !consent && !disrupts) || !this.#needsPermission) return undefined;
     await heedPauseRequest(this.#claim, this.place.phaseId);
+    await heedWindow(this.execution, this.place.phaseId);
     await this.#requireUnrestricted();
     if (consent) return await this.#obtain(consent);
     await approvals.requireStanding(title, lossesOf(this.place.rest.filter((step) => !step.consent)));

@@ -41,6 +41,7 @@ export function stop(run: Run, effects: Effects, state: RunState, report: Report
   delete run.owner;
   delete run.activity;
   delete run.queuedBehind;
+  delete run.scheduledFor;
   effects.emit({ type: 'stop', state, report });
   // A read's answer is no event in the cluster's history.
   effects.audit({
@@ -91,6 +92,9 @@ export function answer(run: Run, effects: Effects, click: Click, now: number): v
     requestCancel(run, effects, click.actor);
     return;
   }
+  const chosen = choice.id === 'confirm-now' ? 'confirm' : choice.id;
+  if (choice.overridesWindows) run.overridesWindows = true;
+  if (choice.startAt !== undefined) run.scheduledFor = choice.startAt;
   if (prompt.kind !== 'lapsed') {
     const { confirms, digest, boundTo, covers } = prompt;
     run.answers[prompt.key] = {
@@ -98,7 +102,7 @@ export function answer(run: Run, effects: Effects, click: Click, now: number): v
       digest,
       boundTo,
       covers,
-      choice: choice.id,
+      choice: chosen,
       typed: choice.typed,
       by: click.actor,
       at: now,
@@ -106,7 +110,7 @@ export function answer(run: Run, effects: Effects, click: Click, now: number): v
     run.workedAt = now;
   }
   effects.audit({
-    type: choice.id === 'confirm' ? 'approval' : 'decision',
+    type: chosen === 'confirm' ? 'approval' : 'decision',
     text: choice.label,
     by: click.actor,
     identities: prompt.boundTo,

@@ -110,6 +110,10 @@ export class Workers<W> {
     if (seen?.kind === 'change' && !seen.queuedBehind) {
       for (const id of await store.runsWaitingForLocks()) await queues.wake(id);
     }
+    if (seen?.kind === 'change' && (hasEnded(seen) || seen.scheduledFor !== undefined))
+      await this.engine.leases
+        ?.release(this.engine.world, seen)
+        .catch((error) => this.engine.log.warn({ err: error, run: seen.id }, 'A lease is left to lapse'));
     if (!seen || hasEnded(seen)) return;
 
     await job.moveToDelayed(Date.now() + Math.min(parkMs ?? LONGEST_PARK_MS, LONGEST_PARK_MS), token);

@@ -1,22 +1,14 @@
 import { z } from 'zod';
-import {
-  type Activation,
-  observeActivation,
-  planActivation,
-  stageSystem,
-} from '../../steps/nix/activation.ts';
-import { pinCommit } from '../../steps/nix/build.ts';
-import { nameRelease } from '../../steps/nix/deployments.ts';
-import { explainRevert } from '../../steps/nix/rolled-back.ts';
-import { concludeReboot, describeStillFailing, stillCordoned } from '../../steps/reboot/conclusion.ts';
-import type { Runbook } from '../../world.ts';
-import { stepsByActivation } from './by-activation.ts';
-import { type Inhibited, observeInhibited, planByReboot, stepsByReboot } from './by-reboot.ts';
-import { explainChoice, lastChangeOn } from './commit.ts';
+import { stageSystem } from '../steps/nix/activation.ts';
+import { pinCommit } from '../steps/nix/build.ts';
+import { nameRelease } from '../steps/nix/deployments.ts';
+import { explainRevert } from '../steps/nix/rolled-back.ts';
+import { concludeReboot, describeStillFailing, stillCordoned } from '../steps/reboot/conclusion.ts';
+import { explainChoice, lastChangeOn } from '../steps/switch/commit.ts';
+import { observeSwitch, planSwitch, type Switch, switchSteps } from '../steps/switch/index.ts';
+import type { Runbook } from '../world.ts';
 
 const input = z.object({ cluster: z.string(), host: z.string(), ref: z.string().optional() });
-
-type Facts = Activation | Inhibited | null;
 
 export const hostSwitch: Runbook<z.output<typeof input>> = {
   name: 'host-switch',
@@ -38,20 +30,16 @@ export const hostSwitch: Runbook<z.output<typeof input>> = {
     const build = await stageSystem(run, cluster, host, pinned);
 
     const { facts, steps } = await run
-      .phase<Facts>({
+      .phase<Switch | null>({
         id: 'switch',
-        observe: async (context) =>
-          (await observeInhibited(context, host, build)) ?? (await observeActivation(context, host, build)),
+        observe: (context) => observeSwitch(context, host, build),
         touches: () => [{ machine: host }],
         plan(seen) {
           if (!seen) return undefined;
-          const plan = 'reboot' in seen ? planByReboot(seen, build) : planActivation(seen, timeouts.revert);
+          const plan = planSwitch(seen, build, timeouts);
           return { ...plan, blocks: plan.blocks.toSpliced(2, 0, choice) };
         },
-        steps(seen) {
-          if (!seen) return [];
-          return 'reboot' in seen ? stepsByReboot(seen, build, timeouts) : stepsByActivation(seen, timeouts);
-        },
+        steps: (seen) => (seen ? switchSteps(seen, build, timeouts) : []),
       })
       .catch((error) => explainRevert(run.world, host, pinned, error));
     const system = nameRelease(pinned);

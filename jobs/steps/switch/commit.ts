@@ -1,9 +1,9 @@
 import { findPhysical } from '../../../src/config/inventory.ts';
 import type { PinnedFlake } from '../../../src/nix/flake.ts';
 import { deploymentsOf } from '../../../src/state/deployments.ts';
-import { flakeOf, type SystemBuild } from '../../steps/nix/build.ts';
-import { recordDeployment } from '../../steps/nix/deployments.ts';
 import type { Step, World } from '../../world.ts';
+import { flakeOf, type SystemBuild } from '../nix/build.ts';
+import { recordDeployment } from '../nix/deployments.ts';
 
 // Which commit a switch takes when none is named: the one that was last put on the host or on a guest of it.
 

@@ -1,16 +1,16 @@
 import type { ClusterConfig } from '../../../src/config/schema.ts';
-import { takeHostOutOfService } from '../../steps/disruption/host.ts';
-import type { MachineFacts } from '../../steps/disruption/observe.ts';
-import { returnToService } from '../../steps/disruption/out-of-service.ts';
-import { passGatesWithoutRestart } from '../../steps/gates/lease.ts';
-import { passHealthGates } from '../../steps/gates/pass.ts';
-import type { Activation } from '../../steps/nix/activation.ts';
-import { restoreRunner, stopAgain } from '../../steps/nix/restart-guest.ts';
-import { restoreIfReplaced, withHeartbeats } from '../../steps/nix/revert.ts';
-import { activate, keepSystem, reconnect } from '../../steps/nix/test-activation.ts';
-import { recordRunners, startIfLeftStopped } from '../../steps/reboot/host.ts';
-import { forEachMachine } from '../../steps/scoped.ts';
 import type { Step } from '../../world.ts';
+import { takeHostOutOfService } from '../disruption/host.ts';
+import type { MachineFacts } from '../disruption/observe.ts';
+import { returnToService } from '../disruption/out-of-service.ts';
+import { passGatesWithoutRestart } from '../gates/lease.ts';
+import { passHealthGates } from '../gates/pass.ts';
+import type { Activation } from '../nix/activation.ts';
+import { restoreRunner, stopAgain } from '../nix/restart-guest.ts';
+import { restoreIfReplaced, withHeartbeats } from '../nix/revert.ts';
+import { activate, keepSystem, reconnect } from '../nix/test-activation.ts';
+import { recordRunners, startIfLeftStopped } from '../reboot/host.ts';
+import { forEachMachine } from '../scoped.ts';
 import { recordSwitch } from './commit.ts';
 
 /** The old system's activation boots its own runners, so each guest is put back on the one that it had. */
@@ -41,7 +41,7 @@ export function stepsByActivation(facts: Activation, { revert }: ClusterConfig['
       : passGatesWithoutRestart(machine),
   );
   return [
-    ...takeHostOutOfService(facts),
+    ...takeHostOutOfService(facts, 'machines'),
     activate(
       facts,
       revert,
