@@ -114,7 +114,11 @@ export class Kubelets {
     });
     const node = await getNode(this.api, boot.node);
     const status = boot.fault ? 'False' : 'True';
-    if (!node || (node.status.nodeInfo?.bootID === boot.bootId && conditionStatus(node, 'Ready') === status))
+    const { bootID, kubeletVersion } = node?.status.nodeInfo ?? {};
+    if (
+      !node ||
+      (bootID === boot.bootId && kubeletVersion === boot.version && conditionStatus(node, 'Ready') === status)
+    )
       return;
     if (this.#boots.get(boot.node) !== boot) return;
     const times = { lastHeartbeatTime: timestamp(), lastTransitionTime: timestamp() };

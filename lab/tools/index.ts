@@ -66,10 +66,6 @@ export async function ensureTools(signal?: AbortSignal): Promise<Tools> {
   return { bin, etcdBin: (await newerEtcdFolder(signal)) ?? bin, nixBin: await nixFolder(signal) };
 }
 
-export async function ensureAlertmanager(): Promise<string> {
-  return join(await unpackFromTrixie(['prometheus-alertmanager']), 'usr/bin/prometheus-alertmanager');
-}
-
 export async function ensureChromium(): Promise<string> {
   const found = process.env.CHROMIUM ?? findOnPath('chromium', 'chromium-browser', 'google-chrome');
   if (found) return found;

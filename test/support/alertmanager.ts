@@ -3,7 +3,7 @@ import { writeFileSync } from 'node:fs';
 import { createServer } from 'node:http';
 import { json } from 'node:stream/consumers';
 import { stringify } from 'yaml';
-import { ensureAlertmanager } from '../../lab/tools/index.ts';
+import { ensureAlertmanager } from '../../lab/tools/alertmanager.ts';
 import { until } from '../../lab/wait.ts';
 
 /**
@@ -38,7 +38,7 @@ export async function startAlertmanager({ site }, webhook) {
   writeFileSync(site.path('alertmanager.yaml'), stringify(config));
   const address = site.addressOf('alertmanager');
   const process = site.processes.start('alertmanager', [
-    await ensureAlertmanager(),
+    ...(await ensureAlertmanager()),
     `--config.file=${site.path('alertmanager.yaml')}`,
     `--storage.path=${site.path('alertmanager')}`,
     `--web.listen-address=${address}:9093`,
