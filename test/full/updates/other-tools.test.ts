@@ -164,9 +164,9 @@ describe('Alertmanager', () => {
       lab
         .member('master-1')
         .etcdctl('put', `/registry/${path}`, JSON.stringify({ apiVersion: 'v1', ...object }));
-    const pod = { name: 'alertmanager-0', namespace: 'kube-public', uid: 'a1' };
+    const pod = { name: 'alertmanager-0', namespace: 'default', uid: 'a1' };
     const ip = alertmanager.address;
-    await store('pods/kube-public/alertmanager-0', {
+    await store('pods/default/alertmanager-0', {
       kind: 'Pod',
       metadata: pod,
       spec: { containers: [{ name: 'main', image: 'lab/main' }], schedulerName: 'none' },
