@@ -1,7 +1,7 @@
 import type { Block } from '../../../src/common/blocks.ts';
 import { Failure } from '../../../src/common/errors.ts';
 import { capitalise } from '../../../src/common/format.ts';
-import { pause, SECOND } from '../../../src/common/time.ts';
+import { SECOND } from '../../../src/common/time.ts';
 import { cordon } from '../../../src/kube/nodes.ts';
 import type { Outcome, StepRecord } from '../../../src/runs/api/index.ts';
 import { done, retry, warned } from '../../../src/runs/api/index.ts';
@@ -17,9 +17,8 @@ import { quoteBootLog } from '../nix/logs.ts';
 import { isServerUpgrade } from '../nix/versions.ts';
 import { problemWith } from './checks.ts';
 import type { Gate } from './index.ts';
+import { Settling } from './settling.ts';
 
-/** An API server with a sick etcd endpoint flickers, and a crash-looping unit is active for a moment. */
-const PASSES_IN_A_ROW = 3;
 const LONGEST_HOPELESS_WAIT_MS = 10 * SECOND;
 
 export const GATE_FAILED = 'A gate failed: ';
@@ -80,12 +79,14 @@ async function askAboutGate(
 function passGate(
   facts: MachineFacts,
   gate: Gate,
+  settling: Settling,
   { runner, wasRestarted = true, asks = false }: Gating,
 ): Step {
   const { subject, node, drain, vm } = facts;
   const isHopeless = gate.isBeyondRepair || (gate.failingBefore !== undefined && !gate.isOwn);
   const sinceRestart = (step: StepContext): BeforeRestart | undefined =>
     wasRestarted ? step.recall(beforeRestart(subject.name, step)) : undefined;
+  const isWaived = (step: StepContext, one: Gate): boolean => asks && choseToGoOn(step, stepIdOf(one), []);
   const goOn = async (step: StepContext, note: string): Promise<Outcome> => {
     if (gate.isOwn && !gate.isBeyondRepair) await step.remember(failedGate(subject.name), true);
     return warned(note);
@@ -106,16 +107,14 @@ function passGate(
         : [`${subject.name} fails a gate.`],
     timeoutMs: isHopeless ? Math.min(gate.timeoutMs, LONGEST_HOPELESS_WAIT_MS) : gate.timeoutMs,
     async act(step) {
-      for (let passes = 0; passes < PASSES_IN_A_ROW; passes += 1) {
-        if (passes > 0) await pause(SECOND / 5, step.signal);
-        const problem = await problemWith(step.world, subject, gate.check, {
-          runner,
-          since: sinceRestart(step),
-        });
-        if (problem)
-          return asks && choseToGoOn(step, stepIdOf(gate), []) ? await goOn(step, problem) : retry(problem);
-      }
-      return done(gate.title);
+      const trouble = await settling.watch(gate, {
+        signal: step.signal,
+        isWaived: (other) => isWaived(step, other),
+        problemWith: ({ check }) =>
+          problemWith(step.world, subject, check, { runner, since: sinceRestart(step) }),
+      });
+      if (!trouble) return done(gate.title);
+      return isWaived(step, gate) ? await goOn(step, trouble) : retry(trouble);
     },
     async onTimeout(step, reason) {
       if (runner && runner !== vm.booted && !isHopeless && !step.undoing)
@@ -132,10 +131,11 @@ export function passHealthGates(facts: MachineFacts, gating: Gating): Step[] {
   const { gates, node, drain } = facts;
   const configured = gates.filter(({ check }) => check.kind === 'configured');
   const builtIn = gates.filter((gate) => !configured.includes(gate));
+  const settling = new Settling(builtIn);
   return [
-    ...builtIn.map((gate) => passGate(facts, gate, gating)),
+    ...builtIn.map((gate) => passGate(facts, gate, settling, gating)),
     ...(node && drain && configured.length > 0 ? [uncordonForWaitingPods(node)] : []),
-    ...configured.map((gate) => passGate(facts, gate, gating)),
+    ...configured.map((gate) => passGate(facts, gate, settling, gating)),
   ];
 }
 
