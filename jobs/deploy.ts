@@ -3,6 +3,7 @@ import { listed } from '../src/common/blocks.ts';
 import { findGuest } from '../src/config/inventory.ts';
 import { switchHost } from './problems/buttons.ts';
 import { type Build, buildRunner, pinCommit } from './steps/nix/build.ts';
+import { copyAhead } from './steps/nix/copy.ts';
 import { nameRelease } from './steps/nix/deployments.ts';
 import { checkNotRemoved } from './steps/nix/removed-nodes.ts';
 import {
@@ -51,6 +52,7 @@ export const deploy: Runbook<z.output<typeof input>> = {
         },
         touches: touchesGuest,
         plan: planReplacement,
+        headStart: (context, seen) => copyAhead(context, [seen]),
         steps: replaceRunner,
       })
       .catch((error) => explainRollback(run.world, guest, pinned, error));

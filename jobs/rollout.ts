@@ -6,7 +6,7 @@ import type { Memo, Plan } from '../src/runs/api/index.ts';
 import { done, Recovered, skipped } from '../src/runs/api/index.ts';
 import { switchHost } from './problems/buttons.ts';
 import { type Build, buildRunner, describeCommit, pinCommit } from './steps/nix/build.ts';
-import { shipToHosts } from './steps/nix/copy.ts';
+import { copyAhead } from './steps/nix/copy.ts';
 import { nameRelease } from './steps/nix/deployments.ts';
 import { chooseGuests, restartGuest, type Updated } from './steps/nix/guest-turn.ts';
 import {
@@ -154,7 +154,7 @@ async function isRollbackWanted(
 
 export const rollout: Runbook<Input> = {
   name: 'rollout',
-  version: 2,
+  version: 3,
   kind: 'change',
   input,
   title: () => 'Rollout',
@@ -187,14 +187,8 @@ export const rollout: Runbook<Input> = {
       observe: (context) => observe(context, cluster, builds),
       touches: ({ due }) => [{ cluster }, ...due.flatMap(touchesGuest)],
       plan: (seen) => plan([describeCommit(pinned)], leftOut, seen),
-      steps: ({ due }) =>
-        due.length > 0
-          ? [
-              shipToHosts(
-                due.map(({ subject, wanted, previous }) => ({ subject, runner: wanted.runner, previous })),
-              ),
-            ]
-          : [],
+      headStart: (context, { due }) => copyAhead(context, due),
+      steps: () => [],
     });
     if (facts.due.length > 0)
       await run.showBoard(

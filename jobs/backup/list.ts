@@ -30,6 +30,7 @@ export const backupList: Runbook<z.output<typeof input>> = {
   name: 'backup-list',
   version: 1,
   kind: 'read',
+  isShared: true,
   input,
   title: () => 'List backups',
 

@@ -148,6 +148,7 @@ export const clusterHealth: Runbook<z.output<typeof input>> = {
   name: 'cluster-health',
   version: 1,
   kind: 'read',
+  isShared: true,
   input,
   title: () => 'Cluster health',
 

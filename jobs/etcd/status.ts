@@ -77,6 +77,7 @@ export const etcdStatus: Runbook<z.output<typeof input>> = {
   name: 'etcd-status',
   version: 1,
   kind: 'read',
+  isShared: true,
   input,
   title: () => 'etcd status',
 

@@ -123,6 +123,7 @@ export const guestList: Runbook<{ cluster: string }> = {
   name: 'guest-list',
   version: 1,
   kind: 'read',
+  isShared: true,
   input: z.object({ cluster: z.string() }),
   title: () => 'List guests',
 

@@ -53,6 +53,7 @@ export const nodeList: Runbook<z.output<typeof input>> = {
   name: 'node-list',
   version: 1,
   kind: 'read',
+  isShared: true,
   input,
   title: () => 'List nodes',
 

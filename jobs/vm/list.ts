@@ -38,6 +38,7 @@ export const vmList: Runbook<z.output<typeof input>> = {
   name: 'vm-list',
   version: 1,
   kind: 'read',
+  isShared: true,
   input,
   title: () => 'List VMs',
 

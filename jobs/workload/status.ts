@@ -38,6 +38,7 @@ export const workloadStatus: Runbook<Selection> = {
   name: 'workload-status',
   version: 1,
   kind: 'read',
+  isShared: true,
   input: selection,
   title: (selected) => `Status of ${labelOf(selected)}`,
 

@@ -41,6 +41,16 @@ export async function withDeadline<T>(work: Promise<T>, ms: number, who: string)
   }
 }
 
+/** Rejects with the signal's reason once that aborts; it does not stop the work. */
+export function unlessAborted<T>(work: Promise<T>, signal?: AbortSignal): Promise<T> {
+  return new Promise((resolve, reject) => {
+    const abort = (): void => reject(signal?.reason);
+    if (signal?.aborted) abort();
+    signal?.addEventListener('abort', abort);
+    work.then(resolve, reject).finally(() => signal?.removeEventListener('abort', abort));
+  });
+}
+
 /** Runs `work` with a signal that aborts after `ms`, or with `parent`, or once the work is over. */
 export async function withTimeLimit<T>(
   ms: number,

@@ -5,7 +5,7 @@ import { Failure, Unreachable } from '../common/errors.ts';
 import { lastLines } from '../common/format.ts';
 import { outputOf, type ProgramOptions, type ProgramResult, runProgram } from '../common/program.ts';
 import { auditCall } from '../common/remote-calls.ts';
-import { MINUTE } from '../common/time.ts';
+import { MINUTE, unlessAborted } from '../common/time.ts';
 import type { SystemRef } from '../config/inventory.ts';
 import type { SshClient } from '../ssh/client.ts';
 import { sh } from '../ssh/shell.ts';
@@ -105,6 +105,9 @@ function requireNixFound(machine: SshClient, result: ProgramResult): ProgramResu
 
 /** Nix on the bot's own machine. Flakes are evaluated only here, so no other machine needs their credentials. */
 export class Nix {
+  /** Those under way. Each says whether it worked. */
+  readonly #copies = new Map<string, Promise<boolean>>();
+
   constructor(private readonly stateDir: string) {}
 
   evaluateGuest(flakeUrl: string, attribute: SystemRef, options: EvaluationOptions): Promise<EvaluatedGuest> {
@@ -165,8 +168,20 @@ export class Nix {
       throw new Failure(`The build of ${guest} failed${builder ? ` on ${builder.name}` : ''}.`);
   }
 
-  copyTo(machine: SshClient, path: string, options: ProgramOptions): Promise<void> {
-    return this.#copy([path, '--to'], machine, options);
+  /** Waits for the same copy if that is under way, and tries for itself only if that fails. */
+  async copyTo(machine: SshClient, path: string, options: ProgramOptions): Promise<void> {
+    const key = `${machine.name} ${path}`;
+    const earlier = this.#copies.get(key);
+    if (earlier && (await unlessAborted(earlier, options.signal))) return;
+    const copy = this.#copy([path, '--to'], machine, options).finally(() => this.#copies.delete(key));
+    this.#copies.set(
+      key,
+      copy.then(
+        () => true,
+        () => false,
+      ),
+    );
+    await copy;
   }
 
   copyFrom(machine: SshClient, path: string, options: ProgramOptions): Promise<void> {

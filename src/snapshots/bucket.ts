@@ -3,7 +3,7 @@ import https from 'node:https';
 import type { Client } from 'minio';
 import { parseAddress } from '../common/dial.ts';
 import { codeOf, Failure, messageOf } from '../common/errors.ts';
-import { MINUTE, withTimeLimit } from '../common/time.ts';
+import { MINUTE, unlessAborted, withTimeLimit } from '../common/time.ts';
 import type { S3Config } from '../config/schema.ts';
 import { expiredSnapshots, type Pruning, parseSnapshotName, type Snapshot } from './folder.ts';
 
@@ -48,10 +48,7 @@ async function withBucket<T>(
     const client = await clientFor(s3, agent);
     return await withTimeLimit(timeoutMs, signal, (limited) => {
       limited.throwIfAborted();
-      const stopped = new Promise<never>((_, reject) =>
-        limited.addEventListener('abort', () => reject(limited.reason)),
-      );
-      return Promise.race([work(client, prefixOf(s3), limited), stopped]);
+      return unlessAborted(work(client, prefixOf(s3), limited), limited);
     });
   } catch (error) {
     throw new Failure(messageOf(error) || String(codeOf(error)));
@@ -80,9 +77,9 @@ export function listBucket(bucket: Bucket): Promise<{ name: string; bytes: numbe
 
 export async function* readFromBucket({ s3, signal }: Bucket, name: string): AsyncGenerator<Buffer> {
   const agent = agentFor(s3);
-  const limited = AbortSignal.any([signal, AbortSignal.timeout(TRANSFER_TIMEOUT_MS)]);
   const stop = (): void => agent.destroy();
-  limited.addEventListener('abort', stop);
+  const timer = setTimeout(stop, TRANSFER_TIMEOUT_MS);
+  signal.addEventListener('abort', stop);
   try {
     yield* await (await clientFor(s3, agent)).getObject(s3.bucket, prefixOf(s3) + name);
   } catch (error) {
@@ -91,7 +88,8 @@ export async function* readFromBucket({ s3, signal }: Bucket, name: string): Asy
       `Can't read ${name} from the bucket ${s3.bucket}: ${messageOf(error) || codeOf(error)}`,
     );
   } finally {
-    limited.removeEventListener('abort', stop);
+    clearTimeout(timer);
+    signal.removeEventListener('abort', stop);
     stop();
   }
 }

@@ -6,7 +6,7 @@ import type { PinnedFlake } from '../../../src/nix/flake.ts';
 import { health } from '../../problems/buttons.ts';
 import { copySystem } from '../../steps/nix/activation.ts';
 import { buildRunner, buildSystem, pinCommit, type SystemBuild } from '../../steps/nix/build.ts';
-import { shipToHosts } from '../../steps/nix/copy.ts';
+import { copyAhead, shipToHosts } from '../../steps/nix/copy.ts';
 import { nameRelease } from '../../steps/nix/deployments.ts';
 import { restartGuest } from '../../steps/nix/guest-turn.ts';
 import { explainRevert } from '../../steps/nix/rolled-back.ts';
@@ -116,8 +116,11 @@ export const clusterUpdate: Runbook<z.output<typeof input>> = {
       observe: (context) => observeUpdate(context, cluster, builds),
       touches: ({ turns }) => [{ cluster }, ...turns.map((turn) => ({ machine: labelOf(turn) }))],
       plan: (seen) => planUpdate(seen, { pinned, builds, leftOut: chosen.leftOut, timeouts }),
+      headStart: (context, { turns }) => copyAhead(context, turns.flatMap(guestsIn)),
+      // A guest with a turn of its own is copied in that turn.
       steps({ turns }) {
         const shipments = turns
+          .filter((turn) => 'host' in turn)
           .flatMap(guestsIn)
           .map(({ subject, wanted, previous }) => ({ subject, runner: wanted.runner, previous }));
         return shipments.length > 0 ? [shipToHosts(shipments)] : [];

@@ -4,19 +4,35 @@ import { done } from '../../../src/runs/api/index.ts';
 import type { Step, StepContext } from '../../world.ts';
 import { changeOn } from '../change-on.ts';
 import type { Subject } from '../gates/checks.ts';
+import type { Looking } from './build.ts';
 import { goodRunnersOf } from './deployments.ts';
 
-export function copyRunner({ cluster, host }: Pick<Subject, 'cluster' | 'host'>, runner: string): Step {
+type Place = Pick<Subject, 'cluster' | 'host'>;
+
+function copy({ world, signal }: Looking, { cluster, host }: Place, runner: string): Promise<void> {
+  const timeoutMs = world.cluster(cluster).config.timeouts.copy;
+  return world.nix.copyTo(world.ssh(host), runner, { timeoutMs, signal });
+}
+
+/** A plan's head start. In turn, so that the first guest's closure has the network to itself. */
+export async function copyAhead(
+  context: Looking,
+  guests: { subject: Place; wanted: { runner: string } }[],
+): Promise<void> {
+  for (const { subject, wanted } of guests)
+    if (!(await hasStorePath(context.world.ssh(subject.host), wanted.runner)))
+      await copy(context, subject, wanted.runner);
+}
+
+export function copyRunner(place: Place, runner: string): Step {
+  const { host } = place;
   return {
     id: 'copy',
     title: `Copy the closure to ${host}`,
     effect: 'reversible',
     isDone: ({ world }) => hasStorePath(world.ssh(host), runner),
-    async act({ world, signal }) {
-      await world.nix.copyTo(world.ssh(host), runner, {
-        timeoutMs: world.cluster(cluster).config.timeouts.copy,
-        signal,
-      });
+    async act(step) {
+      await copy(step, place, runner);
       return done(`Copied the closure to ${host}`);
     },
   };
@@ -68,8 +84,7 @@ export function shipToHosts(shipments: Shipment[]): Step {
     for (const { subject, runner, previous } of shipments.filter(
       (shipment) => shipment.subject.host === host,
     )) {
-      const copy = copyRunner(subject, runner);
-      if (!(await copy.isDone?.(step))) await copy.act(step);
+      await copyAhead(step, [{ subject, wanted: { runner } }]);
       await keepRunners(subject, runner, previous).act(step);
     }
   };

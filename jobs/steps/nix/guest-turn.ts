@@ -7,6 +7,7 @@ import { askOnlyIfNew, termsOf, withPeersGate } from '../rolling.ts';
 import {
   observeReplacement,
   type Replacement,
+  replaceRunner,
   requireRecovered,
   restartOnRunner,
   touchesGuest,
@@ -54,7 +55,7 @@ export async function restartGuest(
       },
       touches: touchesGuest,
       plan: (seen) => askOnlyIfNew(planReplacement(seen), termsOf([seen]), approved),
-      steps: restartOnRunner,
+      steps: wanted.build ? replaceRunner : restartOnRunner,
     })
     .catch((error) =>
       wanted.build ? explainRollback(run.world, guest, wanted.build.flake, error) : raise(error),

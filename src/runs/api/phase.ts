@@ -24,6 +24,11 @@ interface PhaseBasics<W, Facts> {
   observe(context: Context<W>): Promise<Facts>;
   /** For a phase that has no plan of its own: see `Plan`. */
   disturbs?(facts: Facts): string[];
+  /**
+   * Begins as the plan is shown, though not in a dry run, and goes on beside the steps. It may change nothing that runs,
+   * and no step may count on it.
+   */
+  headStart?(context: Pick<Context<W>, 'world' | 'signal'>, facts: Facts): Promise<void>;
   steps(facts: Facts): Step<W>[];
 }
 
@@ -83,6 +88,8 @@ export interface Runbook<W, Input = unknown> {
   isRollback?(input: Input): boolean;
   /** It repairs, or takes nothing down, so maintenance windows don't apply. Nor do they to a rollback. */
   ignoresWindows?: boolean;
+  /** A read whose answer is the same whoever asks, and has no attachment. Identical ones that overlap share it. */
+  isShared?: boolean;
   input: z.ZodType<Input>;
   title(input: Input): string;
   /** Replayed from the top on every resume, so a change keeps all its effects inside phases. */

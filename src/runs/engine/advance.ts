@@ -8,7 +8,7 @@ import type { Journal } from '../../state/journal.ts';
 import { writableRunFolder } from '../../state/run-folders.ts';
 import type { DisruptionGuard } from '../api/disruption.ts';
 import type { Leases } from '../api/leases.ts';
-import type { Runbook } from '../api/phase.ts';
+import type { Conclusion, Runbook } from '../api/phase.ts';
 import { Recovered } from '../api/phase.ts';
 import type { Run, Trouble } from '../api/record.ts';
 import { hasChangedAnything, machinesLeft } from '../api/status.ts';
@@ -16,10 +16,12 @@ import { Approvals } from './approvals.ts';
 import type { Claim } from './claim.ts';
 import { Enforcer } from './enforcer.ts';
 import type { Execution } from './execution.ts';
+import type { HeadStarts } from './head-starts.ts';
 import { Cancelled, Stop } from './interruptions.ts';
 import { PhaseRunner } from './phase-runner.ts';
 import { badEnd, needsAttention, troubleOf } from './reports.ts';
 import { awaitSchedule } from './schedule.ts';
+import type { SharedReads } from './shared-reads.ts';
 import { publishStop } from './stops.ts';
 import { closePrompt, stop } from './transitions.ts';
 import { runbookToReplay } from './upgrades.ts';
@@ -41,19 +43,26 @@ export interface Engine<W> {
   log: Log;
 }
 
+/** What the runs of one worker have in common. */
+export interface Shared {
+  headStarts: HeadStarts;
+  reads: SharedReads;
+}
+
 /** Outlasts an election, and the 15 s for which etcd can hold a member's reads after a change of leader. */
 const GUARD_TIMEOUT_MS = 20 * SECOND;
 
 /** Takes a run as far as it can go now. Returns once it has stopped, and throws `Park` if it must wait. */
-export async function advance<W>(engine: Engine<W>, claim: Claim): Promise<void> {
+export async function advance<W>(engine: Engine<W>, shared: Shared, claim: Claim): Promise<void> {
   let badTarget: true | undefined;
   const standing: Block[] = [];
-  const end = await replay(engine, claim, standing).catch((error: unknown) => {
+  const end = await replay(engine, shared, claim, standing).catch((error: unknown) => {
     if (error instanceof Stop) return error;
     claim.rethrowInterruption(error);
     if (error instanceof UsageError) badTarget = true;
     return endAfter(error, engine, claim, standing);
   });
+  await shared.headStarts.end(claim.run.id);
   // A change that got no answer may still be on its way, and must not start after its run has ended.
   const ticketLeftMs = (claim.run.ticketValidUntil ?? 0) - Date.now();
   if (end.state !== 'succeeded' && ticketLeftMs > 0) await sleep(ticketLeftMs, claim.signal('recovery'));
@@ -66,7 +75,7 @@ export async function advance<W>(engine: Engine<W>, claim: Claim): Promise<void>
   engine.log.info({ run: claim.run.id, command: claim.run.command, state: end.state }, 'Run stopped');
 }
 
-async function replay<W>(engine: Engine<W>, claim: Claim, standing: Block[]): Promise<Stop> {
+async function replay<W>(engine: Engine<W>, shared: Shared, claim: Claim, standing: Block[]): Promise<Stop> {
   const runbook = await runbookToReplay(engine.runbooks, claim);
   const approvals = new Approvals(claim, engine.confirmWithinMs, engine.policy);
   const enforcer = new Enforcer(claim, engine.policy, engine.journal);
@@ -74,6 +83,7 @@ async function replay<W>(engine: Engine<W>, claim: Claim, standing: Block[]): Pr
     claim,
     approvals,
     enforcer,
+    headStarts: shared.headStarts,
     disruptionGuard: engine.disruptionGuard,
     ignoresWindows: runbook.ignoresWindows ?? false,
     retryForMs: engine.retryForMs,
@@ -100,7 +110,7 @@ async function replay<W>(engine: Engine<W>, claim: Claim, standing: Block[]): Pr
   if (claim.run.kind === 'change')
     void engine.leases?.renew(engine.world, () => claim.run, claim.signal('recovery'));
 
-  const { result, ...report } = await enforcer.audit(undefined, () =>
+  const carryOut = (): Promise<Conclusion> =>
     runbook.run(
       {
         ...execution.context('forward'),
@@ -112,7 +122,9 @@ async function replay<W>(engine: Engine<W>, claim: Claim, standing: Block[]): Pr
         ifEndedEarly: (blocks) => void standing.splice(0, standing.length, ...blocks),
       },
       runbook.input.parse(claim.run.input),
-    ),
+    );
+  const { result, ...report } = await enforcer.audit(undefined, () =>
+    runbook.isShared ? shared.reads.answer(claim.run, carryOut) : carryOut(),
   );
   return new Stop('succeeded', report, result);
 }

@@ -3,6 +3,7 @@ import type { Context } from '../api/step.ts';
 import type { Approvals } from './approvals.ts';
 import type { Claim } from './claim.ts';
 import type { Enforcer } from './enforcer.ts';
+import type { HeadStarts } from './head-starts.ts';
 
 export type Mode = 'forward' | 'recovery';
 
@@ -11,6 +12,7 @@ export interface Execution<W> {
   claim: Claim;
   approvals: Approvals;
   enforcer: Enforcer;
+  headStarts: HeadStarts;
   disruptionGuard: DisruptionGuard<W>;
   /** As its runbook declares. */
   ignoresWindows: boolean;

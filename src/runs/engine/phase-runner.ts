@@ -105,6 +105,10 @@ export class PhaseRunner<W, Facts> {
       run.phases = [...run.phases.filter(({ id }) => id !== record.id), record];
       run.scope = scope;
     });
+    const { headStart } = this.phase;
+    const { world } = this.execution.context('forward');
+    if (plan && headStart)
+      this.execution.headStarts.begin(this.#run.id, (signal) => headStart({ world, signal }, facts));
     if (plan)
       await approvals.confirm(
         key,

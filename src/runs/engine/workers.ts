@@ -9,9 +9,11 @@ import { hasEnded } from '../api/status.ts';
 import type { Changes } from '../store/changes.ts';
 import { QUEUE_PREFIX, type RunQueues } from '../store/queues.ts';
 import { Disowned, type RunStore } from '../store/store.ts';
-import { advance, type Engine } from './advance.ts';
+import { advance, type Engine, type Shared } from './advance.ts';
 import { Claim } from './claim.ts';
+import { HeadStarts } from './head-starts.ts';
 import { Park } from './interruptions.ts';
+import { SharedReads } from './shared-reads.ts';
 
 /** A running worker picks up a dead one's job after its lock has run out and two checks have passed. */
 const LOCK_MS = 6 * SECOND;
@@ -44,12 +46,14 @@ function wakeUpReasons(run: Run | undefined): string {
 export class Workers<W> {
   readonly #workers: Worker[];
   readonly #claims = new Set<Claim>();
+  readonly #shared: Shared;
   readonly #stopping = new AbortController();
 
   constructor(
     private readonly engine: Engine<W>,
     private readonly parts: WorkerParts,
   ) {
+    this.#shared = { headStarts: new HeadStarts(engine.log), reads: new SharedReads() };
     this.#workers = Object.entries(CONCURRENCY).map(([queue, concurrency]) =>
       new Worker(queue, (job, token) => this.#process(job, token), {
         connection: parts.connection,
@@ -81,6 +85,7 @@ export class Workers<W> {
     this.#stopping.abort();
     for (const claim of this.#claims) claim.halt(new Park(0));
     await Promise.all(this.#workers.map((worker) => worker.close()));
+    await this.#shared.headStarts.endAll();
   }
 
   /**
@@ -130,7 +135,7 @@ export class Workers<W> {
     this.#claims.add(claim);
     void claim.watch(this.parts.changes);
     try {
-      await advance(this.engine, claim);
+      await advance(this.engine, this.#shared, claim);
       return undefined;
     } catch (error) {
       if (error instanceof Park) return error.forMs;
