@@ -41,4 +41,8 @@ END
   kubectl wait deployment/web --namespace=shop --for='jsonpath={.status.availableReplicas}=6' --timeout=5m
   kubectl uncordon "$guest"
   took gates
+  # Slipway waits for every workload that the node served, and so does this.
+  kubectl rollout status deployment/cargo --timeout=5m
+  kubectl rollout status deployment/web --namespace=shop --timeout=5m
+  took workloads
 done

@@ -53,20 +53,30 @@ export class Deploys {
     return new Deploys(rig, await Releases.prepare(rig), guests);
   }
 
-  async compare(command: string, rounds: number): Promise<Pick<Row, 'samples' | 'beside' | 'profiles'>> {
+  async compare(command: string, rounds: number, row: Pick<Row, 'work' | 'target'>): Promise<Row[]> {
     const [slipway, script] = await alternate(
       rounds,
       () => this.round(() => this.#bySlipway(command)),
       () => this.round(() => this.#byScript()),
     );
-    return {
-      samples: slipway.map(({ ms }) => ms),
-      beside: { name: 'the script', samples: script.map(({ ms }) => ms) },
-      profiles: {
-        "Slipway's stages": medianBreakdown(slipway.map(({ breakdown }) => breakdown)),
-        "the script's stages": medianBreakdown(script.map(({ breakdown }) => breakdown)),
+    const own = { unit: 'ms', samples: slipway.map(({ ms }) => ms) } as const;
+    const unwaited = script.map(({ ms, breakdown }) => ms - (breakdown.workloads ?? 0));
+    return [
+      {
+        ...row,
+        ...own,
+        beside: { name: 'the script', samples: script.map(({ ms }) => ms) },
+        profiles: {
+          "Slipway's stages": medianBreakdown(slipway.map(({ breakdown }) => breakdown)),
+          "the script's stages": medianBreakdown(script.map(({ breakdown }) => breakdown)),
+        },
       },
-    };
+      {
+        work: 'The same',
+        ...own,
+        beside: { name: 'the script, less its wait for the workloads', samples: unwaited },
+      },
+    ];
   }
 
   /** Publishes a release, lets `deploy` put it on the guests, and checks on the hosts and in the cluster that it did. */

@@ -10,6 +10,7 @@ const STAGES: Record<string, RegExp> = {
   drain: /Drained /,
   restart: /Restarted /,
   boot: /The runner is booted|The Node is Ready/,
+  workloads: /Uncordoned |The workloads of /,
 };
 
 export function journalOf({ lab }: Rig): Journal {

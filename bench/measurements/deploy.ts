@@ -8,13 +8,9 @@ export const deploy: Measurement = {
   rounds: 3,
   async measure(rig, rounds) {
     const deploys = await Deploys.prepare(rig, ['worker-1']);
-    return [
-      {
-        work: `Deploy of a worker with a ${CLOSURE_MB} MB closure`,
-        unit: 'ms',
-        ...(await deploys.compare('/deploy guest:worker-1', rounds)),
-        target: { ratio: 1 },
-      },
-    ];
+    return await deploys.compare('/deploy guest:worker-1', rounds, {
+      work: `Deploy of a worker with a ${CLOSURE_MB} MB closure`,
+      target: { ratio: 0.85 },
+    });
   },
 };

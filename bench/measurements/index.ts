@@ -13,6 +13,8 @@ import { manyRuns } from './many-runs.ts';
 import { rollout } from './rollout.ts';
 import { runsList } from './runs-list.ts';
 import { snapshot } from './snapshot.ts';
+import { update } from './update.ts';
+import { vmList } from './vm-list.ts';
 
 export const measurements: Measurement[] = [
   etcdStatus,
@@ -20,6 +22,8 @@ export const measurements: Measurement[] = [
   budget,
   deploy,
   rollout,
+  update,
+  vmList,
   acknowledgement,
   autocomplete,
   idleMemory,

@@ -8,13 +8,9 @@ export const rollout: Measurement = {
   rounds: 2,
   async measure(rig, rounds) {
     const deploys = await Deploys.prepare(rig, rig.lab.flake.guestNames.toSorted());
-    return [
-      {
-        work: `Rollout of six guests that share a ${CLOSURE_MB} MB closure`,
-        unit: 'ms',
-        ...(await deploys.compare('/rollout', rounds)),
-        target: { ratio: 0.7 },
-      },
-    ];
+    return await deploys.compare('/rollout', rounds, {
+      work: `Rollout of six guests that share a ${CLOSURE_MB} MB closure`,
+      target: { ratio: 0.75 },
+    });
   },
 };
