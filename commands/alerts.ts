@@ -23,7 +23,7 @@ export const commands: Command[] = [
     name: 'alerts mute',
     description: 'Keep an alert from pinging, for a time',
     role: 'operator',
-    docs: 'alerts.md#muting',
+    docs: 'alerts.md#mute-an-alert',
     options: [
       alertOption(false),
       {
@@ -40,7 +40,7 @@ export const commands: Command[] = [
     name: 'alerts unmute',
     description: 'Let a muted alert ping again',
     role: 'operator',
-    docs: 'alerts.md#muting',
+    docs: 'alerts.md#mute-an-alert',
     options: [alertOption(true)],
     action: starts(alertsMute, (given) => ({ input: { alert: given.text('alert'), forMs: 0 } })),
   },

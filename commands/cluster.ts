@@ -35,7 +35,7 @@ export const commands: Command[] = [
     name: 'cluster health',
     description: 'Check Nodes, etcd, pods, VMs, volumes and your own gates',
     role: 'viewer',
-    docs: 'nodes.md#health',
+    docs: 'health.md',
     options: [clusterOption],
     action: onCluster(clusterHealth, () => ({})),
   },
@@ -43,7 +43,7 @@ export const commands: Command[] = [
     name: 'cluster reboot',
     description: 'Reboot the nodes one at a time, the servers first',
     role: 'operator',
-    docs: 'rollouts.md#reboots',
+    docs: 'reboots.md',
     options: [
       {
         name: 'role',

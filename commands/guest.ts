@@ -30,7 +30,7 @@ const changing = (name: string, description: string, action: Command['action']):
   name: `guest ${name}`,
   description,
   role: 'operator',
-  docs: 'rollouts.md',
+  docs: 'guests.md',
   options: [guestOption, dryRunOption],
   action,
 });
@@ -40,7 +40,7 @@ export const commands: Command[] = [
     name: 'guest list',
     description: 'List the guests by physical host, and which are behind',
     role: 'viewer',
-    docs: 'rollouts.md',
+    docs: 'guests.md',
     options: [clusterOption],
     action: onCluster(guestList, () => ({})),
   },
@@ -48,7 +48,7 @@ export const commands: Command[] = [
     name: 'guest logs',
     description: "Attach the recent journal of a guest's unit",
     role: 'viewer',
-    docs: 'rollouts.md',
+    docs: 'guests.md',
     options: [guestOption],
     action: onGuest(guestLogs, {}),
   },
@@ -56,7 +56,7 @@ export const commands: Command[] = [
     name: 'guest build',
     description: 'Build a guest and show the diff, without deploying it',
     role: 'operator',
-    docs: 'rollouts.md',
+    docs: 'guests.md',
     options: [guestOption, refOption((world, { guest }) => findGuest(world.config, String(guest)).cluster)],
     action: starts(guestBuild, (given, world) => {
       const { name, cluster } = findGuest(world.config, given.text('guest'));

@@ -85,7 +85,7 @@ export const commands: Command[] = [
     name: 'host switch',
     description: "Activate a NixOS machine's configuration, with a revert if that cuts it off",
     role: 'operator',
-    docs: 'rollouts.md#host-switch',
+    docs: 'host-switch.md',
     options: [
       hostOption,
       refOption((world, { host }) => clustersOn(world, String(host))[0]),
@@ -101,7 +101,7 @@ export const commands: Command[] = [
     name: 'host reboot',
     description: 'Drain all the guests of a physical host, and reboot it',
     role: 'operator',
-    docs: 'rollouts.md#reboots',
+    docs: 'reboots.md',
     options: [hostOption, dryRunOption, atOption],
     action: starts(hostReboot, (given, world) => {
       const target = hostIn(given, world);
@@ -112,7 +112,7 @@ export const commands: Command[] = [
     name: 'host start',
     description: 'Power a host on, wait for its guests, and gate them',
     role: 'operator',
-    docs: 'alerts.md#a-host-is-down',
+    docs: 'host-down.md',
     options: [hostOption, dryRunOption],
     action: starts(hostStart, (given, world) => {
       const target = hostIn(given, world);
@@ -123,7 +123,7 @@ export const commands: Command[] = [
     name: 'host install',
     description: "Erase a machine's disks, and install NixOS on it with nixos-anywhere",
     role: 'admin',
-    docs: 'migration.md#host-install',
+    docs: 'install.md',
     options: [
       {
         ...hostOption,

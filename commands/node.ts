@@ -65,7 +65,7 @@ export const commands: Command[] = [
     name: 'node list',
     description: 'List the Nodes, problems first',
     role: 'viewer',
-    docs: 'nodes.md',
+    docs: 'health.md',
     options: [clusterOption],
     action: onCluster(nodeList, () => ({})),
   },
@@ -74,7 +74,7 @@ export const commands: Command[] = [
     description: "Show a node's latest log lines, to you alone",
     role: 'operator',
     isPrivate: true,
-    docs: 'applications.md#logs',
+    docs: 'applications.md#read-the-logs',
     options: [
       nodeOption,
       {
@@ -97,7 +97,7 @@ export const commands: Command[] = [
     name: 'node cordon',
     description: 'Keep new pods off a node',
     role: 'operator',
-    docs: 'nodes.md',
+    docs: 'drain.md',
     options: [nodeOption, dryRunOption, clusterOption],
     action: onCluster(nodeCordon, nodeIn),
   },
@@ -105,7 +105,7 @@ export const commands: Command[] = [
     name: 'node uncordon',
     description: 'Put a node back in service, out of maintenance mode too',
     role: 'operator',
-    docs: 'nodes.md',
+    docs: 'drain.md',
     options: [nodeOption, dryRunOption, clusterOption],
     action: onCluster(nodeUncordon, nodeIn),
   },
@@ -113,7 +113,7 @@ export const commands: Command[] = [
     name: 'node drain',
     description: "Move a node's pods and VMs elsewhere",
     role: 'operator',
-    docs: 'nodes.md#drain',
+    docs: 'drain.md',
     options: [nodeOption, dryRunOption, forceOption, clusterOption],
     action: onCluster(nodeDrain, (given) => ({ ...nodeIn(given), force: given.flag('force') })),
   },
@@ -121,7 +121,7 @@ export const commands: Command[] = [
     name: 'node reboot',
     description: 'Drain a node, reboot it, and put it back once its gates pass',
     role: 'operator',
-    docs: 'rollouts.md#reboots',
+    docs: 'reboots.md',
     options: [nodeOption, dryRunOption, clusterOption, atOption],
     action: starts(nodeReboot, (given, world) => {
       const [cluster] = findCluster(world.config, given.optional('cluster'));
@@ -134,7 +134,7 @@ export const commands: Command[] = [
     name: 'node promote',
     description: 'Make an agent a server, or bring back a former server',
     role: 'admin',
-    docs: 'migration.md#promotion',
+    docs: 'promote.md',
     options: [
       {
         ...nodeOption,
@@ -170,7 +170,7 @@ export const commands: Command[] = [
     name: 'node remove',
     description: 'Drain a node, watch the cluster, then take the node out for good',
     role: 'operator',
-    docs: 'nodes.md#removal',
+    docs: 'remove-node.md',
     options: [
       nodeOption,
       dryRunOption,

@@ -8,7 +8,7 @@ export const commands: Command[] = [
     description: "Show a pod's latest log lines, to you alone",
     role: 'operator',
     isPrivate: true,
-    docs: 'applications.md#logs',
+    docs: 'applications.md#read-the-logs',
     options: [
       namespaceOption,
       {

@@ -7,7 +7,7 @@ export const commands: Command[] = [
     name: 'status',
     description: 'Every cluster on one screen, problems first, with what is running, waiting or frozen',
     role: 'viewer',
-    docs: 'alerts.md#looking-for-yourself',
+    docs: 'health.md',
     options: [],
     action: starts(status, () => ({ input: {} })),
   },

@@ -159,7 +159,7 @@ async function etcd(
     ? ok(`${count(members.length, 'member')}, healthy`)
     : failed(
         faults.join('; '),
-        `Start ${program} on any server that is down. /etcd status says more, and docs/etcd.md what to do.`,
+        `Start ${program} on any server that is down. /etcd status says more, and docs/recovery.md what to do.`,
       );
 }
 
