@@ -47,7 +47,7 @@ export function buttonsForAlert(
 
 const isCritical = ({ labels }: Alert): boolean => labels.severity?.toLowerCase() === 'critical';
 
-export function describeAlerts(cluster: Known, alerts: Alert[], isOver: boolean, unlisted = 0): Block[] {
+function describeAlerts(cluster: Known, alerts: Alert[], isOver: boolean, unlisted = 0): Block[] {
   const [first, ...rest] = alerts.toSorted((a, b) => Number(isCritical(b)) - Number(isCritical(a)));
   if (!first) return [];
   const mark = isOver ? '🟢 Resolved:' : isCritical(first) ? '🔴' : '🟡';

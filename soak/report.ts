@@ -85,7 +85,7 @@ export function describeCounts(events: readonly SoakEvent[], findings: Finding[]
   ];
 }
 
-export const describeFinding = ({ at, check, verdict, text }: Finding): string =>
+const describeFinding = ({ at, check, verdict, text }: Finding): string =>
   `${clock(at)} ${verdict.toUpperCase()} (${check}): ${text}`;
 
 /** Every loss, and what led up to the first violation. */

@@ -5,7 +5,7 @@ import { GUESTS, type GuestName } from './network.ts';
 import type { Files } from './ssh-keys.ts';
 import { rigFile } from './tree.ts';
 
-export const FLAKE_DIR = '/srv/nix-config';
+const FLAKE_DIR = '/srv/nix-config';
 
 /** The guests' flake, in a git repository that the bot fetches over SSH. */
 export class RigFlake {

@@ -14,7 +14,7 @@ function hasCapability(set: 'CapEff' | 'CapBnd', capability: bigint): boolean {
 }
 
 /** This process's own folder in the cgroup v2 hierarchy. */
-export function ownCgroup(): string {
+function ownCgroup(): string {
   const mount = [...readFileSync('/proc/self/mounts', 'utf8').matchAll(/^\S+ (\S+) cgroup2 /gm)].at(-1)?.[1];
   const path = /^0::(.*)/m.exec(readFileSync('/proc/self/cgroup', 'utf8'))?.[1];
   return mount && path ? join(mount, path) : raise(new UsageError('The rig needs cgroup v2 to be mounted.'));

@@ -5,7 +5,7 @@ import { freezes, isEnd } from './consent.ts';
 import type { Judgement } from './judgement.ts';
 
 /** Twice the longest time-out in the lab's config. */
-export const LONGEST_SILENCE_MS = 2 * MINUTE;
+const LONGEST_SILENCE_MS = 2 * MINUTE;
 
 type Open = Map<string, Standing & { since: number }>;
 

@@ -3,7 +3,7 @@ import { ALWAYS_FIRING, type Alertmanager, type Matcher } from './client.ts';
 const asPattern = (text: string): string => text.replace(/[\\.+*?()|[\]{}^$]/g, '\\$&');
 
 /** Alertmanager anchors a pattern at both ends. An `instance` has a port, and then an IPv6 address has brackets. */
-export function matchersFor(label: string, names: string[], match: Record<string, string>): Matcher[] {
+function matchersFor(label: string, names: string[], match: Record<string, string>): Matcher[] {
   const spellings = names.flatMap((name) => (name.includes(':') ? [name, `[${name}]`] : name));
   return [
     { name: label, value: `(${spellings.map(asPattern).join('|')})(:\\d+)?`, isRegex: true, isEqual: true },

@@ -25,7 +25,7 @@ const definition: z.ZodType<Definition> = z.lazy(() =>
 
 const CHAT_INPUT = 1;
 
-export function definitionsOf<W>(commands: readonly Command<W>[]): object[] {
+function definitionsOf<W>(commands: readonly Command<W>[]): object[] {
   const optionsOf = (command: Command<W>): object[] =>
     command.options.map(({ name, description, isFlag, required, suggest }) => ({
       type: isFlag ? OptionType.Boolean : OptionType.String,

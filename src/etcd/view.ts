@@ -66,7 +66,7 @@ export interface Placement {
 }
 
 /** Probes of a busy cluster land a moment apart, so a small gap is not lag. */
-export const MOST_LAG = 1000;
+const MOST_LAG = 1000;
 
 /** k3s and RKE2 name a member `<node>-<8 hex digits>`. */
 export function nodeNameOf(memberName: string): string {

@@ -20,7 +20,7 @@ interface Summary {
 export type AnyBackup = Summary &
   ({ tool: 'velero'; object: Backup } | { tool: 'harvester'; object: VmBackup });
 
-export function ofVelero(object: Backup): AnyBackup {
+function ofVelero(object: Backup): AnyBackup {
   const { metadata, spec, status } = object;
   return {
     ...{

@@ -5,7 +5,7 @@ import { conditions, fullName, isTrue, listOf, metadata, strings } from './objec
 export const ANNOTATION_PREFIX = 'nginx.ingress.kubernetes.io/';
 export const INGRESSES = '/apis/networking.k8s.io/v1';
 
-export const ingressSchema = z.object({
+const ingressSchema = z.object({
   metadata,
   spec: z
     .object({

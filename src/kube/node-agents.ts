@@ -69,7 +69,7 @@ export async function agentProblem(
   return (await csiDriversOn(api, node)).length > 0 ? undefined : `no CSI driver has registered on ${node}`;
 }
 
-export async function csiDriversOn(api: KubeApi, node: string): Promise<string[]> {
+async function csiDriversOn(api: KubeApi, node: string): Promise<string[]> {
   const schema = z.object({ spec: z.object({ drivers: listOf(z.object({ name: z.string() })) }) });
   const csiNode = await api.get(`/apis/storage.k8s.io/v1/csinodes/${node}`, schema);
   return csiNode?.spec.drivers.map(({ name }) => name) ?? [];

@@ -70,7 +70,7 @@ export const nodeSchema = z.object({
 });
 export type Node = z.output<typeof nodeSchema>;
 
-export const requirements = listOf(
+const requirements = listOf(
   z.object({ key: z.string(), operator: z.string(), values: listOf(z.string()) }),
 );
 export type Requirement = z.output<typeof requirements>[number];

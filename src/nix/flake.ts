@@ -39,7 +39,7 @@ export function pinUrl(url: string, fullRef: string, commit: string): string {
   return `${base}?${query}`;
 }
 
-export function isAllowedRef(flake: FlakeConfig, name: string): boolean {
+function isAllowedRef(flake: FlakeConfig, name: string): boolean {
   return name === flake.ref || flake.allowedRefs.some((pattern) => minimatch(name, pattern));
 }
 

@@ -72,7 +72,7 @@ export async function checkInstallPrograms({ program }: InstallConfig, signal: A
   outputOf(await runProgram([...program, '--help'], { timeoutMs: 10 * MINUTE, signal }), program.join(' '));
 }
 
-export function installArguments(
+function installArguments(
   { diskoScript, toplevel, phases, installerPort, config }: Order,
   { name, settings }: SshClient,
 ): string[] {

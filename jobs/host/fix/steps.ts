@@ -25,7 +25,7 @@ export interface Host {
 const NOWHERE = { 'slipway/being-removed': 'true' };
 
 /** Nothing if the host can't be asked. */
-export async function fileOn(
+async function fileOn(
   world: World,
   { machine }: Host,
   filename: string,

@@ -34,7 +34,7 @@ const LONGEST_PAUSE_MS = 30 * SECOND;
 const LONGEST_GAP_MS = 5 * MINUTE;
 
 /** What is wrong now, was not before, and is not what the removal itself was meant to do. */
-export function regressionsIn(
+function regressionsIn(
   findings: Finding[],
   { baseline, target, replicas = [] }: Pick<RemovalFacts, 'baseline' | 'target' | 'replicas'>,
 ): Finding[] {

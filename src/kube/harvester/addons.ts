@@ -17,7 +17,7 @@ export interface AddonName {
   name: string;
 }
 
-export const addonPath = ({ namespace, name }: AddonName): string =>
+const addonPath = ({ namespace, name }: AddonName): string =>
   `${HARVESTER}/namespaces/${namespace}/addons/${name}`;
 
 export const listAddons = async (api: KubeApi): Promise<Addon[]> =>

@@ -4,7 +4,7 @@ import type { KubeApi } from '../api.ts';
 import { conditions, metadata, type Node } from '../objects.ts';
 
 const GROUP = '/apis/cluster.x-k8s.io';
-export const MACHINE_ANNOTATION = 'cluster.x-k8s.io/machine';
+const MACHINE_ANNOTATION = 'cluster.x-k8s.io/machine';
 
 export const machineSchema = z.object({
   metadata,

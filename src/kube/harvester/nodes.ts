@@ -68,7 +68,7 @@ export async function leaveMaintenance(api: KubeApi, { metadata, spec }: Node): 
   });
 }
 
-export const PROMOTE_STATUS = 'harvesterhci.io/promote-status';
+const PROMOTE_STATUS = 'harvesterhci.io/promote-status';
 
 /** `running`, `complete`, `failed` or `unknown`. Absent if Harvester has never tried to promote it. */
 export const promoteStatusOf = ({ metadata }: Node): string | undefined =>

@@ -6,7 +6,7 @@ export const KUBEVIRT = '/apis/kubevirt.io/v1';
 const SUBRESOURCES = '/apis/subresources.kubevirt.io/v1';
 export const STRATEGY_LABEL = 'harvesterhci.io/maintain-mode-strategy';
 /** Names the node whose maintenance stopped this VM. */
-export const STOPPED_FOR = 'harvesterhci.io/maintain-mode-strategy-node-name';
+const STOPPED_FOR = 'harvesterhci.io/maintain-mode-strategy-node-name';
 const SAVED_RUN_STRATEGY = 'harvesterhci.io/vmRunStrategy';
 /** A VM's own strategy, while it is being started under another. Harvester would overwrite its own annotation. */
 const OWN_STRATEGY = 'slipway/run-strategy';

@@ -11,9 +11,9 @@ export interface Placed {
 
 type NodeTest = (node: Node) => boolean;
 
-export const affinityOf = ({ spec }: Pod): PodAffinityTerm[] =>
+const affinityOf = ({ spec }: Pod): PodAffinityTerm[] =>
   spec.affinity?.podAffinity?.requiredDuringSchedulingIgnoredDuringExecution ?? [];
-export const antiAffinityOf = ({ spec }: Pod): PodAffinityTerm[] =>
+const antiAffinityOf = ({ spec }: Pod): PodAffinityTerm[] =>
   spec.affinity?.podAntiAffinity?.requiredDuringSchedulingIgnoredDuringExecution ?? [];
 
 export type NamespaceLabels = ReadonlyMap<string, Record<string, string>>;

@@ -10,7 +10,7 @@ import { VELERO } from './objects.ts';
 const LONGHORN_DRIVER = 'driver.longhorn.io';
 const CLASS_LABEL = 'velero.io/csi-volumesnapshot-class';
 
-export const locationSchema = z.object({
+const locationSchema = z.object({
   metadata,
   spec: z.object({
     default: z.boolean().default(false),
