@@ -128,10 +128,10 @@ describe('three servers', () => {
       await lab.ask(`/runs cancel ${run.id}`);
       await run.ends('cancelled');
     });
-    // Too young for the plan to know it as stuck, and there before the window can end.
-    await lab.apply(workload('Deployment', 'homeless', { spec: { nodeSelector: { nowhere: 'true' } } }));
     await run.confirm();
-    await run.offer();
+    // After the run's second look, which would count it as an old problem, and well before the window can end.
+    await until('the cordon', async () => (await lab.node('harv-3')).cordoned);
+    await lab.apply(workload('Deployment', 'homeless', { spec: { nodeSelector: { nowhere: 'true' } } }));
     await run.saw('default/homeless');
     await lab.kubectl('delete', 'deployment/homeless');
 
