@@ -10,6 +10,8 @@ import type { Mode } from './execution.ts';
 import { Cancelled, Park, Stop } from './interruptions.ts';
 
 const PROGRESS_EVERY_MS = 700;
+/** Most changes are this worker's own, and come in bursts. */
+const WATCH_AT_MOST_EVERY_MS = 100;
 const UNWATCHED_READ_MS = 500;
 /** Well inside the time that another worker waits before it takes a run over. */
 const FRESH_MS = 2000;
@@ -55,6 +57,7 @@ export class Claim {
       const run = await this.store.get(this.run.id).catch(() => this.run);
       if (run?.owner !== this.owner) this.halt(new Disowned());
       else if (run.cancelledBy) this.#haltOrCancel.abort(new Cancelled());
+      await pause(WATCH_AT_MOST_EVERY_MS, this.#halt.signal);
     }
   }
 
