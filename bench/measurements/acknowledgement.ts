@@ -21,7 +21,7 @@ const READS: [string, RegExp][] = [
   ['/etcd status', /etcd · lab/],
   ['/node list', /worker-1|Kubernetes API/],
   ['/runs list', /Rollout/],
-  ['/cluster health', /Health · lab/],
+  ['/cluster health', /lab (is healthy|has \d+ problem|can't be seen whole)/],
 ];
 const CHANGE: [string, RegExp] = ['/node cordon node:worker-3 dry-run:true', /^Started run/];
 const CHANGE_EVERY = 40;
@@ -54,7 +54,7 @@ async function flood({ lab, signal }: Rig): Promise<Outcome[]> {
 export const acknowledgement: Measurement = {
   name: 'acknowledgement',
   topology: SIX_GUESTS,
-  rounds: 1,
+  rounds: 3,
   async measure(rig, rounds) {
     const { person, lab } = rig;
     const [floods, profiles]: [Outcome[][], Breakdown[]] = [[], []];

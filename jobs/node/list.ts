@@ -59,7 +59,7 @@ export const nodeList: Runbook<z.output<typeof input>> = {
 
   async run({ world }, { cluster }) {
     const { kube, machines } = world.cluster(cluster);
-    const seen = await survey(world, cluster);
+    const seen = await survey(world, cluster, { certificates: [] });
     // Asked again, for the error that says why there is no list.
     const nodes = seen.nodes ?? (await listNodes(kube));
     const problems = problemsIn(seen).filter(({ area }) => AREAS.includes(area));

@@ -6,11 +6,11 @@ import type { World } from '../world.ts';
 import * as buttons from './buttons.ts';
 import { problemsIn } from './index.ts';
 import { incidentsOf } from './problem.ts';
-import { survey } from './survey.ts';
+import { survey, WITHOUT_SLOW } from './survey.ts';
 
 /** For whatever keeps these machines or Nodes away, as they are now. */
 export async function waysToBringBack(world: World, cluster: string, names: string[]): Promise<Button[]> {
-  return incidentsOf(problemsIn(await survey(world, cluster, { disks: [] })))
+  return incidentsOf(problemsIn(await survey(world, cluster, WITHOUT_SLOW)))
     .filter(({ cause, symptoms }) =>
       [cause, ...symptoms].some(
         ({ area, subjects }) => area !== 'Workloads' && subjects?.some((name) => names.includes(name)),

@@ -152,17 +152,26 @@ async function surveyEtcd(world: World, cluster: Cluster): Promise<EtcdView | un
   return view.members.length === 0 && (await isOnSqlite(world, cluster)) ? undefined : view;
 }
 
-async function surveySlow(world: World, cluster: string, machines: Machine[]): Promise<Slow> {
-  const expiries = readHoldings(world, cluster).then((holdings) => expiriesOf(world, cluster, holdings));
+async function surveySlow(
+  world: World,
+  cluster: string,
+  machines: Machine[],
+  known: Partial<Slow>,
+): Promise<Slow> {
+  const readExpiries = async (): Promise<Expiry[]> =>
+    expiriesOf(world, cluster, await readHoldings(world, cluster));
   const [disks, certificates] = await Promise.all([
-    surveyDisks(world, machines),
-    expiries.catch(() => undefined),
+    known.disks ?? surveyDisks(world, machines),
+    'certificates' in known ? known.certificates : readExpiries().catch(() => undefined),
   ]);
   return { disks, certificates };
 }
 
+/** For a caller that has no use for either. Each costs a command on every machine. */
+export const WITHOUT_SLOW: Slow = { disks: [], certificates: [] };
+
 /** A caller that looks often passes what it has read lately. */
-export async function survey(world: World, name: string, known?: Slow): Promise<Survey> {
+export async function survey(world: World, name: string, known: Partial<Slow> = {}): Promise<Survey> {
   const cluster = world.cluster(name);
   const at = Date.now();
   const [machines, rest] = await Promise.all([machinesOf(world, name), whyAtRest(world, name)]);
@@ -179,7 +188,7 @@ export async function survey(world: World, name: string, known?: Slow): Promise<
     ),
     surveyEtcd(world, cluster),
     surveyKubernetes(cluster),
-    known ?? surveySlow(world, name, machines),
+    surveySlow(world, name, machines, known),
     findOldServers(world, name),
   ]);
   const runs = await world.client.store.activeRuns();

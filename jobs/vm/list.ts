@@ -5,7 +5,7 @@ import { conditionOf, fullName, isTrue } from '../../src/kube/objects.ts';
 import { explainVm } from '../problems/buttons.ts';
 import { problemsIn } from '../problems/index.ts';
 import type { Problem } from '../problems/problem.ts';
-import { survey } from '../problems/survey.ts';
+import { survey, WITHOUT_SLOW } from '../problems/survey.ts';
 import type { Runbook } from '../world.ts';
 import { requireKubeVirt } from './find.ts';
 
@@ -43,7 +43,7 @@ export const vmList: Runbook<z.output<typeof input>> = {
   title: () => 'List VMs',
 
   async run({ world }, { cluster }) {
-    const seen = await survey(world, cluster, { disks: [] });
+    const seen = await survey(world, cluster, WITHOUT_SLOW);
     // A survey doesn't say why it found none. Asking again does.
     const { instances, all: vms } = seen.vms?.all.length
       ? seen.vms

@@ -57,6 +57,7 @@ type WithOptions = ChatInputCommandInteraction | AutocompleteInteraction;
 
 const LONGEST_READ_MS = 5 * MINUTE;
 const KEEP_READS_MS = 24 * HOUR;
+
 const TYPED_FIELD = 'name';
 const THREAD_TYPES: unknown[] = [
   ChannelType.PublicThread,
@@ -78,6 +79,7 @@ function commandIn(interaction: WithOptions): { name: string; values: Values } {
 /** Answers commands, autocomplete, clicks and modals. Rights are worked out afresh for each one. */
 export class Interactions<W> {
   readonly #places = new Map<string, { isThread: boolean; parentId?: string }>();
+  #underWay = 0;
 
   constructor(private readonly parts: InteractionParts<W>) {}
 
@@ -92,6 +94,7 @@ export class Interactions<W> {
   async handle(interaction: Interaction): Promise<void> {
     const actor = this.#actorOf(interaction);
     const reply = interaction.isRepliable() ? new Reply(interaction, this.parts.rest) : undefined;
+    this.#underWay += 1;
     try {
       if (interaction.isAutocomplete()) await this.#autocomplete(interaction, actor);
       else if (interaction.isChatInputCommand() && reply)
@@ -119,6 +122,8 @@ export class Interactions<W> {
         .rowsFor(next, { clusters: [] })
         .then((components) => reply?.send(render([this.parts.redact(text)]).content, true, { components }))
         .catch(() => undefined);
+    } finally {
+      this.#underWay -= 1;
     }
   }
 
@@ -164,6 +169,8 @@ export class Interactions<W> {
       interaction.isButton() && parentId
         ? { id: parentId, isThread: false }
         : { id: interaction.channelId, isThread };
+    // With another in hand, this one is unlikely to be answered soon, so it is acknowledged first.
+    const isBusy = this.#underWay > 1;
     const submitted = await dispatcher
       .submit(name, values, actor, {
         requestId: interaction.id,
@@ -172,7 +179,7 @@ export class Interactions<W> {
           // A read is answered through its interaction, which takes no permission. A freeze must get through.
           if (cannotPost && accepted === 'change' && name !== 'freeze')
             throw new Refusal(`Nothing was started. ${cannotPost} Allow that, or use another channel.`);
-          reply.promise(isPrivate || accepted === 'change');
+          reply.promise(isPrivate || accepted === 'change', { atOnce: isBusy });
         },
       })
       .catch((error) => {

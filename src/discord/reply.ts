@@ -17,8 +17,9 @@ export class Reply {
   ) {}
 
   /** Shows that the bot is thinking, unless the answer comes first. */
-  promise(isPrivate: boolean): void {
-    this.#timer = setTimeout(() => this.#defer(isPrivate), ANSWER_AT_ONCE_MS);
+  promise(isPrivate: boolean, { atOnce = false } = {}): void {
+    if (atOnce) this.#defer(isPrivate);
+    else this.#timer = setTimeout(() => this.#defer(isPrivate), ANSWER_AT_ONCE_MS);
   }
 
   #defer(isPrivate: boolean): void {

@@ -1,6 +1,7 @@
 import { type Address, ConnectionRefused, type Dial, parseAddress } from '../common/dial.ts';
 import { messageOf, raise, Unreachable } from '../common/errors.ts';
 import { pause, SECOND, withDeadline } from '../common/time.ts';
+import { ownTurn } from '../common/turns.ts';
 import { type Credentials, type ListedMember, MemberClient } from './member-client.ts';
 import {
   assembleView,
@@ -137,6 +138,7 @@ export class EtcdCluster {
     const opening = this.#client(route);
     try {
       const client = await withDeadline(opening, deadline - Date.now(), 'SSH');
+      await ownTurn();
       // Sent together, they share one round trip.
       const [status, members, read] = [
         client.status(deadline),

@@ -9,6 +9,7 @@ import { codeOf, Failure, messageOf, raise, Unreachable } from '../common/errors
 import { truncate } from '../common/format.ts';
 import { auditCall } from '../common/remote-calls.ts';
 import { SECOND, withDeadline, withTimeLimit } from '../common/time.ts';
+import { ownTurn } from '../common/turns.ts';
 import type { KubeLogin } from './login.ts';
 import { isLocalhost, ServerAgent, type ServerRoute } from './server-agent.ts';
 
@@ -144,6 +145,7 @@ export class KubeApi {
 
   /** Sent once. If it throws `Unreachable`, a change may or may not have been applied. */
   async send(method: Method, path: string, call: Call = {}): Promise<string> {
+    await ownTurn();
     if (method !== 'GET') {
       await auditCall({
         system: 'kubernetes',
@@ -157,7 +159,9 @@ export class KubeApi {
     }
     return await withTimeLimit(call.timeoutMs ?? DEFAULT_TIMEOUT_MS, call.signal, async (signal) => {
       try {
-        return await text(await this.#open(method, path, call, signal));
+        const body = await text(await this.#open(method, path, call, signal));
+        await ownTurn();
+        return body;
       } catch (error) {
         call.signal?.throwIfAborted();
         if (error instanceof Failure || error instanceof Unreachable) throw error;

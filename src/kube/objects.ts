@@ -70,9 +70,7 @@ export const nodeSchema = z.object({
 });
 export type Node = z.output<typeof nodeSchema>;
 
-const requirements = listOf(
-  z.object({ key: z.string(), operator: z.string(), values: listOf(z.string()) }),
-);
+const requirements = listOf(z.object({ key: z.string(), operator: z.string(), values: listOf(z.string()) }));
 export type Requirement = z.output<typeof requirements>[number];
 
 export const labelSelector = z.object({ matchLabels: strings, matchExpressions: requirements });

@@ -6,6 +6,7 @@ import { messageOf, raise, Unreachable } from '../common/errors.ts';
 import { outputOf, type ProgramOptions, type ProgramResult } from '../common/program.ts';
 import { auditCall } from '../common/remote-calls.ts';
 import { SECOND, withDeadline, withTimeLimit } from '../common/time.ts';
+import { ownTurn } from '../common/turns.ts';
 import { defaultSudo, type MachineSettings } from '../config/inventory.ts';
 import { ASK_NIX_FOR_TRUST, showsDistrust } from '../nix/trust.ts';
 import { LoginRefused, openConnection, type PresentedKey, presentedHostKey } from './connection.ts';
@@ -52,7 +53,10 @@ export class SshClient {
   /** Throws `Unreachable` if no exit code came back: the script may or may not have finished. */
   async run(script: Script, options: RemoteOptions = {}): Promise<ProgramResult> {
     await this.#chooseUser();
-    return await this.#run(script, options);
+    await ownTurn();
+    const result = await this.#run(script, options);
+    await ownTurn();
+    return result;
   }
 
   async #run(script: Script, options: RemoteOptions = {}): Promise<ProgramResult> {

@@ -1,4 +1,5 @@
-import { describe, expect, test } from 'vitest';
+import { describe, expect, onTestFinished, test, vi } from 'vitest';
+import { pause } from '../../src/common/time.ts';
 import { SharedReads } from '../../src/runs/engine/shared-reads.ts';
 import { untilAborted, useEngine } from '../support/engine.ts';
 
@@ -46,15 +47,17 @@ describe('a head start', () => {
   });
 });
 
-test('a read shares the look of an identical one that began within a second, and is not over', async () => {
+test('reads that find an identical one under way share the next look, a second after it', async () => {
+  vi.useFakeTimers({ now: 0 });
+  onTestFinished(() => vi.useRealTimers());
   const reads = new SharedReads();
-  let looks = 0;
-  const ask = (input, runbook = 'status') => {
-    const look = async () => ++looks;
-    return reads.answer({ runbook, input }, look);
+  const look = async () => {
+    const beganAt = Date.now();
+    await pause(300);
+    return beganAt;
   };
-  const early = [ask('a'), ask('a'), ask('b'), ask('a', 'health')];
-  engine.skip(1000);
-  expect(await Promise.all([...early, ask('a')])).toEqual([1, 1, 2, 3, 4]);
-  expect(await ask('a')).toBe(5);
+  const ask = (at, input = 'lab') => pause(at).then(() => reads.answer({ runbook: 'status', input }, look));
+  const answers = [ask(0), ask(100), ask(100, 'other'), ask(900), ask(1100), ask(2400), ask(2800)];
+  await vi.runAllTimersAsync();
+  expect(await Promise.all(answers)).toEqual([0, 1000, 100, 1000, 2000, 2400, 2800]);
 });

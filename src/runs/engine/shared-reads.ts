@@ -1,22 +1,40 @@
-import { SECOND } from '../../common/time.ts';
+import { pause, SECOND } from '../../common/time.ts';
 import type { Conclusion } from '../api/phase.ts';
 import type { Run } from '../api/record.ts';
 
-/** A read that has been under way for longer may describe a cluster that has changed since. */
-const JOIN_WITHIN_MS = SECOND;
+const BETWEEN_SHARED_LOOKS_MS = SECOND;
 
-/** Lets identical reads that overlap share one look at the cluster. Nothing is kept once that is over. */
+interface Look {
+  beginsAt: number;
+  hasBegun: boolean;
+  answer: Promise<Conclusion>;
+}
+
+/**
+ * A read that finds an identical one under way waits for the next look, and shares that with all who come meanwhile.
+ * So a crowd costs one look a second, and no answer is older than its question.
+ */
 export class SharedReads {
-  readonly #underWay = new Map<string, { since: number; answer: Promise<Conclusion> }>();
+  readonly #latest = new Map<string, Look>();
 
   answer({ runbook, input }: Run, read: () => Promise<Conclusion>): Promise<Conclusion> {
     const key = JSON.stringify([runbook, input]);
-    const earlier = this.#underWay.get(key);
-    if (earlier && Date.now() - earlier.since < JOIN_WITHIN_MS) return earlier.answer;
-    const answer = read().finally(() => {
-      if (this.#underWay.get(key)?.answer === answer) this.#underWay.delete(key);
-    });
-    this.#underWay.set(key, { since: Date.now(), answer });
-    return answer;
+    const earlier = this.#latest.get(key);
+    if (earlier && !earlier.hasBegun) return earlier.answer;
+    const waitMs = earlier ? Math.max(0, earlier.beginsAt + BETWEEN_SHARED_LOOKS_MS - Date.now()) : 0;
+    const look: Look = {
+      beginsAt: Date.now() + waitMs,
+      hasBegun: false,
+      answer: (waitMs > 0 ? pause(waitMs) : Promise.resolve())
+        .then(() => {
+          look.hasBegun = true;
+          return read();
+        })
+        .finally(() => {
+          if (this.#latest.get(key) === look) this.#latest.delete(key);
+        }),
+    };
+    this.#latest.set(key, look);
+    return look.answer;
   }
 }

@@ -3,6 +3,7 @@ import { join } from 'node:path';
 import { DelayedError, type Job, Queue, Worker } from 'bullmq';
 import type { Redis } from 'ioredis';
 import { MINUTE, pause, SECOND } from '../../common/time.ts';
+import { ownTurn } from '../../common/turns.ts';
 import { runFolderParents } from '../../state/run-folders.ts';
 import type { Run } from '../api/record.ts';
 import { hasEnded } from '../api/status.ts';
@@ -22,7 +23,7 @@ const STALL_CHECK_MS = 2 * SECOND;
 const LONGEST_PARK_MS = MINUTE;
 const SWEEP_EVERY_MS = 3 * SECOND;
 const SWEEPS_PER_CLEAN_UP = 100;
-const CONCURRENCY = { read: 16, change: 8 };
+const CONCURRENCY = { read: 64, change: 8 };
 
 export interface WorkerParts {
   connection: Redis;
@@ -109,6 +110,7 @@ export class Workers<W> {
 
   async #process(job: Job, token: string | undefined): Promise<void> {
     const { store, queues } = this.parts;
+    await ownTurn();
     const claim = await Claim.take(store, job.name);
     const parkMs = claim && (await this.#advance(claim));
     const seen = claim?.run ?? (await store.get(job.name));
