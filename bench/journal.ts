@@ -5,7 +5,7 @@ import type { Rig } from './rig.ts';
 /** By the journal's line that ends each. The rest are gates. */
 const STAGES: Record<string, RegExp> = {
   build: /Built /,
-  copy: /Copied |Verified the runner/,
+  copy: /The closure is on |Verified the runner/,
   checks: /Checked etcd|Moved etcd|Cordoned /,
   drain: /Drained /,
   restart: /Restarted /,

@@ -42,7 +42,9 @@ async function flood({ lab, signal }: Rig): Promise<Outcome[]> {
     try {
       const reply = await crowd(turn).send(text);
       const ms = performance.now() - sentAt;
-      return { ms, isAnswered: expected.test(await reply(/./)) };
+      const answer = await reply(/./);
+      if (!expected.test(answer)) console.error(`${text} was answered with: ${answer}`);
+      return { ms, isAnswered: expected.test(answer) };
     } catch (error) {
       if (error instanceof HttpError && error.status === 504) return { isAnswered: false };
       throw error;

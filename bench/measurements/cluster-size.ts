@@ -23,10 +23,15 @@ async function measureAt(rig: Rig, extra: ExtraNodes, nodes: number, rounds: num
   await rig.restartBot();
 
   const health = (): Promise<number> =>
-    timed(() => person.ask('/cluster health', new RegExp(`${nodes} Ready.*none stuck of ${pods}`, 's')));
+    timed(() =>
+      person.ask(
+        '/cluster health',
+        new RegExp(`${nodes} Ready.*none stuck of ${pods}|Fine: Nodes.*Pods`, 's'),
+      ),
+    );
   const plan = async (): Promise<number> => {
     const run = await person.start('/node drain node:node-1 dry-run:true');
-    await person.successOf(run, new RegExp(`${moving} pods will move`));
+    await person.successOf(run, new RegExp(`leaves 0 of ${moving} Ready`));
     return await timeInEngine(rig, run);
   };
   const figures: Figures = { health: [], plan: [], peak: 0 };

@@ -9,7 +9,7 @@ const CHANGE_EVERY = 100;
 const READS: [string, RegExp][] = [
   ['/etcd status', /Quorum proven/],
   ['/node list', /master-1/],
-  ['/runs list', /Cordon/],
+  ['/runs list', /dry run/],
 ];
 
 export const manyRuns: Measurement = {

@@ -9,9 +9,14 @@ import { goodRunnersOf } from './deployments.ts';
 
 type Place = Pick<Subject, 'cluster' | 'host'>;
 
-function copy({ world, signal }: Looking, { cluster, host }: Place, runner: string): Promise<void> {
+async function copyIfAbsent(
+  { world, signal }: Looking,
+  { cluster, host }: Place,
+  runner: string,
+): Promise<void> {
   const timeoutMs = world.cluster(cluster).config.timeouts.copy;
-  return world.nix.copyTo(world.ssh(host), runner, { timeoutMs, signal });
+  if (!(await hasStorePath(world.ssh(host), runner)))
+    await world.nix.copyTo(world.ssh(host), runner, { timeoutMs, signal });
 }
 
 /** A plan's head start. In turn, so that the first guest's closure has the network to itself. */
@@ -19,22 +24,15 @@ export async function copyAhead(
   context: Looking,
   guests: { subject: Place; wanted: { runner: string } }[],
 ): Promise<void> {
-  for (const { subject, wanted } of guests)
-    if (!(await hasStorePath(context.world.ssh(subject.host), wanted.runner)))
-      await copy(context, subject, wanted.runner);
+  for (const { subject, wanted } of guests) await copyIfAbsent(context, subject, wanted.runner);
 }
 
 export function copyRunner(place: Place, runner: string): Step {
-  const { host } = place;
   return {
     id: 'copy',
-    title: `Copy the closure to ${host}`,
+    title: `Copy the closure to ${place.host}`,
     effect: 'reversible',
-    isDone: ({ world }) => hasStorePath(world.ssh(host), runner),
-    async act(step) {
-      await copy(step, place, runner);
-      return done(`Copied the closure to ${host}`);
-    },
+    act: (step) => copyIfAbsent(step, place, runner).then(() => done(`The closure is on ${place.host}`)),
   };
 }
 
@@ -84,7 +82,7 @@ export function shipToHosts(shipments: Shipment[]): Step {
     for (const { subject, runner, previous } of shipments.filter(
       (shipment) => shipment.subject.host === host,
     )) {
-      await copyAhead(step, [{ subject, wanted: { runner } }]);
+      await copyIfAbsent(step, subject, runner);
       await keepRunners(subject, runner, previous).act(step);
     }
   };
