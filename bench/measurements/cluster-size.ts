@@ -30,8 +30,9 @@ async function measureAt(rig: Rig, extra: ExtraNodes, nodes: number, rounds: num
       ),
     );
   const plan = async (): Promise<number> => {
-    const run = await person.start('/node drain node:node-1 dry-run:true');
-    await person.successOf(run, new RegExp(`leaves 0 of ${moving} Ready`));
+    // For a Node with no machine, a plan waits for its Lease to be renewed.
+    const run = await person.start('/node drain node:master-1 dry-run:true');
+    await person.successOf(run, new RegExp(`${SHOP_PODS} pods will move`));
     return await timeInEngine(rig, run);
   };
   const figures: Figures = { health: [], plan: [], peak: 0 };
