@@ -162,6 +162,7 @@ async function surveySlow(
     expiriesOf(world, cluster, await readHoldings(world, cluster));
   const [disks, certificates] = await Promise.all([
     known.disks ?? surveyDisks(world, machines),
+    // Passed as undefined, they could not be read lately, and are not tried again yet.
     'certificates' in known ? known.certificates : readExpiries().catch(() => undefined),
   ]);
   return { disks, certificates };

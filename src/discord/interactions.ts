@@ -79,7 +79,7 @@ function commandIn(interaction: WithOptions): { name: string; values: Values } {
 /** Answers commands, autocomplete, clicks and modals. Rights are worked out afresh for each one. */
 export class Interactions<W> {
   readonly #places = new Map<string, { isThread: boolean; parentId?: string }>();
-  #underWay = 0;
+  readonly #underWay = new Set<string>();
 
   constructor(private readonly parts: InteractionParts<W>) {}
 
@@ -92,9 +92,11 @@ export class Interactions<W> {
   }
 
   async handle(interaction: Interaction): Promise<void> {
+    // The gateway replays events after a resume. The copy would race the original for its one reply.
+    if (this.#underWay.has(interaction.id)) return;
     const actor = this.#actorOf(interaction);
     const reply = interaction.isRepliable() ? new Reply(interaction, this.parts.rest) : undefined;
-    this.#underWay += 1;
+    this.#underWay.add(interaction.id);
     try {
       if (interaction.isAutocomplete()) await this.#autocomplete(interaction, actor);
       else if (interaction.isChatInputCommand() && reply)
@@ -123,7 +125,7 @@ export class Interactions<W> {
         .then((components) => reply?.send(render([this.parts.redact(text)]).content, true, { components }))
         .catch(() => undefined);
     } finally {
-      this.#underWay -= 1;
+      this.#underWay.delete(interaction.id);
     }
   }
 
@@ -170,7 +172,7 @@ export class Interactions<W> {
         ? { id: parentId, isThread: false }
         : { id: interaction.channelId, isThread };
     // With another in hand, this one is unlikely to be answered soon, so it is acknowledged first.
-    const isBusy = this.#underWay > 1;
+    const isBusy = this.#underWay.size > 1;
     const submitted = await dispatcher
       .submit(name, values, actor, {
         requestId: interaction.id,

@@ -1,6 +1,6 @@
 import { readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { afterEach, expect, test } from 'vitest';
+import { afterEach, expect, onTestFinished, test, vi } from 'vitest';
 import { CHANNEL_ID } from '../../lab/discord/guild.ts';
 import { until } from '../../lab/wait.ts';
 import { useLab } from '../support/lab.ts';
@@ -133,6 +133,21 @@ test('a redelivered command starts one run, and twenty clicks at once make one a
   expect((await lab.audit(`--run=${run.id}`)).filter(({ type }) => type === 'approval')).toHaveLength(1);
   expect((await lab.terminal('/runs list')).result.runs[0].id).toBe(run.id);
   expect(lab.restartsOf('dns')).toBe(restarts + 1);
+});
+
+test('a command that is redelivered while it is being answered gets its one answer', async () => {
+  const { gateway, rest } = lab.discord;
+  const dispatch = gateway.dispatch.bind(gateway);
+  const twice = vi.spyOn(gateway, 'dispatch').mockImplementation((...event) => {
+    dispatch(...event);
+    dispatch(...event);
+  });
+  onTestFinished(() => twice.mockRestore());
+  const before = rest.requests.length;
+
+  expect((await lab.ask('/etcd status')).content).toContain('master-1');
+  const callbacks = rest.requests.slice(before).filter(({ path }) => path.endsWith('/callback'));
+  expect(callbacks.map(({ status }) => status)).toEqual([204]);
 });
 
 test('awkward text and 10 MB of it, in options, commits and build logs, stays text and within the limits', async () => {

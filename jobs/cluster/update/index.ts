@@ -6,7 +6,7 @@ import type { PinnedFlake } from '../../../src/nix/flake.ts';
 import { health } from '../../problems/buttons.ts';
 import { copySystem } from '../../steps/nix/activation.ts';
 import { buildRunner, buildSystem, pinCommit, type SystemBuild } from '../../steps/nix/build.ts';
-import { copyAhead, shipToHosts } from '../../steps/nix/copy.ts';
+import { copyAhead } from '../../steps/nix/copy.ts';
 import { nameRelease } from '../../steps/nix/deployments.ts';
 import { restartGuest } from '../../steps/nix/guest-turn.ts';
 import { explainRevert } from '../../steps/nix/rolled-back.ts';
@@ -34,6 +34,7 @@ import {
   termsOfSwitch,
   termsOfUpdate,
 } from './plan.ts';
+import { shipToHosts } from './ship.ts';
 
 const input = z.object({ cluster: z.string(), ref: z.string().optional() });
 
@@ -119,11 +120,8 @@ export const clusterUpdate: Runbook<z.output<typeof input>> = {
       headStart: (context, { turns }) => copyAhead(context, turns.flatMap(guestsIn)),
       // A guest with a turn of its own is copied in that turn.
       steps({ turns }) {
-        const shipments = turns
-          .filter((turn) => 'host' in turn)
-          .flatMap(guestsIn)
-          .map(({ subject, wanted, previous }) => ({ subject, runner: wanted.runner, previous }));
-        return shipments.length > 0 ? [shipToHosts(shipments)] : [];
+        const carried = turns.filter((turn) => 'host' in turn).flatMap(guestsIn);
+        return carried.length > 0 ? [shipToHosts(carried)] : [];
       },
     });
     const { turns, current, unwellStorage } = facts;

@@ -1,12 +1,12 @@
 import { listedInFull } from '../../../src/common/blocks.ts';
 import type { ClusterConfig } from '../../../src/config/schema.ts';
-import { hasStorePath } from '../../../src/nix/nix.ts';
 import { compareWithBooted, readChangedInhibitors } from '../../../src/nix/nixos.ts';
 import type { Plan } from '../../../src/runs/api/index.ts';
 import type { Context, Step } from '../../world.ts';
 import type { MachineFacts } from '../disruption/observe.ts';
 import { type Activation, observeActivation, planActivation } from '../nix/activation.ts';
 import type { SystemBuild } from '../nix/build.ts';
+import { copyIfAbsent } from '../nix/copy.ts';
 import { isServerUpgrade } from '../nix/versions.ts';
 import type { RebootOptions } from '../reboot/host.ts';
 import { stepsByActivation } from './by-activation.ts';
@@ -33,14 +33,9 @@ export async function observeSwitch(
   build: SystemBuild,
   { bootsKernel, doneFirst = [], ...options }: SwitchOptions = {},
 ): Promise<Switch | null> {
-  const { world, signal } = context;
-  const machine = world.ssh(host);
+  const machine = context.world.ssh(host);
   // The copy has no GC root, and a scheduled run may have slept through a collection.
-  if (!(await hasStorePath(machine, build.toplevel)))
-    await world.nix.copyTo(machine, build.toplevel, {
-      timeoutMs: world.cluster(build.cluster).config.timeouts.copy,
-      signal,
-    });
+  await copyIfAbsent(context, { cluster: build.cluster, host }, build.toplevel);
   const byReboot = (...why: ByReboot['why']): Promise<ByReboot> =>
     observeByReboot(context, host, build, why, options);
 
