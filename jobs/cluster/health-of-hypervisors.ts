@@ -1,4 +1,4 @@
-import { raise, Unreachable } from '../../src/common/errors.ts';
+import { unlessSilent } from '../../src/common/errors.ts';
 import { formatDuration } from '../../src/common/format.ts';
 import { MINUTE, SECOND, withDeadline } from '../../src/common/time.ts';
 import { unlessForbidden } from '../../src/kube/api.ts';
@@ -59,8 +59,6 @@ export const hypervisorReaders = (
 ): Record<string, () => Promise<Reading | undefined>> => ({
   'KubeVirt certificates': () =>
     // Whether there is a KubeVirt can't be known while the API is away, which is reported already.
-    unlessForbidden(readCertificate(cluster)).catch((error) =>
-      error instanceof Unreachable ? undefined : raise(error),
-    ),
+    unlessSilent(unlessForbidden(readCertificate(cluster))),
   'Disk IDs': () => readDiskIds(world, cluster),
 });

@@ -1,9 +1,10 @@
 import { z } from 'zod';
-import { button, listed } from '../../src/common/blocks.ts';
+import { listed } from '../../src/common/blocks.ts';
 import { Failure, raise } from '../../src/common/errors.ts';
 import { count, formatBytes, formatDuration } from '../../src/common/format.ts';
 import { withoutCopies } from '../../src/snapshots/catalogue.ts';
 import type { Retention, Snapshot } from '../../src/snapshots/folder.ts';
+import * as buttons from '../problems/buttons.ts';
 import { observeEtcd } from '../steps/etcd/observe.ts';
 import { takeSnapshot, uploadFailure } from '../steps/etcd/snapshot.ts';
 import type { Runbook } from '../world.ts';
@@ -86,7 +87,7 @@ export const etcdSnapshots: Runbook<Input> = {
           MOST_SHOWN,
         ),
         ...listed("Can't be listed:", all.gaps),
-        button('Take one now', `/etcd snapshot cluster:${cluster}`),
+        buttons.takeSnapshot(cluster),
       ],
       result: {
         snapshots: snapshots.map(summaryOf),

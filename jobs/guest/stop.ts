@@ -1,7 +1,6 @@
 import { z } from 'zod';
 import { listed } from '../../src/common/blocks.ts';
 import type { Plan } from '../../src/runs/api/index.ts';
-import { deploymentsOf } from '../../src/state/deployments.ts';
 import { startGuest } from '../problems/buttons.ts';
 import type { MachineFacts } from '../steps/disruption/observe.ts';
 import { factsFrom, observeMachine } from '../steps/disruption/observe.ts';
@@ -9,6 +8,7 @@ import { disruptionOf } from '../steps/disruption/out-of-service.ts';
 import { verdictsFor } from '../steps/disruption/verdict.ts';
 import { describeDrain, drainConsequences } from '../steps/drain/plan.ts';
 import { describeInterruption, requireAllowed } from '../steps/etcd/quorum.ts';
+import { editHistory } from '../steps/nix/deployments.ts';
 import { stopGuest } from '../steps/nix/guest-power.ts';
 import { takeGuestOutOfService } from '../steps/nix/replace-runner.ts';
 import { workloadsNotBack } from '../steps/workloads/wait.ts';
@@ -42,14 +42,12 @@ function stopAndRecord(facts: MachineFacts): Step {
     ...stop,
     commits: true,
     async act(step) {
-      const file = deploymentsOf(step.world.config, facts.subject.name);
-      await file.write({
-        runners: [],
-        ...(await file.read()),
+      await editHistory(step.world, facts.subject.name, (history) => ({
+        ...history,
         stoppedBy: step.runId,
         stoppedAt: Date.now(),
         stopper: step.requester.name,
-      });
+      }));
       return await stop.act(step);
     },
   };

@@ -96,6 +96,9 @@ export const recoverEtcd = (cluster: string): Button =>
 export const restoreEtcd = (cluster: string): Button =>
   button('Restore a snapshot', `/etcd restore cluster:${cluster}`);
 
+export const takeSnapshot = (cluster: string): Button =>
+  button('Take one now', `/etcd snapshot cluster:${cluster}`);
+
 export const rejoin = (cluster: string, server: string): Button =>
   button(`Rejoin ${server}`, `/etcd rejoin server:${server} cluster:${cluster}`);
 

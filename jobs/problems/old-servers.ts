@@ -16,9 +16,7 @@ export interface OldServer {
 }
 
 export async function findOldServers(world: World, cluster: string): Promise<OldServer[]> {
-  const reset = await resetOf(world.config, cluster)
-    .read()
-    .catch(() => undefined);
+  const reset = await resetOf(world.config, cluster).readIfIntact();
   if (!reset) return [];
   const servers = await machinesIn(world, cluster, 'server');
   const read = async ({ machine, node }: OldServer): Promise<(OldServer & { member: string })[]> => {

@@ -1,5 +1,6 @@
 import { z } from 'zod';
 import { type Button, button } from '../../src/common/blocks.ts';
+import { hasFrozen } from '../../src/policy/policy.ts';
 import { hasActed, hasStopped, type Run, waitOf } from '../../src/runs/api/index.ts';
 import { allOf } from '../world.ts';
 import * as buttons from './buttons.ts';
@@ -13,13 +14,19 @@ const WAITS = {
   unanswered: 'Its question has expired.',
   asking: 'Its question is in its thread.',
   paused: 'It is paused.',
-  frozen: 'A freeze holds it.',
+  held: 'A freeze, a read-only cluster or a state folder that takes no writes holds it.',
 };
 
 export function buttonsForRun(run: Run): Button[] {
   const wait = waitOf(run);
   const show = button(`Show ${run.id}`, `/runs show id:${run.id}`);
-  if (wait === 'frozen') return [show, ...(run.cluster ? [buttons.unfreeze(run.cluster)] : [])];
+  if (wait === 'held')
+    return [
+      show,
+      ...run.scope.clusters
+        .filter((cluster) => run.activity?.includes(hasFrozen(cluster)))
+        .map(buttons.unfreeze),
+    ];
   if (wait === 'scheduled') return [show, button(`Cancel ${run.id}`, `/runs cancel id:${run.id}`)];
   if (!wait || wait === 'asking') return [show];
   return [

@@ -14,7 +14,7 @@ import { listUnits } from '../../src/nix/units.ts';
 import type { Run } from '../../src/runs/api/index.ts';
 import { type DiskUsage, readDiskUsage } from '../../src/ssh/disk-usage.ts';
 import type { Deployments } from '../../src/state/deployments.ts';
-import { removalOf } from '../../src/state/removals.ts';
+import { withoutRemoved } from '../../src/state/removals.ts';
 import { type Expiry, expiriesOf, readHoldings } from '../cluster/certs/expiry.ts';
 import { isOnSqlite } from '../steps/etcd/observe.ts';
 import { historyOf } from '../steps/nix/deployments.ts';
@@ -111,8 +111,7 @@ async function surveyHost(
 
 async function machinesOf({ config }: World, cluster: string): Promise<Machine[]> {
   const own = allMachines(config).filter((machine) => machine.cluster === cluster);
-  const removals = await Promise.all(own.map(({ node }) => removalOf(config, cluster, node).inspect()));
-  return own.filter((_, index) => !removals[index]);
+  return await withoutRemoved(config, cluster, own);
 }
 
 async function surveyDisks(world: World, machines: Machine[]): Promise<Survey['disks']> {

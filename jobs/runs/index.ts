@@ -63,7 +63,9 @@ function describeList(runs: Run[]): Block[] {
     ...(rest.length > 0
       ? [`Under Details: ${counts.filter(Boolean).join(' and ')}.`, { details: rest.flatMap(linesOf) }]
       : []),
-    ...(runs.length === MOST_LISTED ? [`Only the latest ${MOST_LISTED} are listed.`] : []),
+    ...(runs.length >= MOST_LISTED
+      ? [`Of those that have ended, only the latest ${MOST_LISTED} are listed.`]
+      : []),
     ...shown.filter(waitOf).flatMap((run) => buttonsForRun(run).slice(0, 1)),
   ];
 }

@@ -1,8 +1,8 @@
 import { CronExpressionParser } from 'cron-parser';
-import { button } from '../../src/common/blocks.ts';
 import { MINUTE, SECOND } from '../../src/common/time.ts';
 import { isTrue } from '../../src/kube/objects.ts';
 import { retirementOf } from '../../src/state/retirements.ts';
+import * as buttons from '../problems/buttons.ts';
 import { isAtRest, problemsIn } from '../problems/index.ts';
 import { PATIENT_LOOKS } from '../problems/machines.ts';
 import type { Problem } from '../problems/problem.ts';
@@ -35,7 +35,7 @@ async function overdueSnapshot(
       title: 'A scheduled etcd snapshot is overdue',
       lines: [newest ? { text: 'The newest was taken', time: newest.takenAt } : 'There is none yet.'],
       over: 'etcd snapshots are on time again',
-      buttons: [button('Take one now', `/etcd snapshot cluster:${name}`)],
+      buttons: [buttons.takeSnapshot(name)],
     },
   ];
 }

@@ -16,3 +16,10 @@ export function certificateIn(pem: string | Buffer): Certificate | undefined {
     return undefined;
   }
 }
+
+/** The first to arrive that has not expired. If all have, the first, so that the handshake says why it fails. */
+export function firstValid<T extends { cert: string | Buffer }>(reads: Promise<T>[]): Promise<T> {
+  const ifValid = (pair: T): T | Promise<never> =>
+    (certificateIn(pair.cert)?.expiresAt ?? 0) > Date.now() ? pair : Promise.reject();
+  return Promise.any(reads.map((read) => read.then(ifValid))).catch(() => Promise.any(reads));
+}

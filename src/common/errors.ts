@@ -49,3 +49,8 @@ export function codeOf(error: unknown): unknown {
 export function raise(error: Error): never {
   throw error;
 }
+
+/** Takes silence for an answer. Any other error, such as a wrong host key, still counts. */
+export function unlessSilent<T>(read: Promise<T>): Promise<T | undefined> {
+  return read.catch((error) => (error instanceof Unreachable ? undefined : raise(error)));
+}

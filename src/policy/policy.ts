@@ -43,7 +43,7 @@ export async function restrictionsOn(config: Config, clusters: string[]): Promis
         return [{ kind: 'frozen', cluster, reason, isDamaged: true }];
       }
       return freeze
-        ? [{ kind: 'frozen', cluster, reason: `${freeze.by} has frozen ${cluster}: ${freeze.reason}` }]
+        ? [{ kind: 'frozen', cluster, reason: `${freeze.by} ${hasFrozen(cluster)} ${freeze.reason}` }]
         : [];
     }),
   );
@@ -60,3 +60,6 @@ export function policyOf(config: Config): Policy {
     timeZoneOf: (cluster = '') => config.clusters[cluster]?.timeZone ?? 'UTC',
   };
 }
+
+/** In a freeze's reason, which is all that a held run keeps of it. */
+export const hasFrozen = (cluster: string): string => `has frozen ${cluster}:`;

@@ -8,6 +8,7 @@ import { freezeOf } from './freezes.ts';
 import { pausesOf } from './pauses.ts';
 import { promotionOf } from './promotions.ts';
 import { removalOf } from './removals.ts';
+import { resetOf } from './resets.ts';
 import { retirementOf } from './retirements.ts';
 import { shutdownOf } from './shutdowns.ts';
 import { type StateFile, UnreadableState } from './state-file.ts';
@@ -23,6 +24,7 @@ async function filesOfCluster(config: Config, cluster: string): Promise<AnyFile[
     freezeOf(config, cluster),
     shutdownOf(config, cluster),
     retirementOf(config, cluster),
+    resetOf(config, cluster),
     ...(await namesIn('paused')).map((namespace) => pausesOf(config, { cluster, namespace })),
     ...(await namesIn('removed')).map((node) => removalOf(config, cluster, node)),
   ];

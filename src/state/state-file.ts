@@ -44,6 +44,12 @@ export class StateFile<T extends object> {
     return found;
   }
 
+  /** For a caller that damage must neither stop nor mislead. The watch and `doctor` report it. */
+  async readIfIntact(): Promise<T | undefined> {
+    const found = await this.inspect();
+    return found instanceof UnreadableState ? undefined : found;
+  }
+
   /** The record, or what is wrong with it. */
   async inspect(): Promise<T | UnreadableState | undefined> {
     try {

@@ -36,7 +36,7 @@ export function whyUnwritable(folder: string, bytes = 1): string | undefined {
   }
 }
 
-const RECORD_FOLDERS = ['frozen', 'deployed', 'promoted', 'retired', 'shutdown', 'host-keys'];
+const RECORD_FOLDERS = ['frozen', 'deployed', 'promoted', 'retired', 'resets', 'shutdown', 'host-keys'];
 /** These have a folder for each cluster. */
 const NESTED_FOLDERS = ['paused', 'removed'];
 

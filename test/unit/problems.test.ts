@@ -2,7 +2,7 @@ import { describe, expect, test } from 'vitest';
 import { commands } from '../../commands/index.ts';
 import { problemsIn } from '../../jobs/problems/index.ts';
 import { incidentsOf } from '../../jobs/problems/problem.ts';
-import { disturbedBy, expectedAmong } from '../../jobs/problems/runs.ts';
+import { buttonsForRun, disturbedBy, expectedAmong } from '../../jobs/problems/runs.ts';
 import { parseCommand } from '../../src/dispatch/command-text.ts';
 import { diagnose } from '../../src/kube/diagnosis.ts';
 import { instanceSchema, vmSchema } from '../../src/kube/kubevirt/vms.ts';
@@ -106,6 +106,14 @@ test.each([
   expect(found).toEqual(title ? [[title, remedy]] : []);
   for (const { command } of problems.flatMap(({ buttons }) => buttons))
     expect(() => parseCommand(command, commands, { clusters: ['lab'], guests: [] })).not.toThrow();
+});
+
+test.each([
+  ['admin has frozen other: holidays', ['/unfreeze cluster:other']],
+  ['lab is read-only', []],
+])('a run that is held because "%s" offers only an unfreeze that helps', (activity, commands) => {
+  const run = { id: 'abc', state: 'queued', isHeld: true, activity, scope: { clusters: ['lab', 'other'] } };
+  expect(buttonsForRun(run).map(({ command }) => command)).toEqual(['/runs show id:abc', ...commands]);
 });
 
 describe('what a run causes', () => {

@@ -12,9 +12,12 @@ import { describe, expect, test } from 'vitest';
 import { plainText } from '../../src/common/blocks.ts';
 import { createLog } from '../../src/common/log.ts';
 import { done } from '../../src/runs/api/index.ts';
+import { findDamage } from '../../src/state/damage.ts';
 import { freezeOf } from '../../src/state/freezes.ts';
 import { Journal } from '../../src/state/journal.ts';
-import { useEngine } from '../support/engine.ts';
+import { removalOf, withoutRemoved } from '../../src/state/removals.ts';
+import { resetOf } from '../../src/state/resets.ts';
+import { actor, useEngine } from '../support/engine.ts';
 
 const engine = useEngine();
 const journalFile = () => join(engine.stateDir, 'journal', `${new Date().toISOString().slice(0, 7)}.jsonl`);
@@ -67,6 +70,25 @@ describe('a state file', () => {
       `Can't write ${freezeOf(engine, 'lab').path}: a file is in`,
     );
   });
+});
+
+test('a damaged record of a removal hides no machine, and one of a reset is reported', async () => {
+  const machines = ['damaged', 'removed', 'present'].map((node) => ({ node }));
+  put(removalOf(engine, 'lab', 'damaged').path, '{"form');
+  await removalOf(engine, 'lab', 'removed').write({ by: 'admin', at: new Date().toISOString(), run: 'abc' });
+  expect(await withoutRemoved(engine, 'lab', machines)).toEqual([machines[0], machines[2]]);
+
+  put(resetOf(engine, 'lab').path, '');
+  const damage = await findDamage({ ...engine.config, stateDir: engine.stateDir });
+  expect(damage.map(({ path }) => path)).toContain(resetOf(engine, 'lab').path);
+});
+
+test('a run that has not ended is listed, however many came after it', async () => {
+  const waiting = await engine.submit({ steps: () => [] });
+  await engine.offers(waiting, 'confirm');
+  const later = await engine.start(async () => {});
+  await engine.reaches(later, 'succeeded');
+  expect((await engine.client.recentFor(actor('viewer'), 1)).map(({ id }) => id)).toEqual([later, waiting]);
 });
 
 describe('a damaged freeze', () => {

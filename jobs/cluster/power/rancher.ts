@@ -10,7 +10,7 @@ import type { Step } from '../../world.ts';
 
 type Rancher = NonNullable<StoppedWorkloads['rancher']>;
 
-export const SCALE_AVAILABLE = 'management.cattle.io/scale-available';
+const SCALE_AVAILABLE = 'management.cattle.io/scale-available';
 
 const scaled = (workload: Workload): Scaled => ({ ...refOf(workload), replicas: workload.spec.replicas });
 const renamed = (id: string, step: Step): Step => ({ ...step, id });

@@ -1,4 +1,4 @@
-import { Failure } from '../../../src/common/errors.ts';
+import { Failure, unlessSilent } from '../../../src/common/errors.ts';
 import { memberOnNode } from '../../../src/etcd/view.ts';
 import { powerOff } from '../../../src/nix/nixos.ts';
 import type { Disruption, Memo } from '../../../src/runs/api/index.ts';
@@ -6,7 +6,7 @@ import { done, retry, warned } from '../../../src/runs/api/index.ts';
 import type { PoweredMachine } from '../../../src/state/shutdowns.ts';
 import { bringDown, underWayOn } from '../../steps/change-on.ts';
 import { stopGuest } from '../../steps/nix/guest-power.ts';
-import { bootIdIfUp, unlessSilent } from '../../steps/power/presence.ts';
+import { bootIdIfUp } from '../../steps/power/presence.ts';
 import type { Step, StepContext } from '../../world.ts';
 import type { Shutdown } from './facts.ts';
 

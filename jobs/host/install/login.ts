@@ -1,4 +1,4 @@
-import { Refusal, raise, Unreachable } from '../../../src/common/errors.ts';
+import { Refusal, raise, Unreachable, unlessSilent } from '../../../src/common/errors.ts';
 import { runsInstaller } from '../../../src/nix/survey.ts';
 import { SshClient } from '../../../src/ssh/client.ts';
 import { LoginRefused, type PresentedKey } from '../../../src/ssh/connection.ts';
@@ -79,12 +79,7 @@ export async function loginAfterKexec(
   }
   if (proxyCommand && port !== own)
     throw new Refusal(`The ProxyCommand of ${host} leads to port ${own} only, and not to install.port.`);
-  const there =
-    port === own
-      ? undefined
-      : await presentedKeyAt(context, host, port).catch((error) =>
-          error instanceof Unreachable ? undefined : raise(error),
-        );
+  const there = port === own ? undefined : await unlessSilent(presentedKeyAt(context, host, port));
   if (there?.type === key.type && there.key !== key.key)
     throw new Refusal(
       `Something else answers at port ${port} of ${host}, where install.port expects the installer.`,

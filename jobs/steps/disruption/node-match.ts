@@ -1,4 +1,4 @@
-import { Refusal, raise, Unreachable } from '../../../src/common/errors.ts';
+import { Refusal, unlessSilent } from '../../../src/common/errors.ts';
 import { SECOND, withDeadline } from '../../../src/common/time.ts';
 import type { Machine } from '../../../src/config/inventory.ts';
 import { readBootId } from '../../../src/distros/distribution.ts';
@@ -30,9 +30,7 @@ export async function whyUnmatched(world: World, seen: Seen): Promise<string | u
   const [bootId, nodes] = await Promise.all([
     seen.bootId ??
       withDeadline(readBootId(world.ssh(machine.name)), SSH_TIMEOUT_MS, machine.name).catch(() => undefined),
-    listNodes(world.cluster(machine.cluster).kube).catch((error) =>
-      error instanceof Unreachable ? undefined : raise(error),
-    ),
+    unlessSilent(listNodes(world.cluster(machine.cluster).kube)),
   ]);
   const other = describeOtherNode(machine, bootId, nodes ?? []);
   if (other) throw new Refusal(`${other.problem}, so Slipway would not drain it.`, { details: [other.fix] });

@@ -70,6 +70,11 @@ export async function noMemberAnswers(cluster: Cluster, view: EtcdView): Promise
   return new Failure(`No etcd member of ${cluster.name} answers.`, { details });
 }
 
+export async function requireEtcd(world: World, cluster: Cluster): Promise<void> {
+  if (await isOnSqlite(world, cluster))
+    throw new Refusal(`${cluster.name} is a k3s on SQLite, so it has no etcd.`);
+}
+
 /** A look has two seconds, which new connections over a slow link can use up. */
 const LOOKS = 3;
 
@@ -80,8 +85,7 @@ export async function observeEtcd(world: World, clusterName: string): Promise<Et
   for (let looks = 1; looks < LOOKS && view.members.length === 0; looks += 1)
     view = await cluster.etcd.observe();
   if (view.members.length > 0) return view;
-  if (await isOnSqlite(world, cluster))
-    throw new Refusal(`${clusterName} is a k3s on SQLite, so it has no etcd.`);
+  await requireEtcd(world, cluster);
   throw await noMemberAnswers(cluster, view);
 }
 

@@ -11,7 +11,7 @@ import { EtcdCluster } from '../../../src/etcd/cluster.ts';
 import type { MemberClient } from '../../../src/etcd/member-client.ts';
 import { nodeNameOf, type Probe } from '../../../src/etcd/view.ts';
 import { readMicrovm } from '../../../src/nix/microvm.ts';
-import { removalOf } from '../../../src/state/removals.ts';
+import { withoutRemoved } from '../../../src/state/removals.ts';
 import { removeMember } from '../../problems/buttons.ts';
 import type { World } from '../../world.ts';
 
@@ -36,8 +36,7 @@ export async function machinesIn(
   role: NodeMachine['role'],
 ): Promise<NodeMachine[]> {
   const all = world.cluster(cluster).machines.filter((machine) => machine.role === role);
-  const removals = await Promise.all(all.map(({ node }) => removalOf(world.config, cluster, node).inspect()));
-  return all.filter((_, index) => !removals[index]);
+  return await withoutRemoved(world.config, cluster, all);
 }
 
 /** With that server's own certificates, as they are now. */

@@ -146,3 +146,13 @@ export function stillFailing(gates: Gate[], steps: StepRecord[]): { gate: Gate; 
     return step?.status === 'warned' ? [{ gate, reason: step.note ?? gate.title }] : [];
   });
 }
+
+/** A machine answers on SSH long before its Node is Ready: Harvester takes a quarter of an hour. */
+export function withBootTime<Facts extends MachineFacts>(facts: Facts, bootMs: number): Facts {
+  const gates = facts.gates.map((gate) =>
+    gate.id === 'node' && !facts.subject.isGuest
+      ? { ...gate, timeoutMs: Math.max(gate.timeoutMs, bootMs) }
+      : gate,
+  );
+  return { ...facts, gates };
+}

@@ -87,7 +87,7 @@ export function passServiceGates(
     makesSafe: true,
     canBeLeft: true,
     ifLeft: [`${inWords(machines, 3)} had yet to pass the gates.`],
-    timeoutMs: (world) => world.cluster(cluster).config.timeouts.gate,
+    timeoutMs: gateTimeout(cluster),
     async act(step) {
       const awaited = await problemsNow(step);
       if (awaited[0] && !choseToGoOn(step, ID, [])) return retry(awaited[0]);
@@ -112,3 +112,8 @@ export function passServiceGates(
     },
   };
 }
+
+export const gateTimeout =
+  (cluster: string) =>
+  (world: World): number =>
+    world.cluster(cluster).config.timeouts.gate;

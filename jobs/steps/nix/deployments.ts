@@ -34,9 +34,7 @@ export function releaseOf(history: Deployments | undefined, runner: string | und
 
 /** For what only informs a plan. A damaged file is reported where it is written. */
 export const historyOf = ({ config }: World, machine: string): Promise<Deployments | undefined> =>
-  deploymentsOf(config, machine)
-    .read()
-    .catch(() => undefined);
+  deploymentsOf(config, machine).readIfIntact();
 
 /** The runners that a rollback can go back to. Nothing if the record is damaged, and then any might be one. */
 export async function goodRunnersOf({ config }: World, guest: string): Promise<string[] | undefined> {
@@ -45,7 +43,7 @@ export async function goodRunnersOf({ config }: World, guest: string): Promise<s
   return [history?.runners.map(({ runner }) => runner) ?? [], history?.unproven?.replaces ?? []].flat();
 }
 
-async function edit(
+export async function editHistory(
   { config }: World,
   machine: string,
   change: (history: Deployments) => Deployments,
@@ -63,7 +61,7 @@ export function notingWayBack(restart: Step, guest: string, runner: string, prev
       const replaces = unproven && unproven.runner === previous ? unproven.replaces : previous;
       const isNoted = unproven?.runner === runner && unproven.replaces === replaces;
       if (replaces && replaces !== runner && !isNoted)
-        await edit(step.world, guest, (history) => ({ ...history, unproven: { runner, replaces } }));
+        await editHistory(step.world, guest, (history) => ({ ...history, unproven: { runner, replaces } }));
       return await restart.act(step);
     },
   };
@@ -82,7 +80,7 @@ export async function recordFailure(
   runner: string,
   reason: string,
 ): Promise<void> {
-  await edit(step.world, guest, (history) => {
+  await editHistory(step.world, guest, (history) => {
     if (history.runners.some((good) => good.runner === runner)) return history;
     const others = (history.failed ?? []).filter((failure) => failure.runner !== runner);
     const failure = { runner, at: Date.now(), reason: truncate(step.redact(reason), 160) };
@@ -114,7 +112,7 @@ export function recordDeployment(machine: string, now: Deployment, previous?: st
     commits: true,
     async act(step) {
       if (step.recall(failedGate(machine))) return skipped();
-      return await edit(step.world, machine, passed).then(
+      return await editHistory(step.world, machine, passed).then(
         () => skipped(),
         (error) => warned(messageOf(error)),
       );

@@ -1,4 +1,4 @@
-import { Refusal, raise, Unreachable } from '../../../src/common/errors.ts';
+import { Refusal, unlessSilent } from '../../../src/common/errors.ts';
 import { findMachine } from '../../../src/config/inventory.ts';
 import { minorOf, seriesOf, skewOf, type VersionStep } from '../../../src/distros/version-skew.ts';
 import { isServer, listNodes } from '../../../src/kube/nodes.ts';
@@ -70,7 +70,7 @@ export function versionWarnings(change: VersionChange | undefined): string[] {
 async function guardCluster(world: World, name: string, turns: VersionChange[][]): Promise<void> {
   const { kube, etcd, program } = world.cluster(name);
   const [nodes, view] = await Promise.all([
-    listNodes(kube).catch((error) => (error instanceof Unreachable ? undefined : raise(error))),
+    unlessSilent(listNodes(kube)),
     turns.flat().some(({ role }) => role === 'server') ? etcd.observe() : undefined,
   ]);
   const standing = new Map(

@@ -1,4 +1,4 @@
-import { raise, Unreachable } from '../../../src/common/errors.ts';
+import { unlessSilent } from '../../../src/common/errors.ts';
 import { SECOND } from '../../../src/common/time.ts';
 import type { Machine } from '../../../src/config/inventory.ts';
 import { readBootId } from '../../../src/distros/distribution.ts';
@@ -8,11 +8,7 @@ import { type MicrovmState, readMicrovm } from '../../../src/nix/microvm.ts';
 import type { PoweredMachine } from '../../../src/state/shutdowns.ts';
 import type { Cluster, World } from '../../world.ts';
 
-// Looks that take silence for an answer. Any other error, such as a wrong host key, still counts.
-
-export function unlessSilent<T>(read: Promise<T>): Promise<T | undefined> {
-  return read.catch((error) => (error instanceof Unreachable ? undefined : raise(error)));
-}
+// Looks that take silence for an answer.
 
 export function bootIdIfUp(world: World, machine: string): Promise<string | undefined> {
   return unlessSilent(readBootId(world.ssh(machine)));

@@ -24,7 +24,7 @@ import { observeHost, planOnHost, takeHostOutOfService } from '../disruption/hos
 import { type MachineFacts, observeMachine, withVersion } from '../disruption/observe.ts';
 import { disruptionOf, returnToService } from '../disruption/out-of-service.ts';
 import { describeUnlisted, observeUnlisted, type UnlistedGuest } from '../disruption/unlisted.ts';
-import { passHealthGates } from '../gates/pass.ts';
+import { passHealthGates, withBootTime } from '../gates/pass.ts';
 import { recordDeployment } from '../nix/deployments.ts';
 import { bootOn } from '../nix/guest-power.ts';
 import { requireNotRemoved } from '../nix/removed-nodes.ts';
@@ -270,15 +270,9 @@ export function rebootSteps(
       return runner ? [startIfLeftStopped(machine, runner)] : [];
     }),
     ...(facts.system ? [checkSystem(facts.host, facts.system.boots)] : []),
-    // A machine answers on SSH long before its Node is Ready: Harvester takes a quarter of an hour.
-    ...forEachMachine(facts.machines, (machine) => {
-      const gates = machine.gates.map((gate) =>
-        gate.id === 'node' && !machine.subject.isGuest
-          ? { ...gate, timeoutMs: Math.max(gate.timeoutMs, timeouts.reboot) }
-          : gate,
-      );
-      return passHealthGates({ ...machine, gates }, { runner: runnerOf(machine), asks: true });
-    }),
+    ...forEachMachine(facts.machines, (machine) =>
+      passHealthGates(withBootTime(machine, timeouts.reboot), { runner: runnerOf(machine), asks: true }),
+    ),
     ...after,
     ...recordRunners(facts.machines, runnerOf, flake),
     ...returnToService(facts.machines),

@@ -23,13 +23,13 @@ export function hasStopped(run: Pick<Run, 'state'>): boolean {
 /** What a run waits for, if that is a person or its time. */
 export function waitOf(
   run: Run,
-): 'needs attention' | 'unanswered' | 'asking' | 'paused' | 'frozen' | 'scheduled' | undefined {
+): 'needs attention' | 'unanswered' | 'asking' | 'paused' | 'held' | 'scheduled' | undefined {
   if (hasStopped(run)) return hasEnded(run) ? undefined : 'needs attention';
   if (run.scheduledFor !== undefined) return 'scheduled';
   if (run.prompt?.kind === 'lapsed') return 'unanswered';
   if (run.prompt && run.prompt.kind !== 'offer') return 'asking';
   if (run.pauseRequest && run.state === 'waiting') return 'paused';
-  return run.isHeld ? 'frozen' : undefined;
+  return run.isHeld ? 'held' : undefined;
 }
 
 /** Its state, told finely enough for a list. */
