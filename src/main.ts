@@ -11,6 +11,7 @@ import type { Cluster, World } from '../jobs/world.ts';
 import { Alertmanager } from './alertmanager/client.ts';
 import { serveWebhook } from './alertmanager/webhook.ts';
 import type { Block } from './common/blocks.ts';
+import { firstValid } from './common/certificate.ts';
 import { dialDirectly, parseAddress } from './common/dial.ts';
 import { Failure, messageOf } from './common/errors.ts';
 import { MOST_BYTES, readBytes, whyUnreadable } from './common/file-limits.ts';
@@ -112,7 +113,7 @@ function wayToEtcd(
         dial: ssh(name).dial,
       })),
     credentials: () =>
-      Promise.any(
+      firstValid(
         serversOf(config).map((server) =>
           readEtcdCertificates(ssh(server.machine), programOf(config.distribution)),
         ),

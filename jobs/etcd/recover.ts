@@ -6,9 +6,11 @@ import { startUnits, unitsToStart } from '../../src/distros/reset.ts';
 import { readyzProblem } from '../../src/kube/readiness.ts';
 import type { Plan } from '../../src/runs/api/index.ts';
 import { done, retry, skipped } from '../../src/runs/api/index.ts';
+import { resetOf } from '../../src/state/resets.ts';
+import { readHoldings, withExpiredEtcd } from '../cluster/certs/expiry.ts';
 import * as buttons from '../problems/buttons.ts';
 import { changeOn } from '../steps/change-on.ts';
-import { isOnSqlite } from '../steps/etcd/observe.ts';
+import { requireEtcd } from '../steps/etcd/observe.ts';
 import { observeServers, probeServer, type ReachableServer, type Server } from '../steps/etcd/servers.ts';
 import type { Consent, Runbook, Step, World } from '../world.ts';
 import { conclude } from './reset/conclusion.ts';
@@ -28,6 +30,7 @@ import {
   describeSurvivors,
   harmlessWayOut,
   revisionOf,
+  staleAmong,
   survivorsAmong,
   type WayOut,
   writesLostWith,
@@ -45,6 +48,8 @@ interface Resetting {
   reset: ResetFacts;
   survivors: ReachableServer[];
   wayOut?: WayOut;
+  /** The survivor missed the last reset. */
+  isStale: boolean;
 }
 type Facts = Starting | Resetting;
 
@@ -86,29 +91,55 @@ function offerWayOut(cluster: string, { units, machines }: WayOut, newest: strin
   });
 }
 
+/** Expired certificates look like a lost quorum, and a reset would not cure them. */
+async function requireValidCertificates(world: World, cluster: string, newest: string): Promise<void> {
+  const expired = withExpiredEtcd(await readHoldings(world, cluster));
+  if (expired.length > 0)
+    throw new Refusal(`etcd's certificates have expired on ${inWords(expired)}.`, {
+      details: [
+        'Renew them first. That loses nothing, and may bring quorum back.',
+        buttons.renewCertificates(cluster),
+        resetOn(cluster, newest),
+      ],
+    });
+}
+
 async function observe(world: World, { cluster, survivor }: Input): Promise<Facts> {
-  if (await isOnSqlite(world, world.cluster(cluster)))
-    throw new Refusal(`${cluster} is a k3s on SQLite, so it has no etcd.`);
+  await requireEtcd(world, world.cluster(cluster));
   const servers = await observeServers(world, cluster);
   await requireNoQuorum(world, cluster, servers);
-  const [survivors, wayOut] = [survivorsAmong(servers), harmlessWayOut(servers)];
-  const [newest] = survivors;
+  const stale = staleAmong(servers, (await resetOf(world.config, cluster).readIfIntact())?.pending);
+  const current = servers.filter((server) => !stale.includes(server));
+  const wayOut = harmlessWayOut(current);
+  const [newest] = survivorsAmong(current);
   if (wayOut && !survivor) {
     if (wayOut.machines.length > 0 || !newest) throw offerWayOut(cluster, wayOut, newest?.machine);
     return { units: wayOut.units, newest: newest.machine };
   }
+  if (newest && !survivor) await requireValidCertificates(world, cluster, newest.machine);
   const withoutData = (who: string): Refusal =>
     new Refusal(`${who}, and a reset without it would found an empty cluster.`, {
-      details: [newest ? resetOn(cluster, newest.machine) : buttons.restoreEtcd(cluster)],
+      details: [
+        ...survivorsAmong(stale).map(
+          ({ machine }) => `${machine} has only the data from before the last reset.`,
+        ),
+        newest ? resetOn(cluster, newest.machine) : buttons.restoreEtcd(cluster),
+      ],
     });
   const on = survivor
     ? findServer(servers, survivor)
     : (newest ?? raise(withoutData("No server that answers has etcd's data")));
+  const isStale = stale.includes(on);
+  const survivors = survivorsAmong(isStale ? stale : current);
   if (!survivors.includes(on)) throw withoutData(`${on.machine} doesn't have a voter's data`);
+  // A server whose revision can't be read may have been ahead.
+  const isSurelyNewest =
+    !isStale && writesLostWith(on, survivors) === 0 && survivors.filter(revisionOf).length === current.length;
   return {
-    reset: await observeReset(world, cluster, servers, on, writesLostWith(on, survivors) !== 0),
+    reset: await observeReset(world, cluster, servers, on, !isSurelyNewest),
     survivors,
     wayOut,
+    isStale,
   };
 }
 
@@ -155,9 +186,12 @@ function startSteps(world: World, cluster: string, { units, newest }: Starting):
   return [...starts, quorum];
 }
 
-function describeChoice({ reset, survivors, wayOut }: Resetting): Block[] {
+function describeChoice({ reset, survivors, wayOut, isStale }: Resetting): Block[] {
   const harmless = wayOut && namesOf([...wayOut.units, ...wayOut.machines]);
   return [
+    ...(isStale
+      ? [`⚠️ ${reset.on.machine} has the data from before the last reset. All that was written since is lost.`]
+      : []),
     ...(harmless ? [`Bringing back ${inWords(harmless)} instead would lose nothing.`] : []),
     ...describeSurvivors(reset.on, survivors),
     ...(reset.missing.length > 0 ? ['Writes that reached only the missing servers are lost.'] : []),
@@ -205,15 +239,7 @@ function recoverySteps(facts: Resetting): Step[] {
     title: 'Check that quorum is still lost',
     effect: 'read',
     async act({ world }) {
-      const servers = await observeServers(world, cluster);
-      await requireNoQuorum(world, cluster, servers);
-      const back = namesOf(servers.filter(({ inside }) => inside)).filter((name) =>
-        namesOf(reset.missing).includes(name),
-      );
-      if (back.length > 0)
-        throw new Refusal(`${inWords(back)} can be reached again, so the plan is out of date.`, {
-          details: [buttons.recoverEtcd(cluster)],
-        });
+      await requireNoQuorum(world, cluster, await observeServers(world, cluster));
       return skipped();
     },
   };

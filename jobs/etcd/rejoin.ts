@@ -3,13 +3,14 @@ import { type Block, listed } from '../../src/common/blocks.ts';
 import { Refusal } from '../../src/common/errors.ts';
 import { count, inWords } from '../../src/common/format.ts';
 import type { Program } from '../../src/distros/distribution.ts';
+import type { Plan } from '../../src/runs/api/index.ts';
 import { resetOf } from '../../src/state/resets.ts';
 import * as buttons from '../problems/buttons.ts';
 import { isReachable, observeServers, type ReachableServer, whyNotRejoin } from '../steps/etcd/servers.ts';
 import { failingGatesOf, gatesLeftFailing, passServiceGates } from '../steps/gates/services.ts';
 import type { Consent, Runbook, World } from '../world.ts';
 import { containerWarning, findServer, namesOf, requireWorkable, whereDataIs } from './reset/facts.ts';
-import { leftJoining, rejoinSteps } from './reset/join.ts';
+import { finishJoining, leftJoining, rejoinSteps } from './reset/join.ts';
 import { requireSameData } from './reset/same-data.ts';
 
 const input = z.object({ cluster: z.string(), server: z.string() });
@@ -19,6 +20,8 @@ interface Facts {
   server: ReachableServer;
   through: ReachableServer;
   isMember: boolean;
+  /** The note of the last reset still lists it. */
+  isPending: boolean;
   /** Other servers with old data that are on. They make etcd's members disagree until they are rejoined too. */
   alsoBack: string[];
   failingGates: string[];
@@ -65,6 +68,7 @@ async function observe(world: World, { cluster, server: typed }: Input): Promise
     server,
     through,
     isMember,
+    isPending: isPending(server),
     alsoBack: namesOf(others.filter(isPending)),
     failingGates: await failingGatesOf(world, cluster),
   };
@@ -97,6 +101,28 @@ function consentTo(facts: Facts, program: Program): Consent {
   };
 }
 
+function plan(facts: Facts, program: Program): Plan | undefined {
+  const { server, through, isMember, isPending } = facts;
+  const boundTo = [server.inside.install.machineId, through.inside.probe.status?.clusterId, isMember];
+  if (!isMember)
+    return {
+      blocks: [...describe(facts), '', 'A typed confirmation follows.'],
+      warnings: containerWarning(program, [server.machine]),
+      label: 'Confirm plan',
+      boundTo,
+      disturbs: [server.node],
+    };
+  if (!isPending) return undefined;
+  return {
+    blocks: [
+      { heading: `Finish rejoining ${server.machine}?` },
+      `It has joined. Slipway takes its join URL and token off it, and compares its data with ${through.machine}'s. Nothing restarts.`,
+    ],
+    label: 'Confirm finish',
+    boundTo,
+  };
+}
+
 export const etcdRejoin: Runbook<Input> = {
   name: 'etcd-rejoin',
   version: 1,
@@ -112,31 +138,32 @@ export const etcdRejoin: Runbook<Input> = {
       id: 'rejoin',
       observe: ({ world }) => observe(world, given),
       touches: ({ server }) => [{ cluster }, { machine: server.machine }],
-      plan: (seen) =>
-        seen.isMember
-          ? undefined
-          : {
-              blocks: [...describe(seen), '', 'A typed confirmation follows.'],
-              warnings: containerWarning(program, [seen.server.machine]),
-              label: 'Confirm plan',
-              boundTo: [seen.server.inside.install.machineId, seen.through.inside.probe.status?.clusterId],
-              disturbs: [seen.server.node],
-            },
-      steps: (seen) =>
-        seen.isMember
-          ? []
-          : rejoinSteps(cluster, seen.server, seen.through.machine, consentTo(seen, program)),
+      plan: (seen) => plan(seen, program),
+      steps(seen) {
+        const { server, through, isMember, isPending } = seen;
+        if (!isMember) return rejoinSteps(cluster, server, through.machine, consentTo(seen, program));
+        return isPending ? finishJoining(cluster, server, through.machine) : [];
+      },
     });
     const { machine, node } = facts.server;
-    if (facts.isMember)
+    if (facts.isMember) {
+      requireSameData(cluster, facts.through.machine, recall);
+      const done = facts.isPending ? 'Its rejoin is now finished.' : 'There is nothing to do.';
       return {
-        blocks: [`${machine} is a member already. There is nothing to do.`],
+        blocks: [`${machine} is a member already. ${done}`],
         result: { server: machine, rejoined: false },
       };
+    }
     const oldData = whereDataIs(run, cluster, [machine]);
     if (recall(leftJoining(machine)))
       return {
-        blocks: [`⚠️ ${machine} is still trying to join.`, ...oldData, buttons.nodeLogs(cluster, node)],
+        blocks: [
+          `⚠️ ${machine} is still trying to join.`,
+          'Once it has, rejoin it again to finish.',
+          ...oldData,
+          buttons.nodeLogs(cluster, node),
+          buttons.rejoin(cluster, machine),
+        ],
         result: { server: machine, rejoined: false },
       };
     run.ifEndedEarly(oldData);

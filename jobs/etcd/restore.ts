@@ -10,7 +10,7 @@ import type { Plan } from '../../src/runs/api/index.ts';
 import { done, losses, skipped, warned } from '../../src/runs/api/index.ts';
 import { describePlace } from '../../src/snapshots/catalogue.ts';
 import { readSha256, upload } from '../../src/ssh/transfer.ts';
-import { isOnSqlite } from '../steps/etcd/observe.ts';
+import { requireEtcd } from '../steps/etcd/observe.ts';
 import {
   isReachable,
   machinesIn,
@@ -99,8 +99,7 @@ async function nodesNewerThan(
 async function observe(context: Context, given: Input): Promise<Facts> {
   const { world } = context;
   const cluster = world.cluster(given.cluster);
-  if (await isOnSqlite(world, cluster))
-    throw new Refusal(`${cluster.name} is a k3s on SQLite, so it has no etcd.`);
+  await requireEtcd(world, cluster);
   const [servers, chosen, nodes] = await Promise.all([
     observeServers(world, cluster.name),
     chooseSnapshot(context, cluster.name, given.snapshot),
@@ -134,10 +133,11 @@ function describeLoss({ snapshot, newerNodes }: Facts): Block[] {
   ];
 }
 
-const boundTo = ({ reset, contents, newerNodes }: Facts): unknown => [
+const boundTo = ({ reset, contents, newerNodes, canSnapshot }: Facts): unknown => [
   identitiesOf(reset),
   contents.sha256,
   newerNodes,
+  canSnapshot,
 ];
 
 function plan(facts: Facts): Plan {

@@ -38,6 +38,7 @@ const rejoining = (machine, cluster) => ({
 });
 
 let oldClusterId;
+const agentStops = (lab) => callsTo(lab, 'worker-1', /^systemctl stop/).length;
 
 // NixOS guests. master-1 has --cluster-init and no join URL.
 export default scenarioGroup({
@@ -57,7 +58,9 @@ export default scenarioGroup({
       async check(lab) {
         await expectOneCluster(lab, ['master-2']);
         expect(await configMaps(lab)).toContain('last-write');
-        expect([resetsOn(lab, 'master-2'), keptAside(lab, 'master-2').length]).toEqual([1, 1]);
+        expect([resetsOn(lab, 'master-2'), keptAside(lab, 'master-2').length, agentStops(lab)]).toEqual([
+          1, 1, 1,
+        ]);
       },
     },
     rejoining('master-1', ['master-1', 'master-2']),
@@ -76,9 +79,7 @@ export default scenarioGroup({
         await expectOneCluster(lab, SERVERS);
         expect(await clusterIdOf(lab, 'master-1')).not.toBe(oldClusterId);
         expect(await configMaps(lab)).toContain('last-write');
-        expect([resetsOn(lab, 'master-3'), callsTo(lab, 'worker-1', /^systemctl stop/).length]).toEqual([
-          1, 1,
-        ]);
+        expect([resetsOn(lab, 'master-3'), agentStops(lab)]).toEqual([1, 2]);
       },
     },
     {

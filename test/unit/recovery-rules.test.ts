@@ -3,7 +3,12 @@ import { deflateRawSync } from 'node:zlib';
 import fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
 import { judgeSnapshot } from '../../jobs/etcd/reset/snapshot-checks.ts';
-import { harmlessWayOut, survivorsAmong, writesLostWith } from '../../jobs/etcd/reset/survivors.ts';
+import {
+  harmlessWayOut,
+  staleAmong,
+  survivorsAmong,
+  writesLostWith,
+} from '../../jobs/etcd/reset/survivors.ts';
 import { certificateProblems } from '../../jobs/problems/certificates.ts';
 import { ownBucketIn, takenAtOf } from '../../src/distros/own-snapshots.ts';
 import { resetCommand } from '../../src/distros/reset.ts';
@@ -47,6 +52,12 @@ describe('the harmless way out', () => {
     const way = harmlessWayOut(serversIn(states.split(' ')));
     const names = (servers) => servers?.map(({ machine }) => machine);
     expect([names(way?.units), names(way?.machines)]).toEqual([units, machines]);
+  });
+
+  test('servers that missed the last reset are no way out, unless they have joined since', () => {
+    const servers = serversIn(['unit-stopped', 'host-off', 'unit-stopped']);
+    expect(staleAmong(servers, ['s1', 's2'])).toEqual(servers.slice(1));
+    expect(staleAmong(serversIn(['answers', 'host-off']), ['s1'])).toEqual([]);
   });
 
   test('a server that etcd does not list brings no vote', () => {

@@ -55,6 +55,14 @@ export async function readHoldings(world: World, cluster: string): Promise<Holdi
   return holdings;
 }
 
+/** Their etcd turns every client away, and its peers too once they reconnect. */
+export const withExpiredEtcd = ({ machines }: Holdings): string[] =>
+  machines
+    .filter(({ files }) =>
+      files.some(({ file, expiresAt }) => file.startsWith('server/tls/etcd/') && expiresAt <= Date.now()),
+    )
+    .map(({ machine }) => machine);
+
 const soonestFirst = <T extends { expiresAt: number }>(all: T[]): T[] =>
   all.toSorted((a, b) => a.expiresAt - b.expiresAt);
 

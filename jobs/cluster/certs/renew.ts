@@ -5,7 +5,7 @@ import { count, inWords } from '../../../src/common/format.ts';
 import { findMachine } from '../../../src/config/inventory.ts';
 import { readDatastore } from '../../../src/distros/distribution.ts';
 import { readInstall } from '../../../src/distros/node-install.ts';
-import { judge } from '../../../src/etcd/quorum.ts';
+import { judge, majorityOf } from '../../../src/etcd/quorum.ts';
 import { type EtcdView, memberOnNode } from '../../../src/etcd/view.ts';
 import type { Disruption, Plan } from '../../../src/runs/api/index.ts';
 import { refTo } from '../../steps/etcd/observe.ts';
@@ -13,7 +13,14 @@ import { quorumRefusal } from '../../steps/etcd/quorum.ts';
 import { failingGatesOf, gatesLeftFailing, passServiceGates } from '../../steps/gates/services.ts';
 import { inRolloutOrder } from '../../steps/rolling.ts';
 import type { Runbook, Step, World } from '../../world.ts';
-import { CA_ADVICE, describeExpiry, expiriesOf, firstLeafOf, type Holdings, readHoldings } from './expiry.ts';
+import {
+  CA_ADVICE,
+  describeExpiry,
+  expiriesOf,
+  firstLeafOf,
+  readHoldings,
+  withExpiredEtcd,
+} from './expiry.ts';
 import { ownLoginsIn } from './own-logins.ts';
 import { caveats, originalOf, readBack, renewOwnLogins, rotate, type Turn } from './steps.ts';
 
@@ -43,6 +50,7 @@ async function disruptionOf(
   cluster: string,
   { machine, node }: Pick<PlannedTurn, 'machine' | 'node'>,
   view: EtcdView,
+  expired: string[],
 ): Promise<Pick<PlannedTurn, 'disrupts' | 'downtime' | 'hasNoEtcd'>> {
   const member = memberOnNode(view, node);
   if (!member && (await readDatastore(world.ssh(machine), world.cluster(cluster).program)) === 'sqlite')
@@ -52,20 +60,13 @@ async function disruptionOf(
       downtime: `k3s runs on SQLite, so the API is down until ${machine} is back.`,
     };
   const verdict = judge(view, { action: 'restart', targets: member ? [member.id] : [] });
-  if (!member || verdict.decision === 'refused') throw quorumRefusal(verdict);
+  // Servers that are silent because they have expired go first, and the disruption guard judges each of the others at its turn.
+  const isLater = expired.length > 0 && !expired.includes(machine);
+  if (!member || (verdict.decision === 'refused' && !isLater)) throw quorumRefusal(verdict);
   return {
     disrupts: { action: 'restart', member: refTo(cluster, member) },
     downtime: verdict.decision === 'downtime' ? verdict.reason : undefined,
   };
-}
-
-/** Whether expired certificates are why etcd can't be judged, as opposed to a member that is away. */
-function isLockedOutOf(view: EtcdView, { machines }: Holdings, hasLoginExpired: boolean): boolean {
-  const hasExpired = machines.some(({ files }) =>
-    files.some(({ file, expiresAt }) => file.startsWith('server/tls/etcd/') && expiresAt <= Date.now()),
-  );
-  const isSeenWhole = view.members.length > 0 && view.members.every(({ status }) => status);
-  return (hasExpired || hasLoginExpired) && !isSeenWhole;
 }
 
 async function observe(world: World, cluster: string): Promise<Facts> {
@@ -80,17 +81,22 @@ async function observe(world: World, cluster: string): Promise<Facts> {
       details: [CA_ADVICE],
     });
   const logins = ownLoginsIn(config);
-  const isLockedOut = isLockedOutOf(
-    view,
-    holdings,
-    logins.some(({ name, expiresAt }) => name.includes('etcd') && expiresAt <= Date.now()),
+  const expired = withExpiredEtcd(holdings).filter(
+    (machine) => !memberOnNode(view, findMachine(world.config, machine).node)?.status,
   );
+  const hasLoginExpired = logins.some(
+    ({ name, expiresAt }) => name.includes('etcd') && expiresAt <= Date.now(),
+  );
+  const voters = view.members.filter(({ learner }) => !learner);
+  const isMajoritySeen =
+    view.quorumProven && voters.filter(({ status }) => status).length >= majorityOf(voters.length);
+  const isLockedOut = (expired.length > 0 || hasLoginExpired) && !isMajoritySeen;
   const leftOut = holdings.unread.map(({ machine, reason }) => `${machine}: ${reason}`);
   const turns: PlannedTurn[] = [];
   const ordered = inRolloutOrder(
     holdings.machines.map(({ machine }) => findMachine(world.config, machine)),
     view,
-  );
+  ).toSorted((a, b) => Number(expired.includes(b.name)) - Number(expired.includes(a.name)));
   for (const { name: machine, node, role } of ordered) {
     const files = holdings.machines.find((one) => one.machine === machine)?.files ?? [];
     const units = (await readInstall(world.ssh(machine), program)).units.filter(({ name }) =>
@@ -98,7 +104,7 @@ async function observe(world: World, cluster: string): Promise<Facts> {
     );
     const unit =
       units.find(({ isActive }) => isActive) ??
-      (isLockedOut ? units.find(({ isEnabled }) => isEnabled) : undefined);
+      (isLockedOut || expired.includes(machine) ? units.find(({ isEnabled }) => isEnabled) : undefined);
     if (!unit) {
       leftOut.push(`${machine}: ${program} is stopped there`);
       continue;
@@ -108,7 +114,7 @@ async function observe(world: World, cluster: string): Promise<Facts> {
       ? { disrupts: { action: 'restart' } }
       : isLockedOut
         ? { disrupts: { action: 'outage', cluster } }
-        : await disruptionOf(world, cluster, { machine, node }, view);
+        : await disruptionOf(world, cluster, { machine, node }, view, expired);
     turns.push({
       machine,
       node,

@@ -10,6 +10,7 @@ import { readUnitStart } from '../../../src/distros/unit-start.ts';
 import type { Disruption, Memo } from '../../../src/runs/api/index.ts';
 import { done, retry, skipped, warned } from '../../../src/runs/api/index.ts';
 import { changeOn, underWayOn } from '../../steps/change-on.ts';
+import { gateTimeout } from '../../steps/gates/services.ts';
 import type { Step, StepContext } from '../../world.ts';
 import { describeExpiry, firstLeafOf } from './expiry.ts';
 import { type OwnLogin, ownLoginsIn } from './own-logins.ts';
@@ -55,7 +56,7 @@ export function readBack(cluster: string, { machine, leaves }: Turn, under: 'ser
     title: `Read the new dates on ${machine}`,
     effect: 'read',
     makesSafe: true,
-    timeoutMs: (world) => world.cluster(cluster).config.timeouts.gate,
+    timeoutMs: gateTimeout(cluster),
     async act(step) {
       const now = await readCertificates(step.world.ssh(machine), step.world.cluster(cluster).program);
       const after = before.map(({ file }) => now.find((one) => one.file === file));

@@ -43,7 +43,9 @@ export async function conclude(
         ? `etcd has ${count(voters, 'voter')}. ${describeTolerance(voters - majorityOf(voters))}`
         : `⚠️ No read went through ${on.machine} just now.`,
       ...listed('⚠️ Still failing:', gates.recall(gatesLeftFailing) ?? []),
-      ...(joining.length > 0 ? [`⚠️ Still trying to join: ${inWords(joining)}.`] : []),
+      ...(joining.length > 0
+        ? [`⚠️ Still trying to join: ${inWords(joining)}. Once one has, /etcd rejoin finishes it.`]
+        : []),
       ...(away.length > 0
         ? [
             `⚠️ Not rejoined: ${inWords(away, 9)}. Power on one at a time, and rejoin it before the next. Remove any that is gone for good.`,

@@ -13,6 +13,7 @@ import { resetOf } from '../../../src/state/resets.ts';
 import { askWhetherToWait, choseToGoOn } from '../../steps/ask-to-wait.ts';
 import { attemptOn, changeOn, underWayOn } from '../../steps/change-on.ts';
 import { probeServer, type ReachableServer } from '../../steps/etcd/servers.ts';
+import { gateTimeout } from '../../steps/gates/services.ts';
 import type { Consent, Step, StepContext } from '../../world.ts';
 import { asideOn, serverStartOf, worksite } from './facts.ts';
 import { compareData } from './same-data.ts';
@@ -86,7 +87,7 @@ function awaitJoin(cluster: string, machine: string, through: string): Step {
     makesSafe: true,
     canBeLeft: true,
     ifLeft: [`${machine} goes on trying to join ${through}.`],
-    timeoutMs: (world) => world.cluster(cluster).config.timeouts.gate,
+    timeoutMs: gateTimeout(cluster),
     async act(step) {
       const [own, theirs] = await Promise.all(
         [machine, through].map((name) => probeServer(step.world, cluster, name)),
@@ -144,6 +145,17 @@ function tidyUp(cluster: string, { machine, node }: ReachableServer): Step {
   };
 }
 
+/** For a server that has joined. */
+export function finishJoining(cluster: string, server: ReachableServer, through: string): Step[] {
+  return [
+    tidyUp(cluster, server),
+    {
+      ...compareData(cluster, server.machine, through),
+      guard: async (step) => (step.recall(leftJoining(server.machine)) ? skipped() : undefined),
+    },
+  ];
+}
+
 /** One server, with its data moved aside, joins the cluster that runs on `through`. */
 export function rejoinSteps(
   cluster: string,
@@ -154,10 +166,6 @@ export function rejoinSteps(
   return [
     startEmpty(cluster, server, through, consent),
     awaitJoin(cluster, server.machine, through),
-    tidyUp(cluster, server),
-    {
-      ...compareData(cluster, server.machine, through),
-      guard: async (step) => (step.recall(leftJoining(server.machine)) ? skipped() : undefined),
-    },
+    ...finishJoining(cluster, server, through),
   ];
 }

@@ -5,6 +5,7 @@ import type { MemberClient } from '../../../src/etcd/member-client.ts';
 import type { FinishedPhase, Memo } from '../../../src/runs/api/index.ts';
 import { retry, skipped, warned } from '../../../src/runs/api/index.ts';
 import { probeServer, usingServer } from '../../steps/etcd/servers.ts';
+import { gateTimeout } from '../../steps/gates/services.ts';
 import type { Step } from '../../world.ts';
 
 // A reset drops the end of the log that a killed member had applied but not yet marked as committed. The survivor keeps
@@ -19,7 +20,7 @@ export function compareData(cluster: string, machine: string, through: string): 
     title: `Compare ${machine}'s data with ${through}'s`,
     effect: 'read',
     makesSafe: true,
-    timeoutMs: (world) => world.cluster(cluster).config.timeouts.gate,
+    timeoutMs: gateTimeout(cluster),
     async act(step) {
       const { world, runId, signal } = step;
       const { status } = await probeServer(world, cluster, machine);

@@ -1,5 +1,6 @@
-import { Failure, messageOf, raise, Unreachable } from '../../../src/common/errors.ts';
-import { formatDuration, lastLines } from '../../../src/common/format.ts';
+import type { Button } from '../../../src/common/blocks.ts';
+import { Failure, messageOf, Refusal, raise, Unreachable } from '../../../src/common/errors.ts';
+import { formatDuration, inWords, lastLines } from '../../../src/common/format.ts';
 import { MINUTE } from '../../../src/common/time.ts';
 import { type Install, onlyOn } from '../../../src/distros/node-install.ts';
 import {
@@ -18,19 +19,16 @@ import { done, forGood, retry, skipped, warned } from '../../../src/runs/api/ind
 import { sh } from '../../../src/ssh/shell.ts';
 import { resetOf } from '../../../src/state/resets.ts';
 import { stampOf } from '../../../src/state/stamp.ts';
+import { recoverEtcd, restoreEtcd } from '../../problems/buttons.ts';
 import { attemptOn, changeOn, fenceOff, underWayOn } from '../../steps/change-on.ts';
-import { probeServer, type ReachableServer } from '../../steps/etcd/servers.ts';
-import type { Consent, Step, World } from '../../world.ts';
-import { asideOn, type ResetFacts, serverStartOf, worksite } from './facts.ts';
+import { installIfReachable, probeServer, type ReachableServer } from '../../steps/etcd/servers.ts';
+import { gateTimeout } from '../../steps/gates/services.ts';
+import type { Consent, Step } from '../../world.ts';
+import { asideOn, namesOf, type ResetFacts, serverStartOf, worksite } from './facts.ts';
 import { quoteServerLog, rejoinSteps } from './join.ts';
 
 /** For what runs around the reset in the same change. */
 const MARGIN_MS = 3 * MINUTE;
-
-const gateTimeout =
-  (cluster: string) =>
-  (world: World): number =>
-    world.cluster(cluster).config.timeouts.gate;
 
 const activeUnits = ({ units }: Install): string[] =>
   units.filter(({ isActive }) => isActive).map(({ name }) => name);
@@ -248,6 +246,25 @@ function restartAgent({ program }: ResetFacts, machine: string, install: Install
   ];
 }
 
+/** One that is back would not be stopped, and would run on with the old data. */
+function stillMissing({ cluster, missing }: ResetFacts, again: Button): Step {
+  return {
+    id: 'still-missing',
+    title: `Check that ${inWords(namesOf(missing), 3)} still can't be reached`,
+    effect: 'read',
+    async act({ world }) {
+      const installs = await Promise.all(
+        missing.map(({ machine }) => installIfReachable(world, cluster, machine)),
+      );
+      const back = namesOf(missing.filter((_, index) => installs[index]));
+      if (back.length === 0) return skipped();
+      throw new Refusal(`${inWords(back)} can be reached again, so the plan is out of date.`, {
+        details: [again],
+      });
+    },
+  };
+}
+
 interface Resetting {
   consent: Consent;
   /** The last look before anything stops. */
@@ -258,7 +275,9 @@ interface Resetting {
 
 export function resetSteps(facts: ResetFacts, { consent, lastLook, source }: Resetting): Step[] {
   const { cluster, on, peers, agents = [] } = facts;
+  const again = source === 'snapshot' ? restoreEtcd(cluster) : recoverEtcd(cluster);
   return [
+    ...(facts.missing.length > 0 ? [{ ...stillMissing(facts, again), consent }] : []),
     { ...lastLook, consent, undo: awaitOldCluster(facts) },
     ...[...peers, on].map((server) => stop(facts, server, consent)),
     keep(facts),

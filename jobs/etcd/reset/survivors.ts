@@ -8,6 +8,15 @@ import { isReachable, type ReachableServer, type Server } from '../../steps/etcd
 
 export const revisionOf = ({ inside }: ReachableServer): string | undefined => inside.probe.status?.revision;
 
+/** Those that missed the last reset hold the cluster from before it, unless they have joined the new one since. */
+export function staleAmong(servers: Server[], pending: string[] = []): Server[] {
+  const members = servers
+    .filter(({ node }) => !pending.includes(node))
+    .flatMap(({ inside }) => inside?.probe.members ?? [])
+    .map(({ name }) => nodeNameOf(name));
+  return servers.filter(({ node }) => pending.includes(node) && !members.includes(node));
+}
+
 /** Those with data, newest first. One whose etcd doesn't answer has only the time of its last write to go by. */
 export function survivorsAmong(servers: Server[]): ReachableServer[] {
   const survivors = servers

@@ -86,6 +86,19 @@ test("followers go before the leader and agents last, and Slipway's copies are r
   expect(readdirSync(lab.dir).filter((name) => name.includes('.before-'))).toHaveLength(3);
 });
 
+test('a server that has expired alone goes first, and the others keep to the quorum rules', async () => {
+  await lab.makeLeader('one');
+  expireIn(0, ['two']);
+  await useCopies();
+  await expect.poll(() => lab.member('two').isHealthy('--command-timeout=1s')).toBe(false);
+  const run = await lab.start('/cluster renew-certs');
+  const { content } = await run.confirm();
+  expect(content).toMatch(/Pods run on.\n• two: expired/);
+  expect(content).not.toContain('Downtime');
+  await run.ends('succeeded');
+  await expectOneCluster(lab, SERVERS);
+});
+
 test('once all have expired, the check still exits 0, and a renewal takes a typed confirmation', async () => {
   expireIn(0);
   await useCopies();
@@ -95,6 +108,7 @@ test('once all have expired, the check still exits 0, and a renewal takes a type
     stderr: expect.stringContaining('expired at'),
   });
   expect((await lab.ask('/cluster certs')).content).toMatch(/🔴 \w+: expired/);
+  expect(labelsOf(await lab.refusalOf('/etcd recover'))).toContain('Renew certificates');
 
   const run = await lab.start('/cluster renew-certs');
   expect((await run.confirm({ typed: 'lab' })).content).toContain(
@@ -103,6 +117,6 @@ test('once all have expired, the check still exits 0, and a renewal takes a type
   await run.ends('succeeded');
   await expectOneCluster(lab, SERVERS);
   expect(daysLeft(certInKubeconfig())).toBe(365);
-  expect(callsTo(lab, 'agent', /certificate rotate/)).toHaveLength(2);
+  expect(callsTo(lab, 'agent', /certificate rotate/)).toHaveLength(3);
   expect((await lab.terminal('/node list')).code).toBe(0);
 });

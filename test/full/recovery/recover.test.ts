@@ -1,7 +1,9 @@
 import { appendFileSync, existsSync, mkdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
 import { until } from '../../../lab/wait.ts';
 import { pause } from '../../../src/common/time.ts';
+import { resetOf } from '../../../src/state/resets.ts';
 import { useLab } from '../../support/lab.ts';
 import { labelsOf } from '../../support/messages.ts';
 import {
@@ -99,6 +101,14 @@ describe('script-installed k3s', () => {
     );
   });
 
+  test('when the survivor stops, it alone is started, and not the servers that missed the reset', async () => {
+    await stop(lab, 'two');
+    const run = await lab.start('/etcd recover');
+    expect((await run.confirm()).content).toContain('Start k3s on two?');
+    await run.ends('succeeded');
+    await expectOneCluster(lab, ['two']);
+  });
+
   test('the first server comes back empty-handed and founds a cluster, which the watch offers to rejoin', async () => {
     rmSync(dataOf(lab, 'one', 'server/db'), { recursive: true });
     mkdirSync(dataOf(lab, 'one', 'server/db/snapshots'), { recursive: true });
@@ -119,6 +129,15 @@ describe('script-installed k3s', () => {
       existsSync(lab.fleet.machine('one').path('etc/rancher/k3s/config.yaml.d/zz-slipway-join.yaml')),
     ).toBe(false);
     expect((await lab.carryOut('/etcd rejoin one')).content).toContain('is a member already');
+  });
+
+  test('a server that joined after its run had gone on without it is finished by a rejoin', async () => {
+    const note = resetOf({ stateDir: join(lab.dir, 'state') }, 'lab');
+    await note.write({ ...(await note.read()), pending: ['one', 'three'] });
+    const joinFile = lab.fleet.machine('one').path('etc/rancher/k3s/config.yaml.d/zz-slipway-join.yaml');
+    writeFileSync(joinFile, 'token: left-behind\n');
+    expect((await lab.carryOut('/etcd rejoin one')).content).toContain('Its rejoin is now finished');
+    expect([existsSync(joinFile), (await note.read()).pending]).toEqual([false, ['three']]);
   });
 });
 

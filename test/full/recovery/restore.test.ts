@@ -11,6 +11,7 @@ import { dirname, join } from 'node:path';
 import { deflateRawSync } from 'node:zlib';
 import { expect, test } from 'vitest';
 import { until } from '../../../lab/wait.ts';
+import { stopOf } from '../../support/faults.ts';
 import { useLab } from '../../support/lab.ts';
 import { labelsOf } from '../../support/messages.ts';
 import { configMaps, dataOf, expectOneCluster, resetsOn, write } from '../../support/recovery.ts';
@@ -99,6 +100,20 @@ test('so does a token that turns out wrong after the swap', async () => {
   });
   await lab.untilEtcdHealthy('one');
   expect(await lab.members('one')).toEqual(before);
+});
+
+test('a server that comes back while the typed confirmation waits stops the run before anything else does', async () => {
+  await lab.fleet.powerOff('three');
+  await until('a leader', () => lab.member('one').isHealthy());
+  const before = stops();
+  const run = await lab.start('/etcd restore on:one');
+  await run.confirm();
+  const prompt = await run.prompt();
+  await lab.fleet.powerOn('three');
+  await lab.untilEtcdHealthy('one');
+  await run.confirm({ prompt, typed: 'lab' });
+  expect((await stopOf(run)).content).toContain('three can be reached again');
+  expect(stops()).toBe(before);
 });
 
 test("RKE2's own zipped snapshot goes to another server, names the newer Node, and can be undone", async () => {
