@@ -11,7 +11,7 @@ import { type Field, setValue } from '../steps/set-value.ts';
 import type { Cluster, Runbook } from '../world.ts';
 import { findVm, nodeOfVm, plannedVm, refOf, touchOf, type VmRef, vmInput } from './find.ts';
 
-export const RESERVED_MEMORY = 'harvesterhci.io/reservedMemory';
+const RESERVED_MEMORY = 'harvesterhci.io/reservedMemory';
 
 const input = vmInput.extend({ mebibytes: z.number() });
 type Input = z.output<typeof input>;
@@ -19,6 +19,7 @@ type Input = z.output<typeof input>;
 interface Facts {
   vm: VmRef;
   limit: number;
+  reservedNow: number;
   /** Harvester works the guest's memory out from an annotation. Elsewhere it is set directly. */
   isHarvester: boolean;
   from: string;
@@ -26,6 +27,16 @@ interface Facts {
 }
 
 const guestMemoryOf = ({ spec }: Vm): string => spec.template.spec.domain?.memory?.guest ?? '';
+const limitOf = ({ spec }: Vm): number => quantity(spec.template.spec.domain?.resources?.limits?.memory);
+
+/** In bytes, whichever way it is stored. */
+export function reservedIn(vm: Vm): number {
+  const guest = quantity(guestMemoryOf(vm));
+  return (
+    quantity(vm.metadata.annotations[RESERVED_MEMORY]) || (guest > 0 ? Math.max(0, limitOf(vm) - guest) : 0)
+  );
+}
+
 const storedIn = (vm: Vm, isHarvester: boolean): string =>
   isHarvester ? (vm.metadata.annotations[RESERVED_MEMORY] ?? '') : guestMemoryOf(vm);
 
@@ -49,7 +60,7 @@ function fieldOf({ kube }: Cluster, { vm, isHarvester }: Facts): Field {
 async function observe(cluster: Cluster, { vm: typed, mebibytes }: Input): Promise<Facts> {
   const [vm, version] = await Promise.all([findVm(cluster, typed), readHarvesterVersion(cluster.kube)]);
   const name = vmLabel(vm.metadata);
-  const limit = quantity(vm.spec.template.spec.domain?.resources?.limits?.memory);
+  const limit = limitOf(vm);
   if (limit === 0)
     throw new Refusal(`The VM ${name} has no memory limit, so there is nothing to reserve from.`);
   if (mebibytes * MIB >= limit)
@@ -57,10 +68,17 @@ async function observe(cluster: Cluster, { vm: typed, mebibytes }: Input): Promi
   const isHarvester = version !== undefined;
   const wanted = mebibytes === 0 ? '' : `${isHarvester ? mebibytes : Math.floor(limit / MIB) - mebibytes}Mi`;
   const from = storedIn(vm, isHarvester);
-  return { vm: refOf(vm), limit, isHarvester, from, to: quantity(from) === quantity(wanted) ? from : wanted };
+  return {
+    vm: refOf(vm),
+    limit,
+    reservedNow: reservedIn(vm),
+    isHarvester,
+    from,
+    to: quantity(from) === quantity(wanted) ? from : wanted,
+  };
 }
 
-function plan({ vm, limit, from, to }: Facts, mebibytes: number): Plan | undefined {
+function plan({ vm, limit, reservedNow, from, to }: Facts, mebibytes: number): Plan | undefined {
   if (from === to) return undefined;
   const reserved = mebibytes * MIB;
   return {
@@ -71,6 +89,7 @@ function plan({ vm, limit, from, to }: Facts, mebibytes: number): Plan | undefin
             `Of its ${formatBytes(limit)}, the guest then gets ${formatBytes(limit - reserved)}. The rest is for QEMU.`,
           ]
         : []),
+      ...(reservedNow > 0 ? [`${formatBytes(reservedNow)} is reserved now.`] : []),
       'It takes effect when the VM next starts. Nothing is restarted now.',
     ],
     label: 'Confirm change',

@@ -141,6 +141,13 @@ export async function runBackup(parts: Parts, backup: Backup): Promise<void> {
 
   const errors: string[] = [];
   const { selected, items } = await collect(parts, backup);
+  const rejected = items.filter(
+    ({ type, object }) => type === VM && parts.faults.unsafeVms.has(object.metadata.name),
+  );
+  for (const { metadata } of rejected.map(({ object }) => object))
+    errors.push(
+      ` name: /${metadata.name} message: /Error backing up item error: /error executing custom action (groupResource=virtualmachines.kubevirt.io, namespace=${metadata.namespace}, name=${metadata.name}): rpc error: code = Unknown desc = VM cannot be safely backed up`,
+    );
   const claims = items.filter(({ type }) => type === CLAIM);
   const data = await Promise.all(claims.map(({ object }) => dataOf(api, claimSchema.parse(object))));
   const hookStatus = await snapshot(parts, selected, errors);
@@ -176,7 +183,10 @@ export async function runBackup(parts: Parts, backup: Backup): Promise<void> {
     errors: resultsOf(items[0]?.object.metadata.namespace ?? '', errors),
     warnings: {},
   });
-  contents.set(name, items);
+  contents.set(
+    name,
+    items.filter((item) => !rejected.includes(item)),
+  );
   await report({
     phase: errors.length > 0 ? 'PartiallyFailed' : 'Completed',
     completionTimestamp: timestamp(),

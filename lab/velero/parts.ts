@@ -22,6 +22,8 @@ export interface Item {
 export interface Faults {
   /** VMs whose freeze outlasts its hook's time-out, so that the thaw is skipped. */
   slowToFreeze: Set<string>;
+  /** VMs that the KubeVirt plugin rejects. They are listed, and not stored. */
+  unsafeVms: Set<string>;
   /** Claims whose data doesn't arrive, either way. */
   failingTransfers: Set<string>;
   /** How long the guests stay frozen, and how long a volume's data takes. */

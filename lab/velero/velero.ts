@@ -28,6 +28,7 @@ type Schedule = Resource<
 export class SimulatedVelero {
   readonly faults: Faults = {
     slowToFreeze: new Set(),
+    unsafeVms: new Set(),
     failingTransfers: new Set(),
     snapshotMs: 300,
     transferMs: 800,

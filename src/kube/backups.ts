@@ -1,7 +1,14 @@
 import type { KubeApi } from './api.ts';
 import { listVmBackups, type VmBackup } from './harvester/vm-backups.ts';
 import { createdAt, fullName } from './objects.ts';
-import { type Backup, hasEnded, listBackups, namespacesOf, startOf } from './velero/objects.ts';
+import {
+  type Backup,
+  hasEnded,
+  INCOMPLETE_ANNOTATION,
+  listBackups,
+  namespacesOf,
+  startOf,
+} from './velero/objects.ts';
 
 // Velero's backups and Harvester's own, in one shape.
 
@@ -20,8 +27,9 @@ interface Summary {
 export type AnyBackup = Summary &
   ({ tool: 'velero'; object: Backup } | { tool: 'harvester'; object: VmBackup });
 
-function ofVelero(object: Backup): AnyBackup {
+export function ofVelero(object: Backup): AnyBackup {
   const { metadata, spec, status } = object;
+  const isIncomplete = status.phase === 'Completed' && INCOMPLETE_ANNOTATION in metadata.annotations;
   return {
     ...{
       tool: 'velero',
@@ -29,9 +37,10 @@ function ofVelero(object: Backup): AnyBackup {
       name: metadata.name,
       uid: metadata.uid,
       startedAt: startOf(object),
-      phase: status.phase,
+      phase: isIncomplete ? 'Completed, but incomplete' : status.phase,
     },
-    state: status.phase === 'Completed' ? 'complete' : hasEnded(object) ? 'failed' : 'under way',
+    state:
+      status.phase === 'Completed' && !isIncomplete ? 'complete' : hasEnded(object) ? 'failed' : 'under way',
     namespaces: namespacesOf(spec),
   };
 }

@@ -75,6 +75,10 @@ test.each(['CVE-2026-24512', ' cve-2026-24512', '2026-24512', 'CVE‑2026‑2451
   },
 );
 
+test('a mitigation is never named after the number that it leaves open', () => {
+  expect(findAdvisory('CVE-2026-24514').cves[0]).toBe('CVE-2026-1580');
+});
+
 const VALUES = { 'controller.config.use-http2': 'false', 'controller.admissionWebhooks.enabled': false };
 
 test.each([

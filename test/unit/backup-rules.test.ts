@@ -1,6 +1,7 @@
 import { expect, test } from 'vitest';
 import { judgeFreezes } from '../../jobs/backup/guests.ts';
 import { backupProblems, nextRunOf } from '../../jobs/problems/backups.ts';
+import { ofVelero } from '../../src/kube/backups.ts';
 import { snapshotClassLacks, snapshotClassSchema } from '../../src/kube/velero/installation.ts';
 import { backupSchema, scheduleSchema } from '../../src/kube/velero/objects.ts';
 import { meta } from '../support/kube-objects.ts';
@@ -106,4 +107,15 @@ test.each([
     schedules: [{ schedule: one, last }],
   });
   expect(problem?.title).toBe(expected);
+});
+
+test.each([
+  [{}, 'complete'],
+  [{ 'slipway/incomplete': 'true' }, 'failed'],
+])('a Completed backup with the annotations %j counts as %s', (annotations, state) => {
+  const backup = backupSchema.parse({
+    metadata: { ...meta('b'), annotations },
+    status: { phase: 'Completed' },
+  });
+  expect(ofVelero(backup).state).toBe(state);
 });

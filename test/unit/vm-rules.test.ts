@@ -3,6 +3,7 @@ import { describe, expect, test } from 'vitest';
 import { mebibytesIn } from '../../commands/vm.ts';
 import { certificateFindings } from '../../jobs/cluster/health-of-hypervisors.ts';
 import { causesIn } from '../../jobs/vm/explain/causes.ts';
+import { reservedIn } from '../../jobs/vm/memory.ts';
 import { hypervisorsAmong, newestOf, sharedModels } from '../../src/kube/kubevirt/cpu-models.ts';
 import { instanceSchema, vmSchema } from '../../src/kube/kubevirt/vms.ts';
 import { ticketTrouble } from '../../src/kube/longhorn/tickets.ts';
@@ -170,6 +171,18 @@ describe('why a VM is down or restarting', () => {
     ],
     ['a skipped thaw', { instance: running({ fsFreezeStatus: 'frozen' }) }, ['frozen']],
     ['a shutdown from inside', { instance: undefined }, ['off']],
+    [
+      'an instance that KubeVirt could not create',
+      {
+        instance: undefined,
+        vm: vmSchema.parse({
+          metadata: meta('vm'),
+          spec: { runStrategy: 'RerunOnFailure' },
+          status: { conditions: [{ type: 'Failure', status: 'True', message: 'exceeded quota' }] },
+        }),
+      },
+      ['failure'],
+    ],
     ['no sign at all', { instance: running({ phase: 'Scheduled' }) }, ['unknown']],
   ])('with %s', (_, evidence, expected) => {
     const vm = vmSchema.parse({ metadata: meta('vm'), spec: { runStrategy: 'RerunOnFailure' } });
@@ -187,4 +200,17 @@ describe('why a VM is down or restarting', () => {
       ),
     ).toEqual(expected);
   });
+});
+
+test.each([
+  ["Harvester's annotation", { 'harvesterhci.io/reservedMemory': '512Mi' }, undefined, 512],
+  ["the guest's size, on plain KubeVirt", {}, '1536Mi', 512],
+  ['neither', {}, undefined, 0],
+])('reserved memory is read from %s', (_, annotations, guest, mebibytes) => {
+  const domain = { resources: { limits: { memory: '2Gi' } }, memory: { guest } };
+  const vm = vmSchema.parse({
+    metadata: { ...meta('vm'), annotations },
+    spec: { template: { spec: { domain } } },
+  });
+  expect(reservedIn(vm)).toBe(mebibytes * 2 ** 20);
 });

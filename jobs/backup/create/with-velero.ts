@@ -17,6 +17,7 @@ import {
 import {
   type Backup,
   getBackup,
+  INCOMPLETE_ANNOTATION,
   listTransfers,
   pathOf,
   whyFailed,
@@ -178,8 +179,13 @@ function readBack(cluster: Cluster, given: CreateInput, facts: Facts): Step {
         (await getBackup(cluster.kube, facts.backup)) ?? raise(new Failure('The backup has been deleted.'));
       const verdict = await judge(cluster, given, facts, backup);
       await step.remember(verdictMemo, verdict);
-      const annotations = { [FREEZES_ANNOTATION]: describeFreezes(verdict.freezes).join('\n') };
-      if (verdict.freezes.length > 0)
+      const annotations = {
+        ...(verdict.freezes.length > 0 && {
+          [FREEZES_ANNOTATION]: describeFreezes(verdict.freezes).join('\n'),
+        }),
+        ...(verdict.missing.length > 0 && { [INCOMPLETE_ANNOTATION]: 'true' }),
+      };
+      if (Object.keys(annotations).length > 0)
         await cluster.kube.merge(pathOf('Backup', facts.backup), { metadata: { annotations } });
       return skipped();
     },

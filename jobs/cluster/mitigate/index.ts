@@ -14,7 +14,8 @@ import { policyPhase } from './policy.ts';
 
 const input = z.object({ cluster: z.string(), cve: z.string(), undo: z.boolean() });
 
-/** By any of its CVE numbers, with or without "CVE-", and with whatever dash a web page used. That number then comes first. */
+/** By any of its CVE numbers, with or without "CVE-", and with whatever dash a web page used. That number then comes first, unless
+ * it is one that the mitigation leaves open. */
 export function findAdvisory(typed: string): Advisory {
   const wanted = `CVE-${typed
     .trim()
@@ -29,6 +30,7 @@ export function findAdvisory(typed: string): Advisory {
         ADVISORIES.flatMap(({ cves }) => cves),
       ),
     );
+  if (found.remains?.includes(wanted)) return found;
   return { ...found, cves: [wanted, ...found.cves.filter((cve) => cve !== wanted)] };
 }
 

@@ -111,7 +111,7 @@ export function policyPhase(
   undo: boolean,
 ): Phase<PolicyFacts> {
   const { kube } = cluster;
-  const { cves, exposures = [] } = advisory;
+  const { cves, exposures = [], remains } = advisory;
   const wanted = undo ? {} : wantedSpecs(name, advisory);
   return {
     id: 'policy',
@@ -144,6 +144,7 @@ export function policyPhase(
         : [
             { heading: `Mitigate ${cves[0]}?` },
             `The policy ${name} then denies any Ingress with ${what}.`,
+            ...(remains ? [`⚠️ ${remains}`] : []),
             ...(before.policy ? ['It replaces the policy of that name.'] : []),
             ...(exposed.length > 0 ? [] : ['No Ingress has that now.']),
             ...listedInFull(

@@ -20,8 +20,10 @@ export interface Fix {
   prepare(cluster: Cluster, hosts: SshClient[]): Promise<Prepared>;
   /** Nothing if there is nothing on that host to go by. */
   isInEffect(host: SshClient, cluster: Cluster): Promise<boolean | undefined>;
-  ifRemoved?: string;
-  requireRemovable?(cluster: Cluster, hosts: SshClient[]): void;
+  /** Warnings for the plan of a removal. */
+  ifRemoved?(hosts: SshClient[]): Promise<string[]>;
+  /** Refuses if Slipway needs something of the file's present contents. `after` is absent in a removal. */
+  requireReplaceable?(hosts: SshClient[], before: string, after?: string): void;
   /** Files under /etc that outlast a reboot, and so must be deleted with it. */
   persistentFiles?: string[];
 }

@@ -1,4 +1,5 @@
-import { stringify } from 'yaml';
+import { parseDocument, stringify } from 'yaml';
+import { z } from 'zod';
 import { Refusal } from '../../../src/common/errors.ts';
 import { inWords } from '../../../src/common/format.ts';
 import { type Disk, readDisks } from '../../../src/nix/disks.ts';
@@ -86,31 +87,42 @@ const WWN_RULE = [
   'ENV{ID_WWN}="fake.$env{ID_SERIAL}", ENV{ID_WWN_WITH_EXTENSION}="fake.$env{ID_SERIAL}"\n',
 ].join(', ');
 
+async function findDisks(hosts: SshClient[], fits: (disk: Disk) => boolean): Promise<string[]> {
+  const found = hosts.map(async (host) =>
+    (await readDisks(host)).filter(fits).map(({ name }) => `${name} of ${host.name}`),
+  );
+  return (await Promise.all(found)).flat();
+}
+
 const diskWwn: Fix = {
   title: 'WWNs for disks that have none',
   resource: 'fake-scsi-wwn-generator',
   filename: '90_fake_scsi_wwn_generator.yaml',
   async prepare(_, hosts) {
-    const beyondHelp = await Promise.all(
-      hosts.map(async (host) =>
-        (await readDisks(host))
-          .filter((disk) => isInvisible(disk) && !disk.serial)
-          .map(({ name }) => `${name} of ${host.name}`),
-      ),
-    );
+    const beyondHelp = await findDisks(hosts, (disk) => isInvisible(disk) && !disk.serial);
     return {
       contents: writingFiles('Give a WWN to disks that have none', { [`/etc/${WWN_RULE_FILE}`]: WWN_RULE }),
       effect: 'A udev rule makes a WWN of each such serial number, so that Harvester lists the disk.',
-      warnings: beyondHelp
-        .flat()
-        .map((disk) => `${disk} has no serial number either, so the rule can't help it.`),
+      warnings: beyondHelp.map((disk) => `${disk} has no serial number either, so the rule can't help it.`),
     };
   },
-  ifRemoved: 'Harvester loses sight of any disk that it knows by such a WWN, and Longhorn of its replicas.',
+  async ifRemoved(hosts) {
+    const disks = await findDisks(hosts, ({ wwn }) => wwn?.startsWith('fake.') ?? false);
+    return [
+      'Harvester loses sight of any disk that it knows by such a WWN, and Longhorn of its replicas.',
+      ...(disks.length > 0
+        ? [`That is ${inWords(disks, disks.length)}. Remove those from Harvester before you reboot.`]
+        : []),
+    ];
+  },
   isInEffect: async (host) =>
     (await hasFile(host, WWN_RULE_FILE)) &&
     (await readDisks(host)).every((disk) => !isInvisible(disk) || !disk.serial),
 };
+
+const usersSchema = z.object({ users: z.array(z.object({ name: z.string() })) });
+const usersIn = (contents = ''): string[] =>
+  usersSchema.safeParse(parseDocument(contents).toJS()).data?.users.map(({ name }) => name) ?? [];
 
 const sshUser: Fix = {
   title: 'an SSH user',
@@ -136,10 +148,14 @@ const sshUser: Fix = {
       effect: `${name} can then log in and become root, with the keys of ${inWords(owners, 20)}.`,
     };
   },
-  ifRemoved: "The user's home folder stays.",
-  requireRemovable({ config }, hosts) {
-    const own = hosts.find(({ settings }) => settings.user === config.hostFixes.sshUser?.name);
-    if (own) throw new Refusal(`Slipway itself logs in to ${own.name} as that user.`);
+  ifRemoved: async () => ["The user's home folder stays."],
+  requireReplaceable(hosts, before, after) {
+    const dropped = usersIn(before).filter((name) => !usersIn(after).includes(name));
+    const own = hosts.find(({ settings }) => dropped.includes(settings.user));
+    if (own)
+      throw new Refusal(
+        `Slipway itself logs in to ${own.name} as ${own.settings.user}, who would be gone after the next boot.`,
+      );
   },
   async isInEffect(host, { config }) {
     const { name, keys = [] } = config.hostFixes.sshUser ?? {};

@@ -9,7 +9,6 @@ import { type CloudInit, listCloudInits } from '../../../src/kube/harvester/clou
 import { isControlPlane, listNodes } from '../../../src/kube/nodes.ts';
 import { isTrue } from '../../../src/kube/objects.ts';
 import { type Conclusion, losses, type Plan } from '../../../src/runs/api/index.ts';
-import type { SshClient } from '../../../src/ssh/client.ts';
 import type { Cluster, Runbook, RunContext, World } from '../../world.ts';
 import type { Fix } from './fix.ts';
 import { FIXES, type FixName } from './fixes.ts';
@@ -53,13 +52,12 @@ async function hostsFor(world: World, { kube, machines }: Cluster, fix: Fix): Pr
   return await Promise.all(hosts);
 }
 
-function requireRemovable(cluster: Cluster, fix: Fix, hosts: Host[], clients: SshClient[]): void {
+function requireAllThere(fix: Fix, hosts: Host[]): void {
   const away = hosts.filter(({ isReady, machine }) => !isReady || (fix.persistentFiles && !machine));
   if (away.length > 0)
     throw new Refusal(
       `${namesOf(away)} can't be reached, and would keep the fix for good. Bring it back first.`,
     );
-  fix.requireRemovable?.(cluster, clients);
 }
 
 async function observe(world: World, cluster: Cluster, fix: Fix, remove: boolean): Promise<Facts> {
@@ -70,8 +68,10 @@ async function observe(world: World, cluster: Cluster, fix: Fix, remove: boolean
   const hosts = await hostsFor(world, cluster, fix);
   const clients = hosts.flatMap(({ machine }) => (machine ? world.ssh(machine) : []));
   if (remove) {
-    if (before) requireRemovable(cluster, fix, hosts, clients);
-    return { hosts, before, warnings: fix.ifRemoved ? [fix.ifRemoved] : [] };
+    if (!before) return { hosts, warnings: [] };
+    requireAllThere(fix, hosts);
+    fix.requireReplaceable?.(clients, before.contents);
+    return { hosts, before, warnings: (await fix.ifRemoved?.(clients)) ?? [] };
   }
   // Another name would leave the old file behind.
   const filename = before?.filename ?? fix.filename;
@@ -80,6 +80,7 @@ async function observe(world: World, cluster: Cluster, fix: Fix, remove: boolean
   );
   if (rival) throw new Refusal(`The CloudInit ${rival.metadata.name} writes ${filename} already.`);
   const { contents, effect, warnings = [] } = await fix.prepare(cluster, clients);
+  if (before) fix.requireReplaceable?.(clients, before.contents, contents);
   const down = hosts.filter(({ isReady }) => !isReady);
   return {
     ...{ hosts, before, effect },

@@ -9,10 +9,9 @@ import { ticketTrouble } from '../../../src/kube/longhorn/tickets.ts';
 import { volumeLabel } from '../../../src/kube/longhorn/volumes.ts';
 import { conditionOf, createdAt, fullName, isTrue, type Pod } from '../../../src/kube/objects.ts';
 import { isServing, isUnschedulable } from '../../../src/kube/replicas.ts';
-import { quantity } from '../../../src/kube/scheduling/requests.ts';
 import { missingLabels } from '../../../src/kube/scheduling/selectors.ts';
 import * as buttons from '../../problems/buttons.ts';
-import { RESERVED_MEMORY } from '../memory.ts';
+import { reservedIn } from '../memory.ts';
 import type { Evidence } from './evidence.ts';
 
 // Why a VM is down, stuck or restarting. Pure.
@@ -58,7 +57,7 @@ const killedByHost: Rule = ({ cluster, vm, launchers, events, oomKills }, name) 
   const kills = oomKills.flatMap(({ node, lines = [] }) =>
     lines.filter(isOwn).map((line) => ({ node, line })),
   );
-  const reserved = quantity(vm.metadata.annotations[RESERVED_MEMORY]) || 0;
+  const reserved = reservedIn(vm);
   const amount = `${Math.max(256, Math.ceil((2 * reserved) / MIB))}Mi`;
   const reserve = {
     remedy: `QEMU's overhead outgrew the pod's memory limit. ${
@@ -218,7 +217,9 @@ const switchedOff: Rule = ({ cluster, vm, instance }, name) => {
     ? `The drain of ${drained} shut it down.`
     : needsStart(vm)
       ? 'It was stopped, and stays off until it is started.'
-      : vm.spec.runStrategy === 'RerunOnFailure' && instance?.status.phase !== 'Failed'
+      : vm.spec.runStrategy === 'RerunOnFailure' &&
+          instance?.status.phase !== 'Failed' &&
+          !isTrue(vm, 'Failure')
         ? 'Its guest shut down or was evicted. RerunOnFailure starts it again only after a crash.'
         : undefined;
   return text ? [{ kind: 'off', text, buttons: [buttons.startVm(cluster, name)] }] : [];

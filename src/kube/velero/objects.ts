@@ -6,6 +6,8 @@ export const VELERO = '/apis/velero.io/v1';
 const MOVERS = '/apis/velero.io/v2alpha1';
 /** On a Backup of one VM: its name. */
 export const VM_ANNOTATION = 'slipway/vm';
+/** On a Backup that Slipway found to lack a VM or a volume's data. Velero may still call it Completed. */
+export const INCOMPLETE_ANNOTATION = 'slipway/incomplete';
 export const SCHEDULE_LABEL = 'velero.io/schedule-name';
 
 /** Velero leaves out a count that is zero. */

@@ -118,6 +118,16 @@ export interface BackupReport extends Report {
 export type Unread = { unread: string };
 const unread = (error: unknown): Unread => ({ unread: messageOf(error) });
 
+/** Velero lists an item before its plugins run, and keeps it listed when one rejects it and nothing is stored. */
+function isRejectedVm({ kind, namespace, name }: Item, errors: string[]): boolean {
+  const ofPlugin = `(groupResource=virtualmachines.kubevirt.io, namespace=${namespace}, name=${name})`;
+  const ofVelero = `resource: /virtualmachines name: /${name} `;
+  return (
+    kind === 'VirtualMachine' &&
+    errors.some((error) => error.includes(ofPlugin) || error.replace('.kubevirt.io', '').startsWith(ofVelero))
+  );
+}
+
 export function readBackupReport(
   api: KubeApi,
   backup: VeleroName,
@@ -127,7 +137,14 @@ export function readBackupReport(
     download(api, backup, location, 'BackupResourceList', itemsSchema),
     download(api, backup, location, 'BackupResults', resultsSchema),
     download(api, backup, location, 'BackupVolumeInfos', volumesSchema),
-  ]).then(([items, { errors }, volumes]) => ({ items, errors, volumes }), unread);
+  ]).then(
+    ([items, { errors }, volumes]) => ({
+      items: items.filter((item) => !isRejectedVm(item, errors)),
+      errors,
+      volumes,
+    }),
+    unread,
+  );
 }
 
 export function readRestoreReport(

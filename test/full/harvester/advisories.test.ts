@@ -199,6 +199,9 @@ describe('host fixes', () => {
   });
 
   test('a removal reaches every host, and the persistent files too', async () => {
+    expect((await lab.carryOut('/host fix disk-wwn remove:true dry-run:true')).content).toMatch(
+      /That is sd\w of harv-2/,
+    );
     let end;
     for (const fix of FIXES.toReversed()) end = await lab.carryOut(`/host fix ${fix} remove:true`);
     expect(end.content).toContain('Still in effect, until a reboot, on harv-1 and harv-2');

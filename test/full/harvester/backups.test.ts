@@ -21,6 +21,7 @@ const scaleVelero = async (replicas) => {
 afterEach(() => {
   Object.assign(velero().faults, {
     slowToFreeze: new Set(),
+    unsafeVms: new Set(),
     failingTransfers: new Set(),
     snapshotMs: 300,
     transferMs: 800,
@@ -123,6 +124,15 @@ describe('a backup', () => {
       ['Canceled'],
     ]);
     expect((await lab.get('secret/wiki-cloudinit')).metadata.labels).toBeUndefined();
+  });
+
+  test('that lists a VM which the plugin rejected does not hold it, and may not replace it', async () => {
+    velero().faults.unsafeVms.add('mail');
+    const end = await lab.carryOut('/backup create default', { state: 'failed' });
+    expect(end.content).toContain('It lacks:\n• the VM mail');
+    const { uid } = (await getVm(lab, 'mail')).metadata;
+    expect((await lab.terminal(`/backup restore ${failedIn(end)} vm:mail`)).code).not.toBe(0);
+    expect((await getVm(lab, 'mail')).metadata.uid).toBe(uid);
   });
 
   test('that lacks a disk fails, names it, and may not replace the VM', async () => {
