@@ -12,14 +12,15 @@ import * as buttons from '../problems/buttons.ts';
 import { type BeforeRestart, beforeRestart } from '../steps/disruption/before-restart.ts';
 import { factsFrom, type MachineFacts, observeMachine } from '../steps/disruption/observe.ts';
 import { returnToService } from '../steps/disruption/out-of-service.ts';
-import { passHealthGates } from '../steps/gates/pass.ts';
+import { passHealthGates, withBootTime } from '../steps/gates/pass.ts';
 import { historyOf } from '../steps/nix/deployments.ts';
 import { failedBefore } from '../steps/nix/runner-warnings.ts';
-import { type Dark, powerOnHosts, startGuest, wayToPowerOn } from '../steps/power/power-on.ts';
+import { type Dark, powerOnHosts, startGuest, wayToPowerOn, whyNotStart } from '../steps/power/power-on.ts';
 import { bootIdIfUp, vmIfHostUp } from '../steps/power/presence.ts';
 import { describeStillFailing, hasFailedOwnGate, stillCordoned } from '../steps/reboot/conclusion.ts';
+import { recordRunners } from '../steps/reboot/host.ts';
 import { forEachMachine } from '../steps/scoped.ts';
-import type { Runbook, Step, World } from '../world.ts';
+import type { Context, Runbook, Step, World } from '../world.ts';
 
 /** A machine that was off is gated as one that is started, however far its boot has come. */
 const OFF: MicrovmState = {
@@ -131,20 +132,34 @@ const disturbedIn = (host: string, down: Down[]): string[] => [
 
 type Returning = MachineFacts & Pick<Down, 'machine' | 'before'>;
 
-async function observeReturning(world: World, host: string, down: Down[]): Promise<Returning[]> {
+interface Return {
+  back: Returning[];
+  /** Each with the reason. */
+  leftOff: string[];
+}
+
+async function observeReturn(context: Context, host: string, down: Down[]): Promise<Return> {
+  const { world } = context;
   if (!(await bootIdIfUp(world, host)))
     throw new Failure(`${host} is still off.`, { details: ['Check its power and its network.'] });
   const autostart = down.some(({ wasStopped }) => wasStopped) ? await readAutostart(world.ssh(host)) : [];
-  const returning = down.map(async ({ machine, before, wasStopped }) => {
-    const current = machine.isGuest ? (await readMicrovm(world.ssh(host), machine.name)).current : undefined;
-    if ((machine.isGuest && !current) || (wasStopped && !autostart.includes(machine.name))) return [];
+  const look = async ({ machine, before, wasStopped }: Down): Promise<Returning | string> => {
+    const { name, isGuest } = machine;
+    if (wasStopped && !autostart.includes(name)) return `${name}: /guest stop stopped it`;
+    const vm = isGuest ? await readMicrovm(world.ssh(host), name) : undefined;
+    const objection = vm?.isStopped && !vm.hasJob && (await whyNotStart(context, machine, vm));
+    if (objection) return `${name}: ${objection}`;
     return {
-      ...(await factsFrom(world, await observeMachine(world, machine.name, { ...OFF, current }))),
+      ...(await factsFrom(world, await observeMachine(world, name, { ...OFF, current: vm?.current }))),
       machine,
       before,
     };
-  });
-  return (await Promise.all(returning)).flat();
+  };
+  const seen = await Promise.all(down.map(look));
+  return {
+    back: seen.filter((one) => typeof one !== 'string'),
+    leftOff: seen.filter((one) => typeof one === 'string'),
+  };
 }
 
 function noteStaleReports(all: Returning[]): Step {
@@ -162,19 +177,11 @@ function noteStaleReports(all: Returning[]): Step {
 }
 
 function bringBack(all: Returning[], bootMs: number): Step[] {
-  // A machine answers on SSH long before its Node is Ready.
-  const withTime = ({ gates, ...facts }: Returning): MachineFacts => ({
-    ...facts,
-    gates: gates.map((gate) =>
-      gate.id === 'node' && !facts.subject.isGuest
-        ? { ...gate, timeoutMs: Math.max(gate.timeoutMs, bootMs) }
-        : gate,
-    ),
-  });
   return [
     ...all.filter(({ machine }) => machine.isGuest).map(({ machine }) => startGuest(machine)),
     noteStaleReports(all),
-    ...forEachMachine(all, (facts) => passHealthGates(withTime(facts), { asks: true })),
+    ...forEachMachine(all, (facts) => passHealthGates(withBootTime(facts, bootMs), { asks: true })),
+    ...recordRunners(all, ({ vm }) => vm.current),
     ...returnToService(all),
   ];
 }
@@ -205,11 +212,14 @@ export const hostStart: Runbook<{ cluster: string; host: string }> = {
         result: { host, started: [] },
       };
 
-    const { facts: back, steps } = await run.phase<Returning[]>({
+    const {
+      facts: { back, leftOff },
+      steps,
+    } = await run.phase<Return>({
       id: 'gates',
-      observe: ({ world }) => observeReturning(world, host, facts.down),
+      observe: (context) => observeReturn(context, host, facts.down),
       disturbs: () => disturbedIn(host, facts.down),
-      steps: (all) => bringBack(all, reboot),
+      steps: (seen) => bringBack(seen.back, reboot),
     });
     const started = back.map(({ subject }) => subject.name);
     const failing = describeStillFailing(steps);
@@ -217,7 +227,6 @@ export const hostStart: Runbook<{ cluster: string; host: string }> = {
       throw new Failure(`${host} is on, but not all that runs on it is well.`, {
         details: [...failing, buttons.health(cluster)],
       });
-    const leftOff = facts.down.map(({ machine }) => machine.name).filter((name) => !started.includes(name));
     const guests = started.filter((name) => name !== host);
     return {
       blocks: [

@@ -100,6 +100,22 @@ test('a start goes on without a host that stays dark, and says so', async () => 
     .toMatchObject({ ready: true, bootId: lab.fleet.machine('worker-2').bootId });
 });
 
+test('a guest that /guest stop stopped, and that its host starts at boot, is not said to be off', async () => {
+  await lab.restartBot();
+  await lab.carryOut('/guest stop worker-3');
+  await lab.fleet.powerOff('host-c');
+  const { content } = await lab.carryOut('/cluster start');
+  expect(content).toMatch(/Their hosts started these.*\n• worker-3/);
+  expect(content).not.toContain('Left off');
+
+  await lab.fleet.powerOff('host-c');
+  await lab.carryOut('/host start host-c');
+  expect(await lab.node('worker-3')).toMatchObject({ ready: true, cordoned: false });
+  // So its next stop is nobody's doing, and is repaired.
+  await lab.fleet.powerOff('worker-3');
+  expect((await lab.terminal('/host start host-c')).result.started).toEqual(['worker-3']);
+});
+
 test('with the API down, a shutdown says what it skips and still powers off in order', async () => {
   await lab.makeLeader('master-1');
   lab.fleet.controlPlane.isVipDown = true;

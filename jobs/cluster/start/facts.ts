@@ -36,8 +36,24 @@ async function whyLeftOff(
   record: ShutdownRecord | undefined,
 ): Promise<string | undefined> {
   if (await removalOf(config, cluster, node).read()) return 'it was removed from the cluster';
-  const { stoppedBy, stoppedAt = 0 } = (isGuest && (await deploymentsOf(config, name).read())) || {};
+  const { stoppedBy, stoppedAt = 0 } = (isGuest && (await deploymentsOf(config, name).readIfIntact())) || {};
   return stoppedBy && (!record || stoppedAt > Date.parse(record.at)) ? '/guest stop stopped it' : undefined;
+}
+
+/** A host that boots starts its guests by itself, wanted or not. */
+export async function startedByTheirHosts(
+  world: World,
+  { cluster, machines, dark }: Startup,
+): Promise<string[]> {
+  const unwanted = allMachines(world.config).filter(
+    (guest) =>
+      guest.cluster === cluster &&
+      guest.isGuest &&
+      guest.host in dark &&
+      !machines.some(({ name }) => name === guest.name),
+  );
+  const vms = await Promise.all(unwanted.map((guest) => vmIfHostUp(world, guest)));
+  return unwanted.filter((_, index) => vms[index] && !vms[index].isStopped).map(({ name }) => name);
 }
 
 export async function observeStartup(world: World, cluster: string): Promise<Startup> {

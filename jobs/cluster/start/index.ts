@@ -14,7 +14,7 @@ import { startStages } from '../power/order.ts';
 import { dropRecord, touchesAll } from '../power/record.ts';
 import { describeWorkloads, restoreWorkloads } from '../power/workloads.ts';
 import { awaitAgents } from './agents.ts';
-import { type MachineToStart, observeStartup, type Startup } from './facts.ts';
+import { type MachineToStart, observeStartup, type Startup, startedByTheirHosts } from './facts.ts';
 import { awaitQuorum, awaitReady, awaitVip } from './readiness.ts';
 
 const hasWork = ({ machines, record }: Startup): boolean =>
@@ -46,6 +46,9 @@ function plan(facts: Startup): Plan | undefined {
         8,
       ),
       ...listed({ heading: 'Left off' }, leftOff, 5),
+      ...(leftOff.length > 0 && Object.keys(dark).length > 0
+        ? ['A host that boots may start such a guest by itself.']
+        : []),
     ],
     warnings: facts.warnings,
     label: 'Confirm start',
@@ -106,6 +109,8 @@ export const clusterStart: Runbook<{ cluster: string }> = {
     });
     const started = facts.machines.filter(({ isOff }) => isOff).map(({ name }) => name);
     const warnings = steps.filter(({ status }) => status === 'warned').map(stepLine);
+    const unasked = await startedByTheirHosts(run.world, facts);
+    const leftOff = facts.leftOff.filter((line) => !unasked.some((name) => line.startsWith(`${name}:`)));
     const tenants = facts.record?.tenants ?? NO_WORKLOADS;
     const restored = {
       ...tenants,
@@ -117,7 +122,8 @@ export const clusterStart: Runbook<{ cluster: string }> = {
             `${cluster} is up${warnings.length > 0 ? ', with warnings:' : '.'}`,
             ...warnings,
             ...listed('Restored:', describeWorkloads(restored), 8),
-            ...listed('Left off:', facts.leftOff, 5),
+            ...listed('⚠️ Their hosts started these, which are not gated or uncordoned:', unasked, 5),
+            ...listed('Left off:', leftOff, 5),
           ]
         : [
             `The machines of ${cluster} are on, and no shutdown is on record. Nothing to do.`,

@@ -4,13 +4,13 @@ import { firstFew } from '../../../src/common/format.ts';
 import { outputOf } from '../../../src/common/program.ts';
 import { MINUTE } from '../../../src/common/time.ts';
 import { powerOnOf } from '../../../src/config/lifecycle.ts';
-import { readMicrovm } from '../../../src/nix/microvm.ts';
+import { type MicrovmState, readMicrovm } from '../../../src/nix/microvm.ts';
 import type { Memo } from '../../../src/runs/api/index.ts';
 import { done, retry, skipped, warned } from '../../../src/runs/api/index.ts';
 import { fromHere } from '../../../src/ssh/local.ts';
 import { sh } from '../../../src/ssh/shell.ts';
 import type { PoweredMachine } from '../../../src/state/shutdowns.ts';
-import type { Step, StepContext, World } from '../../world.ts';
+import type { Context, Step, StepContext, World } from '../../world.ts';
 import { askWhetherToWait, choseToGoOn } from '../ask-to-wait.ts';
 import { attemptOn, underWayOn } from '../change-on.ts';
 import { observeMachine } from '../disruption/observe.ts';
@@ -111,6 +111,18 @@ function awaitPower(hosts: string[], dark: Dark, timeoutMs: number): Step {
   };
 }
 
+export async function whyNotStart(
+  context: Context,
+  { name, role }: PoweredMachine,
+  { current }: MicrovmState,
+): Promise<string | undefined> {
+  if (!current) return 'it is not installed';
+  if (role !== 'server') return undefined;
+  return await checkSecondClusterAsInstalled(context, await observeMachine(context.world, name)).catch(
+    (error) => (error instanceof Refusal ? error.message : raise(error)),
+  );
+}
+
 export function startGuest(guest: PoweredMachine): Step {
   const { name, host } = guest;
   return {
@@ -125,12 +137,7 @@ export function startGuest(guest: PoweredMachine): Step {
       if (isGivenUp(step, guest)) return skipped(`${host} is off`);
       const vm = await readMicrovm(step.world.ssh(host), name);
       if (vm.hasJob) return retry(`${host} is starting ${name}`);
-      const objection = !vm.current
-        ? 'it is not installed'
-        : guest.role === 'server' &&
-          (await checkSecondClusterAsInstalled(step, await observeMachine(step.world, name)).catch((error) =>
-            error instanceof Refusal ? error.message : raise(error),
-          ));
+      const objection = await whyNotStart(step, guest, vm);
       if (!objection) return undefined;
       await note(step, givenUp, [name]);
       return warned(`left off: ${objection}`);
