@@ -68,29 +68,34 @@ function describeAlerts(cluster: Known, alerts: Alert[], isOver: boolean, unlist
   ];
 }
 
-/** Alertmanager repeats a group, and each of its replicas may send it. The same alerts are posted once. */
+/** Alertmanager sends a whole group whenever any of it changes, and each of its replicas may. An alert is posted once. */
 export async function relayAlerts(
   world: World,
   name: string,
   { alerts, truncatedAlerts }: Notification,
 ): Promise<void> {
+  const { notices, config } = world;
   for (const status of ['resolved', 'firing']) {
+    const topicOf = (some: typeof alerts, kind = 'alert'): string => {
+      const identity = some.map(({ fingerprint, startsAt }) => fingerprint + startsAt).sort();
+      return `alertmanager/${kind}/${createHash('sha256')
+        .update([name, status, ...identity].join())
+        .digest('hex')}`;
+    };
     const own = alerts.filter(
       (alert) => alert.status === status && !ALWAYS_FIRING.includes(alert.labels.alertname ?? ''),
     );
-    if (own.length === 0) continue;
-    const identity = own.map(({ fingerprint, startsAt }) => fingerprint + startsAt).sort();
+    const werePosted = await Promise.all(own.map((alert) => notices.hasPosted(topicOf([alert]))));
+    const fresh = own.filter((_, index) => !werePosted[index]);
+    if (fresh.length === 0) continue;
     const isOver = status === 'resolved';
-    await world.notices.postOnce(
-      `alertmanager/${createHash('sha256')
-        .update([name, status, ...identity].join())
-        .digest('hex')}`,
-      {
-        channel: world.config.discord?.channel,
-        cluster: name,
-        blocks: describeAlerts(world.cluster(name), own, isOver, isOver ? 0 : truncatedAlerts),
-        pings: !isOver && own.some(isCritical) ? onCallFor(world.config, name) : undefined,
-      },
-    );
+    await notices.postOnce(topicOf(fresh, 'message'), {
+      channel: config.discord?.channel,
+      cluster: name,
+      blocks: describeAlerts(world.cluster(name), fresh, isOver, isOver ? 0 : truncatedAlerts),
+      pings: !isOver && fresh.some(isCritical) ? onCallFor(config, name) : undefined,
+    });
+    // After the message, so that a crash in between loses nothing.
+    await Promise.all(fresh.map((alert) => notices.postOnce(topicOf([alert]), { blocks: [] })));
   }
 }

@@ -8,19 +8,13 @@ import { switchHost } from './problems/buttons.ts';
 import { type Build, buildRunner, describeCommit, pinCommit } from './steps/nix/build.ts';
 import { copyAhead } from './steps/nix/copy.ts';
 import { nameRelease } from './steps/nix/deployments.ts';
-import { chooseGuests, restartGuest, type Updated } from './steps/nix/guest-turn.ts';
-import {
-  observeReplacement,
-  type Replacement,
-  restartOnRunner,
-  touchesGuest,
-  wantedFrom,
-} from './steps/nix/replace-runner.ts';
+import { chooseGuests, observeTurn, restartGuest, type Updated } from './steps/nix/guest-turn.ts';
+import { type Replacement, restartOnRunner, touchesGuest, wantedFrom } from './steps/nix/replace-runner.ts';
 import { hostActivationWarning } from './steps/nix/replacement-plan.ts';
 import { guardVersions, isServerUpgrade } from './steps/nix/versions.ts';
 import { stillCordoned } from './steps/reboot/conclusion.ts';
 import { describeRisks, describeTurn, downtimeIn, inRolloutOrder, termsOf } from './steps/rolling.ts';
-import { awaitStorage, unwellStorage } from './steps/storage.ts';
+import { awaitStorage, describeUnwellStorage, type UnwellStorage, unwellStorage } from './steps/storage.ts';
 import type { Context, Runbook, RunContext, Step } from './world.ts';
 
 const input = z.object({
@@ -34,8 +28,7 @@ interface Rollout {
   /** In order. */
   due: Replacement[];
   current: Replacement[];
-  /** Absent if the API is down. */
-  unwellVolumes?: string[];
+  unwellStorage: UnwellStorage;
 }
 
 async function observe(context: Context, cluster: string, builds: Map<string, Build>): Promise<Rollout> {
@@ -46,7 +39,7 @@ async function observe(context: Context, cluster: string, builds: Map<string, Bu
   );
   const all = await Promise.all(
     ordered.map(({ name }) =>
-      observeReplacement(context, name, wantedFrom(builds.get(name) as Build), { isAhead: true }),
+      observeTurn(context, name, wantedFrom(builds.get(name) as Build), { isAhead: true }),
     ),
   );
   await guardVersions(
@@ -56,11 +49,11 @@ async function observe(context: Context, cluster: string, builds: Map<string, Bu
   return {
     due: all.filter(({ isCurrent }) => !isCurrent),
     current: all.filter(({ isCurrent }) => isCurrent),
-    unwellVolumes: await unwellStorage(world.cluster(cluster)).catch(() => undefined),
+    unwellStorage: await unwellStorage(world.cluster(cluster)).catch(() => undefined),
   };
 }
 
-function plan(intro: Block[], leftOut: string[], { due, current }: Rollout): Plan | undefined {
+function plan(intro: Block[], leftOut: string[], { due, current, unwellStorage }: Rollout): Plan | undefined {
   if (due.length === 0) return undefined;
   const line = (guest: Replacement): string => {
     const [first = guest.diff ? 'rebuilt at the same versions' : 'its runner as built', ...more] =
@@ -73,6 +66,7 @@ function plan(intro: Block[], leftOut: string[], { due, current }: Rollout): Pla
       ...intro,
       ...due.flatMap(({ downgrade }) => downgrade).map((warning) => `⚠️ ${warning}`),
       ...describeRisks(due),
+      ...describeUnwellStorage(unwellStorage),
       { heading: 'One at a time' },
       ...bullets(due.map(line), due.length),
       ...listed('Skipped:', [...current.map(({ subject }) => `${subject.name} is current`), ...leftOut], 8),
@@ -132,7 +126,7 @@ async function isRollbackWanted(
             { heading: 'The rollout has stopped. Roll back the earlier guests?' },
             failure.message,
             ...failure.trouble.details.filter((block) => typeof block !== 'string'),
-            'That guest has been put back. These are on the new release:',
+            'That guest has been put back. These are on the new release, and can go back:',
             ...bullets(names, names.length),
             'They would go back one at a time.',
           ],
@@ -205,8 +199,8 @@ export const rollout: Runbook<Input> = {
       for (const { subject, wanted } of facts.due) {
         updated.push(await restartGuest(run, `replace-${subject.name}`, subject.name, wanted, approved));
         run.ifEndedEarly(describeLeftUpdated(updated));
-        if (facts.unwellVolumes)
-          await awaitStorage(run, run.world.cluster(cluster), subject.name, facts.unwellVolumes);
+        if (facts.unwellStorage)
+          await awaitStorage(run, run.world.cluster(cluster), subject.name, facts.unwellStorage);
       }
     } catch (error) {
       const undoable = updated.filter(

@@ -23,7 +23,7 @@ import {
   inRolloutOrder,
   termsOf,
 } from '../steps/rolling.ts';
-import { awaitStorage, unwellStorage } from '../steps/storage.ts';
+import { awaitStorage, describeUnwellStorage, type UnwellStorage, unwellStorage } from '../steps/storage.ts';
 import type { Context, Runbook } from '../world.ts';
 
 const input = z.object({
@@ -36,7 +36,7 @@ type Input = z.output<typeof input>;
 interface Facts {
   turns: { machine: string; reboot: NodeReboot }[];
   leftOut: string[];
-  unwellVolumes: string[];
+  unwellStorage: NonNullable<UnwellStorage>;
 }
 
 async function observe(context: Context, { cluster: name, role, nodes: only }: Input): Promise<Facts> {
@@ -82,16 +82,17 @@ async function observe(context: Context, { cluster: name, role, nodes: only }: I
         .filter(({ metadata }) => !known.some(({ node }) => node === metadata.name))
         .map(({ metadata }) => `${metadata.name} is not in the config`),
     ],
-    unwellVolumes: volumes,
+    unwellStorage: volumes,
   };
 }
 
-function plan({ turns, leftOut }: Facts, timeouts: ClusterConfig['timeouts']): Plan {
+function plan({ turns, leftOut, unwellStorage }: Facts, timeouts: ClusterConfig['timeouts']): Plan {
   const parts = turns.flatMap(({ reboot }) => partsOf(reboot));
   return {
     blocks: [
       { heading: `Reboot ${count(turns.length, 'node')}?` },
       ...describeRisks(parts),
+      ...describeUnwellStorage(unwellStorage),
       { heading: 'One at a time' },
       ...bullets(
         turns.map(({ machine, reboot }) => `${machine}: ${describeTurn(partsOf(reboot))}`),
@@ -146,7 +147,7 @@ export const clusterReboot: Runbook<Input> = {
         ),
       );
       caveats.push(...stillCordoned(partsOf(turn.facts)), ...describeStillFailing(turn.steps));
-      await awaitStorage(run, cluster, machine, facts.unwellVolumes);
+      await awaitStorage(run, cluster, machine, facts.unwellStorage);
     }
     return {
       blocks: [`Rebooted ${machines.join(', ')}.`, ...caveats, ...listed('Left out:', facts.leftOut, 8)],

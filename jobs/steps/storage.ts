@@ -1,3 +1,4 @@
+import { type Block, listed } from '../../src/common/blocks.ts';
 import { unlessForbidden } from '../../src/kube/api.ts';
 import { volumeFindings } from '../../src/kube/health.ts';
 import { readLonghorn } from '../../src/kube/longhorn/volumes.ts';
@@ -19,15 +20,26 @@ async function longhornFindings({ kube }: Cluster): Promise<Finding[]> {
   return longhorn ? volumeFindings(longhorn) : [];
 }
 
-/** What is wrong already, by key. A run doesn't wait for those. */
-export async function unwellStorage(cluster: Cluster): Promise<string[]> {
+/** What is wrong already, which a run doesn't wait for. Absent if it can't be read. */
+export type UnwellStorage = Finding[] | undefined;
+
+export async function unwellStorage(cluster: Cluster): Promise<Finding[]> {
   const [longhorn, ceph = [], postgres = []] = await Promise.all([
     longhornFindings(cluster),
     unlessForbidden(listCephClusters(cluster.kube)),
     unlessForbidden(postgresFindings(cluster.kube)),
   ]);
-  return [...longhorn, ...ceph.flatMap(cephFindings), ...postgres].map(({ key }) => key);
+  return [...longhorn, ...ceph.flatMap(cephFindings), ...postgres].map(({ key, text }) => ({ key, text }));
 }
+
+/** For the plan. It may be the very thing that the last run stopped for. */
+export const describeUnwellStorage = (unwell: UnwellStorage): Block[] =>
+  unwell
+    ? listed(
+        '⚠️ This storage is unhealthy already, so it is not waited for:',
+        unwell.map(({ text }) => text),
+      )
+    : ["⚠️ Slipway can't read the state of storage, so it won't wait for that between machines."];
 
 const checkedBefore: Memo<Record<string, string>> = { key: 'ceph-checked' };
 
@@ -51,7 +63,7 @@ export async function awaitStorage(
   run: RunContext,
   cluster: Cluster,
   after: string,
-  unwellBefore: string[],
+  unwellBefore: Finding[],
 ): Promise<void> {
   const awaiting = (
     id: string,
@@ -68,7 +80,7 @@ export async function awaitStorage(
       async act(step) {
         const findings = await look(step);
         if (!findings) return warned('Slipway may not look. Apply deploy/rbac.yaml');
-        const first = findings.find(({ key }) => !unwellBefore.includes(key));
+        const first = findings.find(({ key }) => !unwellBefore.some((before) => before.key === key));
         hasWaited ||= first !== undefined;
         return first ? retry(first.text) : hasWaited ? done(over) : skipped();
       },

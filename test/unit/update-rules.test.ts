@@ -2,6 +2,7 @@ import fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
 import { inUpdateOrder, serversToGoFirst } from '../../jobs/cluster/update/order.ts';
 import { buttonsForAlert } from '../../jobs/relay.ts';
+import { hasWayBack } from '../../jobs/steps/nix/restart-guest.ts';
 import { skewOf } from '../../src/distros/version-skew.ts';
 import { cephFindings } from '../../src/kube/neighbours/ceph.ts';
 import { holdersOf, settingOf } from '../../src/kube/neighbours/kured.ts';
@@ -75,6 +76,7 @@ describe('the order of an update', () => {
     }));
     const doneFirst = serversToGoFirst(
       due.map((one) => ({ ...one, isServerUpgrade: isMinorUpgrade && one.role === 'server' })),
+      all,
     );
     return inUpdateOrder({ guests: due, hosts, doneFirst, isMinorUpgrade, leader: 'm1' });
   }
@@ -92,6 +94,11 @@ describe('the order of an update', () => {
       'the rest of a new minor',
       { due: SIX.slice(1), restarting: HOSTS, isMinorUpgrade: true },
       'm2 m3 h1(w1) h2(w2) h3(w3)',
+    ],
+    [
+      'a new minor, with an agent that only its host brings up',
+      { due: SIX.filter(({ name }) => name !== 'w2'), restarting: HOSTS, isMinorUpgrade: true },
+      'm2 m3 m1 h1(w1) h2() h3(w3)',
     ],
     [
       'a new minor, with the servers on hosts of their own',
@@ -130,6 +137,16 @@ describe('the order of an update', () => {
       { seed: 19, numRuns: 300 },
     );
   });
+});
+
+test.each([
+  ['a running guest', false, '1.34.2', true],
+  ['a stopped guest', true, '1.34.2', true],
+  ['a running server on a new minor', false, '1.35.0', false],
+  ['a stopped server on a new minor', true, '1.35.0', false],
+])('%s is rolled back unasked or not', (_, isStopped, to, expected) => {
+  const version = { role: 'server', from: '1.34.1', to };
+  expect(hasWayBack({ vm: { isStopped }, previous: 'old', version }, 'new')).toBe(expected);
 });
 
 describe('kured', () => {

@@ -5,10 +5,10 @@ import { readMicrovm } from '../../../src/nix/microvm.ts';
 import { compareWithBooted, readCurrentSystem } from '../../../src/nix/nixos.ts';
 import { removalOf } from '../../../src/state/removals.ts';
 import type { Build, SystemBuild } from '../../steps/nix/build.ts';
-import { chooseGuests } from '../../steps/nix/guest-turn.ts';
-import { observeReplacement, type Replacement, wantedFrom } from '../../steps/nix/replace-runner.ts';
+import { chooseGuests, observeTurn } from '../../steps/nix/guest-turn.ts';
+import { type Replacement, wantedFrom } from '../../steps/nix/replace-runner.ts';
 import { guardVersions, isServerUpgrade } from '../../steps/nix/versions.ts';
-import { unwellStorage } from '../../steps/storage.ts';
+import { type UnwellStorage, unwellStorage } from '../../steps/storage.ts';
 import { machinesOf, observeSwitch, type Switch, type SwitchOptions } from '../../steps/switch/index.ts';
 import type { Context } from '../../world.ts';
 import { inUpdateOrder, serversToGoFirst } from './order.ts';
@@ -32,12 +32,17 @@ export type UpdateTurn = { guest: Replacement } | HostTurn;
 export interface Update {
   turns: UpdateTurn[];
   current: string[];
-  /** Absent if the API is down. */
-  unwellStorage?: string[];
+  unwellStorage: UnwellStorage;
 }
 
 export const labelOf = (turn: UpdateTurn): string => ('guest' in turn ? turn.guest.subject.name : turn.host);
 export const guestsIn = (turn: UpdateTurn): Replacement[] => ('guest' in turn ? [turn.guest] : turn.carries);
+
+/** A stopped guest is not chosen, but its host's turn may start it. */
+export function stillLeftOut(leftOut: string[], turns: UpdateTurn[]): string[] {
+  const started = turns.flatMap((turn) => ('host' in turn ? machinesOf(turn.change) : []));
+  return leftOut.filter((line) => !started.some(({ subject }) => line.startsWith(`${subject.name} `)));
+}
 
 /** The cluster's running guests, and the NixOS machines that carry its guests or are its Nodes. */
 export async function chooseMachines(
@@ -81,7 +86,7 @@ async function observeDue(context: Context, builds: Builds): Promise<Replacement
     const { host } = findMachine(world.config, guest);
     requireSameRunner(guest, host, builds);
     if ((await readMicrovm(world.ssh(host), guest)).booted === build.runner) return [];
-    return [await observeReplacement(context, guest, wantedFrom(build), { isAhead: true })];
+    return [await observeTurn(context, guest, wantedFrom(build), { isAhead: true })];
   });
   return (await Promise.all(due)).flat();
 }
@@ -94,7 +99,7 @@ export async function observeUpdate(context: Context, cluster: string, builds: B
     ...machineOf(subject.name),
     isServerUpgrade: isServerUpgrade(version),
   }));
-  const doneFirst = serversToGoFirst(members);
+  const doneFirst = serversToGoFirst(members, allMachines(world.config));
 
   const switching = [...builds.hosts].map(async ([host, build]) => {
     // A runner that isn't baked into the system is not on the host yet, so `runners` must wait for the host's turn.

@@ -1,8 +1,10 @@
 import { z } from 'zod';
 import { type Block, button, listed } from '../../../src/common/blocks.ts';
+import { Failure } from '../../../src/common/errors.ts';
 import { inWords } from '../../../src/common/format.ts';
 import { findPhysical } from '../../../src/config/inventory.ts';
 import type { PinnedFlake } from '../../../src/nix/flake.ts';
+import type { StepRecord } from '../../../src/runs/api/index.ts';
 import { health } from '../../problems/buttons.ts';
 import { copySystem } from '../../steps/nix/activation.ts';
 import { buildRunner, buildSystem, pinCommit, type SystemBuild } from '../../steps/nix/build.ts';
@@ -10,7 +12,12 @@ import { copyAhead } from '../../steps/nix/copy.ts';
 import { nameRelease } from '../../steps/nix/deployments.ts';
 import { restartGuest } from '../../steps/nix/guest-turn.ts';
 import { explainRevert } from '../../steps/nix/rolled-back.ts';
-import { concludeReboot, describeStillFailing, stillCordoned } from '../../steps/reboot/conclusion.ts';
+import {
+  concludeReboot,
+  describeStillFailing,
+  hasFailedOwnGate,
+  stillCordoned,
+} from '../../steps/reboot/conclusion.ts';
 import { askOnlyIfNew } from '../../steps/rolling.ts';
 import { awaitStorage } from '../../steps/storage.ts';
 import { machinesOf, observeSwitch, planSwitch, type Switch, switchSteps } from '../../steps/switch/index.ts';
@@ -22,6 +29,7 @@ import {
   type HostTurn,
   labelOf,
   observeUpdate,
+  stillLeftOut,
   switchOptionsFor,
   type Update,
   type UpdateTurn,
@@ -77,7 +85,13 @@ async function switchHost(
     .catch((error) => explainRevert(run.world, host, build.flake, error));
   if (!facts) return [];
   if ('reboot' in facts) return concludeReboot(host, machinesOf(facts), steps).blocks.slice(1);
-  return [...stillCordoned(facts.machines), ...describeStillFailing(steps)];
+  const details = describeStillFailing(steps);
+  // A guest that only ran on through the switch could not have been cured by it.
+  const isOfRestarted = ({ id }: StepRecord): boolean =>
+    facts.machines.length > 0 && !facts.bystanders.some(({ subject }) => id.startsWith(`${subject.name}/`));
+  if (hasFailedOwnGate(steps.filter(isOfRestarted)))
+    throw new Failure(`${host} is switched, and not all that it restarted is well.`, { details });
+  return [...stillCordoned(facts.machines), ...details];
 }
 
 function summarise(turns: UpdateTurn[]): Block[] {
@@ -116,7 +130,8 @@ export const clusterUpdate: Runbook<z.output<typeof input>> = {
       id: 'update',
       observe: (context) => observeUpdate(context, cluster, builds),
       touches: ({ turns }) => [{ cluster }, ...turns.map((turn) => ({ machine: labelOf(turn) }))],
-      plan: (seen) => planUpdate(seen, { pinned, builds, leftOut: chosen.leftOut, timeouts }),
+      plan: (seen) =>
+        planUpdate(seen, { pinned, builds, leftOut: stillLeftOut(chosen.leftOut, seen.turns), timeouts }),
       headStart: (context, { turns }) => copyAhead(context, turns.flatMap(guestsIn)),
       // A guest with a turn of its own is copied in that turn.
       steps({ turns }) {
@@ -148,7 +163,7 @@ export const clusterUpdate: Runbook<z.output<typeof input>> = {
           : `No machine is behind ${nameRelease(pinned)}. Nothing to do.`,
         ...caveats,
         ...summarise(turns),
-        ...listed('Left out:', chosen.leftOut),
+        ...listed('Left out:', stillLeftOut(chosen.leftOut, turns)),
         health(cluster),
       ],
       result: {

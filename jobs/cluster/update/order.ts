@@ -26,9 +26,12 @@ export interface Work {
 export type Turn = { guest: string } | { host: string; carries: string[] };
 
 /** On a new minor version, a host that would bring an agent along must wait, so its servers go first by themselves. */
-export function serversToGoFirst(due: (Member & { host: string; isServerUpgrade: boolean })[]): string[] {
+export function serversToGoFirst(
+  due: (Member & { host: string; isServerUpgrade: boolean })[],
+  all: (Member & { host: string })[],
+): string[] {
   const hasAgent = (host: string): boolean =>
-    due.some((other) => other.host === host && other.role === 'agent');
+    all.some((other) => other.host === host && other.role === 'agent');
   return due.filter(({ isServerUpgrade, host }) => isServerUpgrade && hasAgent(host)).map(({ name }) => name);
 }
 
@@ -45,7 +48,7 @@ export function inUpdateOrder({ guests, hosts, doneFirst, isMinorUpgrade, leader
       .filter((name) => goesDown.some((one) => one.name === name) && !doneFirst.includes(name));
     const ranks = goesDown.map(rankOf);
     const senior = ranks.includes(RANKS.leader) ? RANKS.leader : Math.min(RANKS.emptyHost, ...ranks);
-    const waits = isMinorUpgrade && own.some(({ role }) => role === 'agent');
+    const waits = isMinorUpgrade && [...own, ...goesDown].some(({ role }) => role === 'agent');
     const isServer = goesDown.some(({ name, role }) => name === host && role === 'server');
     return {
       turn: { host, carries },

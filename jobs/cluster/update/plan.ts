@@ -8,6 +8,7 @@ import { describeUnlisted } from '../../steps/disruption/unlisted.ts';
 import { describeCommit, type SystemBuild } from '../../steps/nix/build.ts';
 import { type Replacement, restartOnRunner } from '../../steps/nix/replace-runner.ts';
 import { describeRisks, describeTurn, downtimeIn, type Turn, termsOf } from '../../steps/rolling.ts';
+import { describeUnwellStorage } from '../../steps/storage.ts';
 import { machinesOf, planSwitch, type Switch, switchSteps } from '../../steps/switch/index.ts';
 import { type Builds, guestsIn, type HostTurn, type Update, type UpdateTurn } from './facts.ts';
 
@@ -98,7 +99,7 @@ export function countMachines(turns: UpdateTurn[]): string {
 }
 
 export function planUpdate(
-  { turns, current }: Update,
+  { turns, current, unwellStorage }: Update,
   {
     pinned,
     builds,
@@ -126,6 +127,7 @@ export function planUpdate(
       { heading: `Update ${countMachines(turns)}?` },
       describeCommit(pinned),
       ...describeRisks(goingDown.map((machine) => ({ ...machine, warnings: [] }))),
+      ...describeUnwellStorage(unwellStorage),
       { heading: 'One at a time' },
       ...turns.flatMap(describeOne),
       ...listed(

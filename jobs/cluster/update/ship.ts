@@ -1,7 +1,7 @@
 import { done } from '../../../src/runs/api/index.ts';
 import { copyIfAbsent, keepRunners } from '../../steps/nix/copy.ts';
-import type { Step, StepContext } from '../../world.ts';
 import type { Replacement } from '../../steps/nix/replace-runner.ts';
+import type { Step, StepContext } from '../../world.ts';
 
 /** The hosts at once, and each host's guests in turn. Every runner is rooted as it arrives. */
 export function shipToHosts(guests: Replacement[]): Step {

@@ -24,7 +24,13 @@ import { buildSystem, describeCommit, type SystemBuild } from './build.ts';
 import { copyRunner } from './copy.ts';
 import { diffAgainst } from './replace-runner.ts';
 import { downgradeIn, observeBoot } from './runner-warnings.ts';
-import { type GuardOptions, guardVersions, versionChangeOf, versionWarnings } from './versions.ts';
+import {
+  type GuardOptions,
+  guardVersions,
+  isServerUpgrade,
+  versionChangeOf,
+  versionWarnings,
+} from './versions.ts';
 
 /** What activating a new system would do to a machine and its guests. */
 export interface Activation extends HostFacts {
@@ -149,6 +155,12 @@ export async function observeActivation(
       : [],
   );
   if (!isAhead) await guardVersions(world, [machines.map(({ version }) => version), later]);
+  const unwatched = isAhead ? undefined : later.find(isServerUpgrade);
+  if (unwatched)
+    throw new Refusal(
+      `${unwatched.node} would go up to Kubernetes ${unwatched.to} at its next restart, with no snapshot and no gates.`,
+      { details: [`Deploy it first, and then switch ${name}.`] },
+    );
   const warnings = [
     ...(await downgradeIn(world, { machine: name, cluster: build.cluster, from: oldSystem, diff, commit })),
     ...boots.flatMap((one) => one.warnings),

@@ -4,6 +4,7 @@ import { readMicrovm } from '../../../src/nix/microvm.ts';
 import { removalOf } from '../../../src/state/removals.ts';
 import type { Context, RunContext } from '../../world.ts';
 import { askOnlyIfNew, termsOf, withPeersGate } from '../rolling.ts';
+import { requireNotRemoved } from './removed-nodes.ts';
 import {
   observeReplacement,
   type Replacement,
@@ -15,6 +16,7 @@ import {
 } from './replace-runner.ts';
 import { planReplacement } from './replacement-plan.ts';
 import { explainRollback } from './rolled-back.ts';
+import type { GuardOptions } from './versions.ts';
 
 // One guest's turn in a rollout or an update.
 
@@ -38,6 +40,17 @@ export async function chooseGuests(
   return { chosen, leftOut };
 }
 
+/** The run may have waited for days since it chose its guests, with no lock. */
+export async function observeTurn(
+  context: Context,
+  guest: string,
+  wanted: Wanted,
+  options?: GuardOptions,
+): Promise<Replacement> {
+  await requireNotRemoved(context.world, guest, 'this run would bring it back. Type the command again.');
+  return await observeReplacement(context, guest, wanted, options);
+}
+
 /** `approved` are the terms of the run's one confirmation. */
 export async function restartGuest(
   run: RunContext,
@@ -50,7 +63,7 @@ export async function restartGuest(
     .phase<Replacement>({
       id,
       async observe(context) {
-        const seen = await observeReplacement(context, guest, wanted);
+        const seen = await observeTurn(context, guest, wanted);
         return await withPeersGate(context.world.cluster(seen.subject.cluster), seen);
       },
       touches: touchesGuest,

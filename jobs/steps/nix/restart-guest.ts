@@ -45,7 +45,7 @@ function boot(
 
 /** A running guest that boots the runner which it had has nothing to go back to, and nor has a server on a new minor. */
 export const hasWayBack = ({ vm, previous, version }: Original, runner: string): boolean =>
-  vm.isStopped || (previous !== runner && !isServerUpgrade(version));
+  !isServerUpgrade(version) && (vm.isStopped || previous !== runner);
 
 export function restartOn(facts: Original, runner: string): Step {
   const { subject, vm, previous } = facts;

@@ -72,6 +72,10 @@ export class Notices {
     return status === 'ok';
   }
 
+  async hasPosted(topic: string): Promise<boolean> {
+    return (await this.redis.exists(`${PREFIX}told:${topic}`)) === 1;
+  }
+
   #encode({ blocks, ...rest }: Notice): string {
     return JSON.stringify({ ...rest, at: Date.now(), blocks: redactDeep(blocks, this.redact) });
   }

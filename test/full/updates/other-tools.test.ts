@@ -138,6 +138,26 @@ describe('Alertmanager', () => {
     );
   });
 
+  test('does not post an alert again when another of its group is over', async () => {
+    const alert = (alertname, status) => ({
+      ...{ status, fingerprint: alertname, startsAt: '2027-01-01T00:00:00Z' },
+      ...{ labels: { alertname, severity: 'critical' }, annotations: {} },
+    });
+    for (const alerts of [
+      [alert('First', 'firing'), alert('Second', 'firing')],
+      [alert('First', 'resolved'), alert('Second', 'firing')],
+      [alert('Second', 'firing'), alert('Third', 'firing')],
+    ])
+      await fetch(`http://${listen}/alertmanager/lab`, {
+        method: 'POST',
+        headers: { authorization: `Bearer ${SECRET}` },
+        body: JSON.stringify({ version: '4', alerts }),
+      });
+    const posted = () =>
+      lab.discord.messages.all.flatMap(({ content }) => content.match(/First|Second|Third/g)?.join() ?? []);
+    await expect.poll(posted).toEqual(['First,Second', 'First', 'Third']);
+  });
+
   test("is found by init, checked by doctor and reached through the API server's proxy", async () => {
     const metadata = { name: 'alertmanager-operated', namespace: 'default' };
     await lab.apply({
@@ -278,7 +298,8 @@ describe('neighbours', () => {
     await running(lab, [instance]);
     await lab.apply(kured('--concurrency=2'), ceph('1', old), postgres('Cluster in healthy state'));
     const before = bootsOf(lab, 'worker-3');
-    const run = await confirmed('/cluster reboot worker');
+    const run = await lab.start('/cluster reboot worker');
+    expect((await run.confirm()).content).toMatch(/so it is not waited for:.*\n• .*as before/);
     const waitsFor = (text) => expect.poll(() => run.cards[0].content).toContain(text);
 
     await waitsFor('Rook has not checked Ceph default/rook since worker-2 came back');

@@ -1,6 +1,7 @@
 import { readdirSync } from 'node:fs';
 import { join } from 'node:path';
-import { describe, expect, test } from 'vitest';
+import { describe, expect, onTestFinished, test } from 'vitest';
+import { removalOf } from '../../../src/state/removals.ts';
 import { useLab } from '../../support/lab.ts';
 import { labelsOf } from '../../support/messages.ts';
 import { bootsOf, callsTo } from '../../support/scenario-kinds.ts';
@@ -58,6 +59,22 @@ describe('a cluster on 1.34', () => {
       "can't read the Kubernetes version of worker-2",
     );
     await release('worker-2', '1.35.0');
+  });
+
+  test('a switch may not leave a server to change its minor at its next crash', async () => {
+    await release('master-1', '1.35.0', { restartIfChanged: false });
+    expect(await refusalOf('/host switch host-a ref:main')).toContain('with no snapshot and no gates');
+    await release('master-1', '1.35.0', { restartIfChanged: true });
+  });
+
+  test('a rollout does not bring back a guest that was removed while its plan waited', async () => {
+    const removal = removalOf({ stateDir: join(lab.dir, 'state') }, 'lab', 'worker-3');
+    onTestFinished(() => removal.remove());
+    const run = await lab.start('/rollout');
+    const prompt = await run.prompt();
+    await removal.write({ by: 'admin2', at: new Date().toISOString(), run: 'abc' });
+    await run.confirm({ prompt, typed: 'lab' });
+    expect((await run.ends('refused')).content).toContain('this run would bring it back');
   });
 
   test('a rollout counts on the servers that come first, and a switch of their host is a reboot', async () => {
