@@ -4,6 +4,7 @@ import { describe, expect, test } from 'vitest';
 import { until } from '../../../lab/wait.ts';
 import { pause } from '../../../src/common/time.ts';
 import { resetOf } from '../../../src/state/resets.ts';
+import { stopOf } from '../../support/faults.ts';
 import { useLab } from '../../support/lab.ts';
 import { labelsOf } from '../../support/messages.ts';
 import {
@@ -139,6 +140,16 @@ describe('script-installed k3s', () => {
     expect((await lab.carryOut('/etcd rejoin one')).content).toContain('Its rejoin is now finished');
     expect([existsSync(joinFile), (await note.read()).pending]).toEqual([false, ['three']]);
   });
+
+  test('a restore works from a terminal with no bot too', async () => {
+    await lab.lab.bot.stop();
+    await lab.terminal('/etcd snapshot');
+    await lab.kubectl('delete', 'configmap/last-write');
+    const { code, result, stderr } = await lab.terminal('/etcd restore on:one');
+    expect([code, result], stderr).toMatchObject([0, { rejoined: ['two'], notRejoined: ['three'] }]);
+    await expectOneCluster(lab, ['one', 'two']);
+    expect(await configMaps(lab)).toContain('last-write');
+  });
 });
 
 describe('NixOS RKE2, whose survivor was killed just after a write', () => {
@@ -244,5 +255,16 @@ describe('RKE2, with the two-person rule', () => {
     expect(await configMaps(lab)).toContain('last-write');
     expect(callsTo(lab, 'three', /^killall/).length).toBeGreaterThan(0);
     expect(keptAside(lab, 'three')).toHaveLength(1);
+  });
+
+  test('a restore needs the second person too', async () => {
+    await lab.carryOut('/etcd snapshot');
+    const run = await lab.start('/etcd restore');
+    await run.confirm();
+    const prompt = await run.prompt();
+    expect(prompt.content).toContain('Someone other than admin');
+    await run.press(prompt, 'Cancel');
+    await stopOf(run);
+    expect(['two', 'three'].map((machine) => resetsOn(lab, machine))).toEqual([1, 0]);
   });
 });
