@@ -24,6 +24,7 @@ const real = {
   test: {
     name: 'real',
     include: ['test/real/**/*.test.ts', 'test/scenarios/recovery.ts'],
+    globalSetup: 'test/real/loopback.ts',
     provide: { scenarios: 'undisturbed' },
     testTimeout: 900_000,
     hookTimeout: 600_000,

@@ -60,6 +60,14 @@ export class Container {
     );
   }
 
+  /** Ending systemd-nspawn alone would leave the machine's processes, and its guests, running. */
+  async cutPower(): Promise<void> {
+    await writeFile(join(this.#cgroup, 'cgroup.kill'), '1');
+    await until(`${this.name} to be off`, async () =>
+      (await readFile(join(this.#cgroup, 'cgroup.events'), 'utf8')).includes('populated 0'),
+    );
+  }
+
   /** Runs a script as root, as if at the machine's console. */
   async attempt(script: Script): Promise<ProgramResult> {
     const [init] = (await readFile(join(this.#cgroup, 'payload/init.scope/cgroup.procs'), 'utf8')).split(

@@ -27,12 +27,20 @@ export const ADDRESSES: Record<string, string> = {
 
 const BRIDGE = 'rig0';
 
+async function ip(tree: string, command: string): Promise<void> {
+  const argv = [...fromTree(tree, 'usr/bin/ip'), ...command.split(' ')];
+  outputOf(await runProgram(argv, { timeoutMs: MINUTE }), `ip ${command}`);
+}
+
+/** It is down in a new namespace, and a lab needs nothing else. */
+export const bringUpLoopback = (tree: string): Promise<void> => ip(tree, 'link set lo up');
+
 /** The containers share the sandbox's network, each with an address on one bridge. The guests' taps join that. */
 export async function createNetwork(tree: string): Promise<void> {
-  if (Object.keys(networkInterfaces()).length > 0)
-    throw new Failure('The rig needs a network namespace in which nothing is up yet.');
+  if (Object.keys(networkInterfaces()).some((name) => name !== 'lo'))
+    throw new Failure('The rig needs a network namespace in which only loopback is up.');
+  await bringUpLoopback(tree);
   const commands = [
-    'link set lo up',
     // Without an address of its own, a bridge takes that of one of its ports, and these come and go.
     `link add name ${BRIDGE} address 02:00:00:00:00:01 up type bridge`,
     ...Object.values(CONTAINERS).map((address) => `address add ${address}/24 dev ${BRIDGE}`),
@@ -40,10 +48,7 @@ export async function createNetwork(tree: string): Promise<void> {
       ({ address, podNetwork }) => `route add ${podNetwork} via ${address} dev ${BRIDGE} onlink`,
     ),
   ];
-  for (const command of commands) {
-    const argv = [...fromTree(tree, 'usr/bin/ip'), ...command.split(' ')];
-    outputOf(await runProgram(argv, { timeoutMs: MINUTE }), `ip ${command}`);
-  }
+  for (const command of commands) await ip(tree, command);
 }
 
 export async function forwardPort(from: Address, to: Address): Promise<Server> {

@@ -31,6 +31,7 @@ export class Rig {
   readonly server: ClusterServer;
   readonly flake: RigFlake;
   readonly discord: Discord;
+  readonly #added: Container[] = [];
   readonly #http = createServer({ keepAliveTimeout: MINUTE });
 
   private constructor(
@@ -98,6 +99,7 @@ export class Rig {
   async addMachine(name: string): Promise<Container> {
     const machine = new Container(this.site, this.image, name);
     await machine.create();
+    this.#added.push(machine);
     await machine.boot();
     return machine;
   }
@@ -123,5 +125,6 @@ export class Rig {
     site.vipListener.close();
     this.#http.close().closeAllConnections();
     await site.processes.stopAll();
+    await Promise.all([...Object.values(this.machines), ...this.#added].map((machine) => machine.cutPower()));
   }
 }

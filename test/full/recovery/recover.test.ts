@@ -111,6 +111,10 @@ describe('script-installed k3s', () => {
   });
 
   test('the first server comes back empty-handed and founds a cluster, which the watch offers to rejoin', async () => {
+    await until('the shop to miss its pods', async () => {
+      const { status } = await lab.get('deployment/web', '--namespace=shop');
+      return !(await lab.node('three')).ready && (status.availableReplicas ?? 0) <= 4;
+    });
     rmSync(dataOf(lab, 'one', 'server/db'), { recursive: true });
     mkdirSync(dataOf(lab, 'one', 'server/db/snapshots'), { recursive: true });
     await lab.fleet.powerOn('one');
