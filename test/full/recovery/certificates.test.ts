@@ -108,6 +108,8 @@ test('once all have expired, the check still exits 0, and a renewal takes a type
     stderr: expect.stringContaining('expired at'),
   });
   expect((await lab.ask('/cluster certs')).content).toMatch(/🔴 \w+: expired/);
+  // An API server keeps the connection that it has, and would show that there is quorum.
+  for (const machine of SERVERS) await lab.fleet.controlPlane.stopServer(machine);
   expect(labelsOf(await lab.refusalOf('/etcd recover'))).toContain('Renew certificates');
 
   const run = await lab.start('/cluster renew-certs');
