@@ -145,7 +145,7 @@ test('a command that is redelivered while it is being answered gets its one answ
   onTestFinished(() => twice.mockRestore());
   const before = rest.requests.length;
 
-  expect((await lab.ask('/etcd status')).content).toContain('master-1');
+  expect((await lab.ask('/guest list')).content).toContain('dns');
   const callbacks = rest.requests.slice(before).filter(({ path }) => path.endsWith('/callback'));
   expect(callbacks.map(({ status }) => status)).toEqual([204]);
 });
