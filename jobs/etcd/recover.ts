@@ -243,7 +243,8 @@ function recoverySteps(facts: Resetting): Step[] {
       return skipped();
     },
   };
-  return resetSteps(reset, { consent, lastLook, source: { revision: revisionOf(on) ?? '0' } });
+  const source = { revision: revisionOf(on) ?? '0' };
+  return resetSteps(reset, { consent, lastLook, source, again: buttons.recoverEtcd(cluster) });
 }
 
 export const etcdRecover: Runbook<Input> = {

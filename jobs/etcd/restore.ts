@@ -234,7 +234,12 @@ function steps(facts: Facts): Step[] {
     ...saveToday(facts),
     destroys: losses("This can't be undone", [`replace etcd's data with ${snapshot.name}`]),
   };
-  return [stage(facts), ...resetSteps(reset, { consent, lastLook, source: 'snapshot' })];
+  // By then the newest snapshot is this run's own.
+  const again = button(
+    'Plan again',
+    `/etcd restore snapshot:${snapshot.name} on:${reset.on.machine} cluster:${reset.cluster}`,
+  );
+  return [stage(facts), ...resetSteps(reset, { consent, lastLook, source: 'snapshot', again })];
 }
 
 export const etcdRestore: Runbook<Input> = {

@@ -19,7 +19,6 @@ import { done, forGood, retry, skipped, warned } from '../../../src/runs/api/ind
 import { sh } from '../../../src/ssh/shell.ts';
 import { resetOf } from '../../../src/state/resets.ts';
 import { stampOf } from '../../../src/state/stamp.ts';
-import { recoverEtcd, restoreEtcd } from '../../problems/buttons.ts';
 import { attemptOn, changeOn, fenceOff, underWayOn } from '../../steps/change-on.ts';
 import { installIfReachable, probeServer, type ReachableServer } from '../../steps/etcd/servers.ts';
 import { gateTimeout } from '../../steps/gates/services.ts';
@@ -246,7 +245,7 @@ function restartAgent({ program }: ResetFacts, machine: string, install: Install
   ];
 }
 
-/** One that is back would not be stopped, and would run on with the old data. */
+/** One that is back would not be stopped, and would run on with the old data. So this comes just before the first stop. */
 function stillMissing({ cluster, missing }: ResetFacts, again: Button): Step {
   return {
     id: 'still-missing',
@@ -267,18 +266,19 @@ function stillMissing({ cluster, missing }: ResetFacts, again: Button): Step {
 
 interface Resetting {
   consent: Consent;
-  /** The last look before anything stops. */
+  /** The last look at etcd before anything stops. */
   lastLook: Step;
   /** A snapshot is in place on the server, or else its own data is kept, which is at least at this revision. */
   source: 'snapshot' | { revision: string };
+  /** Makes a new plan, for when this one is out of date. */
+  again: Button;
 }
 
-export function resetSteps(facts: ResetFacts, { consent, lastLook, source }: Resetting): Step[] {
+export function resetSteps(facts: ResetFacts, { consent, lastLook, source, again }: Resetting): Step[] {
   const { cluster, on, peers, agents = [] } = facts;
-  const again = source === 'snapshot' ? restoreEtcd(cluster) : recoverEtcd(cluster);
   return [
-    ...(facts.missing.length > 0 ? [{ ...stillMissing(facts, again), consent }] : []),
     { ...lastLook, consent, undo: awaitOldCluster(facts) },
+    ...(facts.missing.length > 0 ? [{ ...stillMissing(facts, again), consent }] : []),
     ...[...peers, on].map((server) => stop(facts, server, consent)),
     keep(facts),
     reset(facts, source === 'snapshot', consent),

@@ -7,7 +7,7 @@ import {
   rmSync,
   writeFileSync,
 } from 'node:fs';
-import { dirname, join } from 'node:path';
+import { basename, dirname, join } from 'node:path';
 import { deflateRawSync } from 'node:zlib';
 import { expect, test } from 'vitest';
 import { until } from '../../../lab/wait.ts';
@@ -103,6 +103,7 @@ test('so does a token that turns out wrong after the swap', async () => {
 });
 
 test('a server that comes back while the typed confirmation waits stops the run before anything else does', async () => {
+  const { path } = await takeSnapshot();
   await lab.fleet.powerOff('three');
   await until('a leader', () => lab.member('one').isHealthy());
   const before = stops();
@@ -112,7 +113,9 @@ test('a server that comes back while the typed confirmation waits stops the run 
   await lab.fleet.powerOn('three');
   await lab.untilEtcdHealthy('one');
   await run.confirm({ prompt, typed: 'lab' });
-  expect((await stopOf(run)).content).toContain('three can be reached again');
+  const { content } = await stopOf(run);
+  expect(content).toContain('three can be reached again');
+  expect(content).toContain(`/etcd restore snapshot:${basename(path)} on:one cluster:lab`);
   expect(stops()).toBe(before);
 });
 
