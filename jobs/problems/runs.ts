@@ -1,6 +1,6 @@
 import { z } from 'zod';
 import { type Button, button } from '../../src/common/blocks.ts';
-import { hasFrozen } from '../../src/policy/policy.ts';
+import { isFreezeOf } from '../../src/policy/policy.ts';
 import { hasActed, hasStopped, type Run, waitOf } from '../../src/runs/api/index.ts';
 import { allOf } from '../world.ts';
 import * as buttons from './buttons.ts';
@@ -23,9 +23,7 @@ export function buttonsForRun(run: Run): Button[] {
   if (wait === 'held')
     return [
       show,
-      ...run.scope.clusters
-        .filter((cluster) => run.activity?.includes(hasFrozen(cluster)))
-        .map(buttons.unfreeze),
+      ...run.scope.clusters.filter((cluster) => isFreezeOf(cluster, run.activity)).map(buttons.unfreeze),
     ];
   if (wait === 'scheduled') return [show, button(`Cancel ${run.id}`, `/runs cancel id:${run.id}`)];
   if (!wait || wait === 'asking') return [show];

@@ -39,7 +39,7 @@ export async function restrictionsOn(config: Config, clusters: string[]): Promis
     clusters.map(async (cluster): Promise<Restriction[]> => {
       const freeze = await freezeOf(config, cluster).inspect();
       if (freeze instanceof UnreadableState) {
-        const reason = `${cluster} counts as frozen until an admin types /unfreeze. ${freeze.message}`;
+        const reason = `${countsAsFrozen(cluster)} until an admin types /unfreeze. ${freeze.message}`;
         return [{ kind: 'frozen', cluster, reason, isDamaged: true }];
       }
       return freeze
@@ -61,5 +61,9 @@ export function policyOf(config: Config): Policy {
   };
 }
 
-/** In a freeze's reason, which is all that a held run keeps of it. */
-export const hasFrozen = (cluster: string): string => `has frozen ${cluster}:`;
+const hasFrozen = (cluster: string): string => `has frozen ${cluster}:`;
+const countsAsFrozen = (cluster: string): string => `${cluster} counts as frozen`;
+
+/** A held run keeps only the reason of what holds it. */
+export const isFreezeOf = (cluster: string, activity = ''): boolean =>
+  [hasFrozen, countsAsFrozen].some((words) => ` ${activity}`.includes(` ${words(cluster)}`));

@@ -110,6 +110,8 @@ test.each([
 
 test.each([
   ['admin has frozen other: holidays', ['/unfreeze cluster:other']],
+  ['⏸ Paused. lab counts as frozen until an admin types /unfreeze.', ['/unfreeze cluster:lab']],
+  ['homelab counts as frozen until an admin types /unfreeze.', []],
   ['lab is read-only', []],
 ])('a run that is held because "%s" offers only an unfreeze that helps', (activity, commands) => {
   const run = { id: 'abc', state: 'queued', isHeld: true, activity, scope: { clusters: ['lab', 'other'] } };
