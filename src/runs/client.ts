@@ -5,7 +5,7 @@ import { type Actor, holds } from '../policy/roles.ts';
 import { joinScopes } from '../policy/scope.ts';
 import type { Entry, Journal } from '../state/journal.ts';
 import { type Choice, RUN_FORMAT, type Run } from './api/record.ts';
-import { hasStopped, isQuiet } from './api/status.ts';
+import { hasStopped } from './api/status.ts';
 import { answer, type Click, pressable, requestCancel, requestPause, resume } from './engine/transitions.ts';
 import type { LostRuns } from './lost-runs.ts';
 import type { Changes } from './store/changes.ts';
@@ -109,11 +109,8 @@ export class RunClient {
 
   /** The latest changing runs, and any older one that has not ended, in the clusters that this person may see. */
   async recentFor(actor: Actor, most: number): Promise<Run[]> {
-    const [recent, active] = await Promise.all([this.store.recentChanges(most), this.store.activeRuns()]);
-    const older = active
-      .filter((run) => run.kind === 'change' && !isQuiet(run) && !recent.some(({ id }) => id === run.id))
-      .sort((a, b) => b.createdAt - a.createdAt);
-    return [...recent, ...older].filter(({ cluster }) => holds(actor, 'viewer', cluster));
+    const runs = await this.store.recentAndActiveChanges(most);
+    return runs.filter(({ cluster }) => holds(actor, 'viewer', cluster));
   }
 
   /** A run by an id that this person typed. */

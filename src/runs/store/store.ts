@@ -173,6 +173,15 @@ export class RunStore {
     return await this.#getAll(await this.redis.zrevrange(`${PREFIX}changes`, 0, most - 1));
   }
 
+  /** As `recentChanges`, and then any older one that has not ended. */
+  async recentAndActiveChanges(most: number): Promise<Run[]> {
+    const [ids, active] = await Promise.all([
+      this.redis.zrevrange(`${PREFIX}changes`, 0, -1),
+      this.redis.smembers(`${PREFIX}active`),
+    ]);
+    return await this.#getAll(ids.filter((id, index) => index < most || active.includes(id)));
+  }
+
   async activeRuns(): Promise<Run[]> {
     return await this.#getAll(await this.redis.smembers(`${PREFIX}active`));
   }
