@@ -1,4 +1,5 @@
 import { randomBytes } from 'node:crypto';
+import { existsSync } from 'node:fs';
 import { mkdir, readFile, writeFile } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { Failure } from '../../src/common/errors.ts';
@@ -62,6 +63,7 @@ export class Container {
 
   /** Ending systemd-nspawn alone would leave the machine's processes, and its guests, running. */
   async cutPower(): Promise<void> {
+    if (!existsSync(this.#cgroup)) return;
     await writeFile(join(this.#cgroup, 'cgroup.kill'), '1');
     await until(`${this.name} to be off`, async () =>
       (await readFile(join(this.#cgroup, 'cgroup.events'), 'utf8')).includes('populated 0'),
