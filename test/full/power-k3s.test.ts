@@ -1,4 +1,5 @@
-import { existsSync } from 'node:fs';
+import { existsSync, renameSync } from 'node:fs';
+import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { profileNamed } from '../../lab/topology.ts';
 import { useLab } from '../support/lab.ts';
@@ -114,6 +115,22 @@ test('a guest that /guest stop stopped, and that its host starts at boot, is not
   // So its next stop is nobody's doing, and is repaired.
   await lab.fleet.powerOff('worker-3');
   expect((await lab.terminal('/host start host-c')).result.started).toEqual(['worker-3']);
+});
+
+test('a first server that has lost its disk is left off by /host start, and holds up no gate', async () => {
+  const [disk, aside] = ['var.img', 'aside'].map((name) => join(lab.fleet.microvm('master-1').folder, name));
+  await lab.makeLeader('master-2');
+  await lab.fleet.powerOff('master-1');
+  renameSync(disk, aside);
+  expect((await lab.carryOut('/host start host-a')).content).toMatch(
+    /Left off:\n• master-1.* would found a second cluster/,
+  );
+  expect(running()).toEqual(GUESTS.slice(1));
+
+  renameSync(aside, disk);
+  await lab.carryOut('/host start host-a');
+  await expectReady(GUESTS);
+  await lab.untilEtcdHealthy();
 });
 
 test('with the API down, a shutdown says what it skips and still powers off in order', async () => {

@@ -225,6 +225,48 @@ describe('a restore', () => {
     expect([await lab.vm('wiki'), await dataOf(lab, 'mail')]).toEqual([wiki, 'newer']);
   });
 
+  test("from someone's backup of two namespaces asks which, and replaces all its VMs for the namespace's name", async () => {
+    await lab.apply({
+      ...{ apiVersion: 'velero.io/v1', kind: 'Backup', metadata: { name: 'two', namespace: 'velero' } },
+      spec: { includedNamespaces: ['default', 'staging'], snapshotMoveData: true },
+    });
+    await expect
+      .poll(async () => (await lab.get('backups.velero.io/two', VELERO)).status?.phase)
+      .toBe('Completed');
+    const vms = [['wiki'], ['mail'], ['wiki', 'staging']];
+    const allData = () => Promise.all(vms.map(([name, namespace]) => dataOf(lab, name, namespace)));
+    const [wiki, mail] = await allData();
+    for (const [name, namespace] of vms) await writeData(lab, name, 'newest', namespace);
+
+    expect((await lab.refusalOf('/backup restore two')).content).toMatch(
+      /two has several namespaces: .*staging.*Name one with from/,
+    );
+    await lab.carryOut('/backup restore two from:default', { typed: 'default' });
+    expect(await allData()).toEqual([wiki, mail, 'newest']);
+  });
+
+  test("over a VM deletes its disk's DataVolume, which would make the disk again, and no other", async () => {
+    const [group, plural] = ['cdi.kubevirt.io', 'datavolumes'];
+    const schema = { openAPIV3Schema: { type: 'object' } };
+    await lab.apply({
+      ...{ apiVersion: 'apiextensions.k8s.io/v1', kind: 'CustomResourceDefinition' },
+      metadata: { name: `${plural}.${group}` },
+      spec: {
+        ...{ group, scope: 'Namespaced', names: { plural, kind: 'DataVolume' } },
+        versions: [{ name: 'v1beta1', served: true, storage: true, schema }],
+      },
+    });
+    await lab.kubectl('wait', '--for=condition=Established', `crd/${plural}.${group}`);
+    for (const name of ['mail-disk', 'wiki-disk', 'probe'])
+      await lab.apply({ apiVersion: `${group}/v1beta1`, kind: 'DataVolume', metadata: { name } });
+    // An orphaning deletion needs the garbage collector, which finds a new kind only every 30 s.
+    await lab.kubectl('delete', `${plural}/probe`, '--cascade=orphan', '--wait=false');
+    await expect.poll(() => lab.names(plural)).not.toContain('probe');
+
+    await lab.carryOut('/backup restore two from:default vm:mail', { typed: 'mail' });
+    expect(await lab.names(plural)).toEqual(['wiki-disk']);
+  });
+
   test('whose data does not arrive fails, and names the volume', async () => {
     const backup = await backUp('default mail');
     velero().faults.failingTransfers.add('mail-disk');
@@ -296,6 +338,15 @@ describe('with no Velero', () => {
     ]).toEqual(['the data of wiki', [{ name: 'default' }]]);
     await lab.carryOut(`/backup delete ${backup}`, { typed: backup.split('/')[1] });
     expect(await lab.names('virtualmachinebackups')).toEqual([]);
+  });
+
+  test('a VM that was deleted comes back with its data and its MAC address', async () => {
+    const macOf = async () => (await getInstance(lab, 'wiki')).status.interfaces[0].mac;
+    await writeData(lab, 'wiki', 'precious');
+    const [backup, mac] = [await backUp('default wiki'), await macOf()];
+    await lab.kubectl('delete', 'vm/wiki', 'pvc/wiki-disk');
+    expect((await lab.carryOut(`/backup restore ${backup}`)).content).toContain('Running: default/wiki');
+    expect([await dataOf(lab, 'wiki'), await macOf()]).toEqual(['precious', mac]);
   });
 
   test('a snapshot stays in its namespace, and a failure names its VM', async () => {

@@ -151,6 +151,26 @@ test("RKE2's own zipped snapshot goes to another server, names the newer Node, a
   expect(await configMaps(lab)).not.toContain('precious');
 });
 
+test("a fresh snapshot that was promised and can't be taken is asked about before anything stops", async () => {
+  await write(lab, 'kept');
+  await takeSnapshot();
+  const before = stops();
+  const run = await lab.start('/etcd restore on:one');
+  await run.confirm();
+  const consent = await run.prompt();
+  for (const machine of SERVERS) await lab.fleet.service(machine).stop();
+  await run.confirm({ prompt: consent, typed: 'lab' });
+  const question = await run.prompt();
+  expect([question.content, stops()]).toEqual([
+    expect.stringContaining('Restore without a fresh snapshot?'),
+    before,
+  ]);
+  await run.confirm({ prompt: question });
+  expect(labelsOf(await run.ends('succeeded'))).not.toContain('Undo the restore');
+  await expectOneCluster(lab, SERVERS);
+  expect(await configMaps(lab)).toContain('kept');
+});
+
 let s3;
 
 test("a snapshot in RKE2's own bucket is found by the keys in a server's config, and verified", async () => {
