@@ -175,11 +175,17 @@ export class RunStore {
 
   /** As `recentChanges`, and then any older one that has not ended. */
   async recentAndActiveChanges(most: number): Promise<Run[]> {
-    const [ids, active] = await Promise.all([
-      this.redis.zrevrange(`${PREFIX}changes`, 0, -1),
+    const [recent, active] = await Promise.all([
+      this.redis.zrevrange(`${PREFIX}changes`, 0, most - 1),
       this.redis.smembers(`${PREFIX}active`),
     ]);
-    return await this.#getAll(ids.filter((id, index) => index < most || active.includes(id)));
+    const others = active.filter((id) => !recent.includes(id));
+    // A run that only reads is active too, and has no score.
+    const scores = await Promise.all(others.map((id) => this.redis.zscore(`${PREFIX}changes`, id)));
+    const older = others
+      .flatMap((id, index) => (scores[index] ? [{ id, score: Number(scores[index]) }] : []))
+      .sort((a, b) => b.score - a.score);
+    return await this.#getAll([...recent, ...older.map(({ id }) => id)]);
   }
 
   async activeRuns(): Promise<Run[]> {
